@@ -10,6 +10,7 @@ import click
 from keras_landmarks._cli import commands
 from keras_landmarks._cli.add_nms import add_nms
 from keras_landmarks._cli.densify import densify
+from keras_landmarks._cli.export import export
 from keras_landmarks._cli.table import table
 from keras_landmarks._environment import prepare_tensorflow
 from keras_landmarks._errors import InputError
@@ -37,7 +38,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[*commands.ALL, add_nms, densify, table],
+    commands=[*commands.ALL, export, add_nms, densify, table],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="keras-landmarks")
