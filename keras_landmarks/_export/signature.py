@@ -1,16 +1,38 @@
 """A Keras model as a function from named tensors to named tensors."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
+from keras.src.utils.naming import to_snake_case
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._export.rewrites import FOR_EXPORT, rewritten
 
 METADATA_FILE = "keras_landmarks.json"
 SAVED_MODEL_METADATA = f"assets.extra/{METADATA_FILE}"
 METADATA_FORMAT = 1
+LONE_OUTPUT = "probabilities"
+
+Specs = Mapping[str, tf.TensorSpec]
+
+
+def trace(model: keras.Model, specs: Specs | None = None) -> tf.types.experimental.ConcreteFunction:
+    """What every export holds. It takes keyword arguments, and gives a dictionary."""
+
+    @tf.function(autograph=False)
+    def serve(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        return call_as_exported(model, inputs)
+
+    return serve.get_concrete_function(**(specs or input_specs(model)))
+
+
+def call_as_exported(model: keras.Model, inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    with rewritten(model, FOR_EXPORT):
+        outputs = call_by_name(model, inputs)
+    return dict(zip(output_names(model), outputs.values(), strict=True))
 
 
 def input_specs(model: keras.Model) -> dict[str, tf.TensorSpec]:
@@ -21,6 +43,50 @@ def input_specs(model: keras.Model) -> dict[str, tf.TensorSpec]:
         unnamed = len(flat) == 1 and flat[0].name.startswith(("input_layer", "keras_tensor"))
         inputs = {"images": flat[0]} if unnamed else {tensor.name: tensor for tensor in flat}
     return {name: tf.TensorSpec(x.shape, x.dtype, name) for name, x in inputs.items()}
+
+
+def fixed_specs(model: keras.Model, shape: Sequence[int]) -> dict[str, tf.TensorSpec]:
+    """`shape` is the spatial sizes of the images, for a batch of one, or their whole shape."""
+    specs = input_specs(model)
+    rank = max(spec.shape.rank for spec in specs.values())
+    images = [spec for spec in specs.values() if spec.shape.rank == rank]
+    if len(shape) not in (rank - 2, rank):
+        raise InputError(
+            f"The model takes {images[0].name} of shape {images[0].shape}, so --input-shape needs "
+            f"{rank - 2} spatial sizes, or all {rank}. Received: {tuple(shape)}"
+        )
+    whole = shape if len(shape) == rank else [images[0].shape[0] or 1, *shape, None]
+    fixed = {}
+    for name, spec in specs.items():
+        wanted = whole if spec in images else [whole[0], *spec.shape[1:]]
+        if not spec.shape.is_compatible_with(wanted):
+            raise InputError(
+                f"The model takes {name} of shape {spec.shape}. "
+                f"Received --input-shape: {tuple(shape)}"
+            )
+        fixed[name] = tf.TensorSpec(spec.shape.merge_with(wanted), spec.dtype, name)
+    return fixed
+
+
+def output_names(model: keras.Model) -> list[str]:
+    """A dictionary's keys, or else the names that the user gave the output layers."""
+    outputs = _functional(model)._outputs_struct
+    names = list(name_outputs(outputs))
+    # A dense model's last layer is a part of the patch classifier.
+    if isinstance(outputs, Mapping) or "patch_size" in metadata_of(model):
+        return names
+    layers = [tensor._keras_history.operation for tensor in keras.tree.flatten(outputs)]
+    taken = [*names, *input_specs(model)]
+    return [
+        layer.name
+        if _is_named(layer) and layers.count(layer) == 1 and layer.name not in taken
+        else name
+        for layer, name in zip(layers, names, strict=True)
+    ]
+
+
+def _is_named(layer: keras.Operation) -> bool:
+    return not re.fullmatch(rf"{to_snake_case(type(layer).__name__)}(_\d+)?", layer.name)
 
 
 def call_by_name(model: keras.Model, inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
@@ -36,7 +102,7 @@ def name_outputs(outputs: Any) -> dict[str, Any]:
         return dict(outputs)
     flat = keras.tree.flatten(outputs)
     if len(flat) == 1:
-        return {"probabilities": flat[0]}
+        return {LONE_OUTPUT: flat[0]}
     return {f"output_{index}": tensor for index, tensor in enumerate(flat)}
 
 
@@ -46,10 +112,14 @@ def metadata_of(model: keras.Model) -> dict[str, Any]:
 
 def _input_structure(model: keras.Model) -> Any:
     # `model.input` loses a dictionary's keys and a list of one.
+    return _functional(model)._inputs_struct
+
+
+def _functional(model: keras.Model) -> keras.Model:
     functional = getattr(model, "_functional", None) or model
     if not hasattr(functional, "_inputs_struct"):
         raise InputError(
             f"The model {model.name!r} has no declared inputs. "
             "Wrap it: inputs = keras.Input(...); keras.Model(inputs, model(inputs))."
         )
-    return functional._inputs_struct
+    return functional
