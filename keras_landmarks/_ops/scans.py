@@ -48,6 +48,15 @@ def compress(values: tf.Tensor) -> tf.Tensor:
     return tf.math.log(1 + 2 * tf.minimum(tf.maximum(values, low), high))
 
 
+def noise_level(crops: tf.Tensor) -> tf.Tensor:
+    """(N, S, S, S, 1) -> (N, 1). Differences along all three axes leave little but the noise."""
+    values = tf.clip_by_value(tf.squeeze(crops, 4), -INTENSITY_LIMITS[1], INTENSITY_LIMITS[1])
+    values = values[:, 1:] - values[:, :-1]
+    values = values[:, :, 1:] - values[:, :, :-1]
+    values = values[:, :, :, 1:] - values[:, :, :, :-1]
+    return tf.expand_dims(tf.reduce_mean(tf.abs(values), [1, 2, 3]), 1)
+
+
 def _intensity_range(values: tf.Tensor, background_quantile: float) -> tuple[tf.Tensor, tf.Tensor]:
     count = tf.size(values)
     above = tf.cast(tf.cast(count - 1, tf.float32) * (1 - background_quantile), tf.int32) + 1

@@ -1,8 +1,10 @@
 """What our layers and models share."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import keras
+
+from keras_landmarks._errors import refuse_newer
 
 if keras.backend.backend() != "tensorflow":
     raise ImportError(
@@ -12,7 +14,29 @@ if keras.backend.backend() != "tensorflow":
 
 Shape = tuple[int | None, ...]
 
-register = keras.saving.register_keras_serializable(package="keras_landmarks")
+Saved = TypeVar("Saved", bound=type)
+
+#: Of saved configurations. Models state it; a layer states it only once it is above 1.
+FORMAT = 1
+
+
+def register(cls: Saved) -> Saved:
+    """Lets `.keras` files hold the class, and refuses those of a newer format."""
+    saved: Any = cls
+    get_config, from_config = saved.get_config, saved.from_config.__func__
+
+    def numbered_config(self: keras.Model) -> dict[str, Any]:
+        return {**get_config(self), "format": FORMAT}
+
+    def from_numbered_config(own: type, config: dict[str, Any], **options: Any) -> Any:
+        config = dict(config)
+        refuse_newer(config.pop("format", 1), FORMAT, f"The saved {own.__name__}")
+        return from_config(own, config, **options)
+
+    if issubclass(cls, keras.Model):
+        saved.get_config = numbered_config
+    saved.from_config = classmethod(from_numbered_config)
+    return keras.saving.register_keras_serializable(package="keras_landmarks")(cls)
 
 
 class Float32Layer(keras.layers.Layer):

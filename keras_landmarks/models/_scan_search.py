@@ -20,7 +20,7 @@ from keras_landmarks._geometry.tensor_affines import (
 )
 from keras_landmarks._ops.alignment import fit_pose_robustly, quaternion_rotation
 from keras_landmarks._ops.loops import map_rows
-from keras_landmarks._ops.scans import Volume, compress, working_volumes
+from keras_landmarks._ops.scans import Volume, compress, noise_level, working_volumes
 from keras_landmarks._ops.shapes import sizes
 from keras_landmarks.layers._base import Float32Layer
 from keras_landmarks.models.vote_landmarker import VoteLandmarker
@@ -35,13 +35,16 @@ TRUSTED_SCORE = 0.3
 MIN_SCORE = 0.05
 #: The least mean score, over landmarks in view, at which the specimen counts as present.
 MIN_SPECIMEN_SCORE = 0.2
-WIDTHS = {"points": 3, "points_mm": 3, "scores": 1, "spread": 1, "radius_mm": 1, "found": 1}
+#: Signs of a point's error: a constant, its own doubt, the scan's mean spread, the scan's noise.
+SIGNS = 4
+WIDTHS = {"points": 3, "points_mm": 3, "scores": 1, "spread": 1, "found": 1, "signs": SIGNS}
 
 
 class Estimate(NamedTuple):
     points: tf.Tensor  # (K, 3) mm
     scores: tf.Tensor  # (K,)
     spread: tf.Tensor  # (K,) mm
+    noise: tf.Tensor | None = None  # (K,) around each point, in the specimen's intensities
 
 
 class ScanSearch(Float32Layer):
@@ -52,12 +55,18 @@ class ScanSearch(Float32Layer):
         self.coarse = coarse
         self.fine = fine
         self.anatomy = anatomy
-        # radius_mm = calibration[0] + calibration[1] * (how much the votes and views disagree)
-        self.calibration = self.add_weight((2,), "zeros", trainable=False, name="calibration")
-        self.calibration.assign([0.0, 1.0])
+        self.calibration = self.add_weight((SIGNS,), "zeros", trainable=False, name="calibration")
+        self.calibration.assign([0.0, 1.0, 0.0, 0.0])
         self.built = True
 
     def call(self, images: tf.Tensor, affine: tf.Tensor) -> dict[str, tf.Tensor]:
+        outputs = self.uncalibrated(images, affine)
+        outputs["radius_mm"] = tf.reduce_sum(outputs.pop("signs") * self.calibration, 2)
+        return outputs
+
+    def uncalibrated(self, images: tf.Tensor, affine: tf.Tensor) -> dict[str, tf.Tensor]:
+        """The outputs, with the "signs" (B, K, SIGNS) of error in place of "radius_mm"."""
+
         def one_scan(index: tf.Tensor) -> tf.Tensor:
             values = tf.reshape(tf.gather(images, index), tf.shape(images)[1:4])
             found = self._search(Volume(tf.ensure_shape(values, [None] * 3), affine[index]))
@@ -73,7 +82,8 @@ class ScanSearch(Float32Layer):
 
     def compute_output_spec(self, images: Any, affine: Any) -> dict[str, keras.KerasTensor]:
         each = (images.shape[0], len(self.anatomy.names))
-        specs = {key: keras.KerasTensor((*each, 3) if WIDTHS[key] > 1 else each) for key in WIDTHS}
+        specs = {key: keras.KerasTensor((*each, 3)) for key in ("points", "points_mm")}
+        specs |= {key: keras.KerasTensor(each) for key in ("scores", "spread", "radius_mm")}
         return specs | {"found": keras.KerasTensor(each, "bool")}
 
     def _search(self, raw: Volume) -> dict[str, tf.Tensor]:
@@ -124,14 +134,16 @@ class ScanSearch(Float32Layer):
         specimen = tf.reduce_max(totals) / (tf.reduce_sum(seen) + 0.01)
         found = (specimen >= MIN_SPECIMEN_SCORE) & (seen > 0.5) & (weights >= MIN_SCORE)
         doubt = exact.spread + (1 - trust) * anatomy.tolerance_mm / 6
-        radius = self.calibration[0] + self.calibration[1] * doubt
+        shares = (seen + 1e-6) / tf.reduce_sum(seen + 1e-6)
+        of_scan = [tf.reduce_sum(shares * sign) for sign in (exact.spread, exact.noise)]
+        ones = tf.ones_like(doubt)
         voxel = tf.exp(tf.reduce_sum(tf.math.log(voxel_spacing(scan.affine))) / 3)
         return {
             "points": transform(invert(scan.affine), points),
             "points_mm": points + middle,
             "scores": exact.scores * seen,
             "spread": exact.spread / voxel,
-            "radius_mm": radius,
+            "signs": tf.stack([ones, doubt, *(ones * sign for sign in of_scan)], 1),
             "found": tf.cast(found, tf.float32),
         }
 
@@ -192,18 +204,21 @@ class ScanSearch(Float32Layer):
             steps = multiply(multiply(axes, handedness), turns[view])
             shift = tf.reduce_sum(axes * directions[views - 1 - view], 1)
             grids = centred_grid(steps, centres + shift, side)
-            votes = self.fine.network(compress(volume.crops(grids, side)), training=False)
+            crops = volume.crops(grids, side)
+            votes = self.fine.network(compress(crops), training=False)
             found = self.fine.decoder(own_votes(votes, tf.where(mirrored, anatomy.partners, own)))
             points = transform(grids, found["points"])[:, 0]
-            return tf.concat([points, found["scores"], found["spread"] * length(axes[0])], 1)
+            spread = found["spread"] * length(axes[0])
+            return tf.concat([points, found["scores"], spread, noise_level(crops)], 1)
 
-        found = map_rows(vote, views, [count, 5])
+        found = map_rows(vote, views, [count, 6])
         weights = tf.square(found[:, :, 3:4]) + 1e-6
         weights /= tf.reduce_sum(weights, 0)
         points = tf.reduce_sum(weights * found[:, :, :3], 0)
-        misses = tf.concat([found[:, :, :3] - points, found[:, :, 4:]], 2)
+        misses = tf.concat([found[:, :, :3] - points, found[:, :, 4:5]], 2)
         spread = tf.sqrt(tf.reduce_sum(weights * tf.square(misses), [0, 2]))
-        return Estimate(points, tf.reduce_mean(found[:, :, 3], 0), spread)
+        means = tf.reduce_mean(found, 0)
+        return Estimate(points, means[:, 3], spread, means[:, 5])
 
 
 def own_votes(votes: dict[str, tf.Tensor], landmarks: tf.Tensor) -> dict[str, tf.Tensor]:

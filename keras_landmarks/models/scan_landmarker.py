@@ -82,7 +82,7 @@ class ScanLandmarker(TaskModel):
 
     @property
     def calibration(self) -> keras.Variable:
-        """(a, b): `radius_mm` is a + b * the spread in millimetres, widened for weak votes."""
+        """The weights of `radius_mm`: a constant, a point's spread, its scan's spread and noise."""
         return self.get_layer("search").calibration
 
     @property

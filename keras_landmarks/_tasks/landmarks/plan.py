@@ -1,11 +1,8 @@
 """From a recipe to a `ScanLandmarker` and the crops that train it."""
 
-import tempfile
-import weakref
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import compress
-from pathlib import Path
-from shutil import rmtree
 
 import keras
 import numpy as np
@@ -15,15 +12,15 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.anatomy import Anatomy
 from keras_landmarks._ops.scans import Volume, working_volumes
 from keras_landmarks._progress import note, track
-from keras_landmarks._tasks.landmarks.calibration import calibrate
 from keras_landmarks._tasks.landmarks.dataset import Case, LandmarksData, labelled_in, load_labelled
 from keras_landmarks._tasks.landmarks.derive import derive
-from keras_landmarks._tasks.landmarks.locate import model_inputs, read_for_model
-from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe, Stage
+from keras_landmarks._tasks.landmarks.judge import Judge
+from keras_landmarks._tasks.landmarks.locate import read_for_model
+from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe, LandmarksTraining, Stage
 from keras_landmarks._tasks.landmarks.scores import score
 from keras_landmarks._tasks.task import TrainingPlan, hold_back
 from keras_landmarks.data import Augmentation
-from keras_landmarks.data.scan_dataset import scan_dataset, store_volume
+from keras_landmarks.data.scan_dataset import PreparedScans, scan_dataset
 from keras_landmarks.models import ScanLandmarker, VoteLandmarker, unet
 
 STRIDE = 4
@@ -41,11 +38,12 @@ def make_plan(recipe: LandmarksRecipe, start: keras.Model | None) -> TrainingPla
     recipe, anatomy = derive(recipe, names, trained, start and start.anatomy)
     stages = {name: _stage(name, getattr(recipe, name), anatomy, start) for name in THRESHOLDS}
     model = ScanLandmarker(stages["coarse"], stages["fine"], anatomy)
-    judge = _Judge(model, held, recipe.data)
+    judge = Judge(model, held, recipe.data)
     return TrainingPlan(
         recipe=recipe,
         model=model,
-        dataset=_dataset(recipe, anatomy, trained, model),
+        rebuild=lambda: ScanLandmarker.from_config(model.get_config()),
+        batches=_batches(recipe, anatomy, trained),
         validate=judge.validate,
         monitor="mean_error_mm",
         higher_is_better=False,
@@ -112,14 +110,12 @@ def _stage(
     return landmarker
 
 
-def _dataset(
-    recipe: LandmarksRecipe, anatomy: Anatomy, cases: list[Case], owner: object
-) -> tf.data.Dataset:
-    """Prepares each scan once, into a cache on disk that lasts as long as `owner`."""
-    cache = Path(tempfile.mkdtemp(prefix="keras-landmarks-"))
-    weakref.finalize(owner, rmtree, cache, ignore_errors=True)
-    files: dict[str, list[Path]] = {"coarse": [], "fine": []}
-    for index, case in enumerate(track(cases, "Preparing scans")):
+def _batches(
+    recipe: LandmarksRecipe, anatomy: Anatomy, cases: list[Case]
+) -> Callable[[LandmarksTraining, int], tf.data.Dataset]:
+    """Prepares each scan once, into a cache on disk."""
+    coarse, fine = PreparedScans(), PreparedScans()
+    for case in track(cases, "Preparing scans"):
         scan = read_for_model(case.scan_path, recipe.data, anatomy.fine_spacing_mm)
         volumes = working_volumes(
             Volume(
@@ -129,48 +125,20 @@ def _dataset(
             anatomy.fine_spacing_mm,
             anatomy.background_quantile,
         )
-        for name, volume in zip(files, volumes, strict=True):
-            files[name].append(cache / f"{index}.{name}")
-            store_volume(files[name][-1], volume, case.points_mm)
-    assert recipe.training.batch_size
-    return scan_dataset(
-        files["coarse"],
-        files["fine"],
-        anatomy,
-        Augmentation(**recipe.augmentation.model_dump()),
-        coarse_batch_size=recipe.training.coarse_batch_size,
-        fine_batch_size=recipe.training.batch_size,
-        seed=recipe.training.seed,
-    )
+        for scans, volume in zip((coarse, fine), volumes, strict=True):
+            scans.add(volume, case.points_mm)
 
-
-class _Judge:
-    """Scores the model on the held-back scans, and calibrates it on the same results."""
-
-    def __init__(self, model: ScanLandmarker, cases: list[Case], data: LandmarksData) -> None:
-        self.model, self.cases, self.data = model, cases, data
-        specs = {name: tf.TensorSpec(tensor.shape) for name, tensor in model.input.items()}
-        self.run = tf.function(lambda inputs: model(inputs), autograph=False).get_concrete_function(
-            specs
+    def batches(training: LandmarksTraining, first: int) -> tf.data.Dataset:
+        assert training.batch_size
+        return scan_dataset(
+            coarse,
+            fine,
+            anatomy,
+            Augmentation(**recipe.augmentation.model_dump()),
+            coarse_batch_size=training.coarse_batch_size,
+            fine_batch_size=training.batch_size,
+            seed=training.seed,
+            first_batch=first,
         )
-        # The first call optimises the graph, which a time limit must not count as validating.
-        self.run({"images": tf.zeros((1, 1, 1, 1, 1)), "affine": tf.eye(4, batch_shape=[1])})
 
-    def validate(self) -> dict[str, float]:
-        results = []
-        for case in self.cases:
-            scan = read_for_model(case.scan_path, self.data, self.model.anatomy.fine_spacing_mm)
-            inputs = model_inputs(scan).items()
-            outputs = self.run({name: tf.constant(x.astype(np.float32)) for name, x in inputs})
-            errors = np.linalg.norm(outputs["points_mm"][0] - case.points_mm, axis=-1)
-            rows = np.stack([errors, outputs["radius_mm"][0], outputs["found"][0]], 1)
-            results.append(rows[np.isfinite(errors)])
-        self.errors, self.spreads, found = np.concatenate(results).T
-        return {"mean_error_mm": float(self.errors.mean()), "found": float(found.mean())}
-
-    def calibrated_copy(self) -> ScanLandmarker:
-        """The model as it was last validated. The one in training keeps radius = spread."""
-        copy = ScanLandmarker.from_config(self.model.get_config())
-        copy.set_weights(self.model.get_weights())
-        copy.calibration.assign(calibrate(self.spreads, self.errors))
-        return copy
+    return batches

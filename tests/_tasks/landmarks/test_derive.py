@@ -3,7 +3,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from keras_landmarks._tasks.landmarks.calibration import calibrate
 from keras_landmarks._tasks.landmarks.dataset import Case, load_labelled
 from keras_landmarks._tasks.landmarks.derive import derive
 from keras_landmarks._tasks.landmarks.plan import _split
@@ -53,15 +52,6 @@ def test_mirror_pairs_midline_and_unpartnered_points(rng):
     shape = np.concatenate([side, side * (-1, 1, 1), [[0, 25, 1], [5, 0, 9]]])
     assert mirror_partners(shape - shape.mean(0), 0.5) == [*range(6, 12), *range(6), 12, -1]
     assert mirror_partners(rng.normal(0, 10, (14, 3)), 0.5) == []
-
-
-def test_the_calibrated_radius_covers_new_points_of_either_quality(rng):
-    spreads = rng.choice([0.1, 0.5], 4000)
-    errors = spreads * np.linalg.norm(rng.normal(size=(4000, 3)), axis=1)
-    floor, gain = calibrate(spreads[:1000], errors[:1000])
-    covered = (errors <= floor + gain * spreads)[1000:]
-    for quality in (0.1, 0.5):
-        assert covered[spreads[1000:] == quality].mean() == pytest.approx(0.9, abs=0.04)
 
 
 @pytest.mark.parametrize("count", [1, 2])
