@@ -12,6 +12,7 @@ import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks.io._text import plain, read_text
+from keras_landmarks.io.limits import MAX_POINTS_BYTES
 
 _SEPARATORS = "\t;|, "
 _SAMPLE_ROWS = 200
@@ -42,7 +43,9 @@ class Row(NamedTuple):
 
 def read_rows(path: Path) -> list[Row]:
     """The rows that are not empty, split at the separator that reveals the most points."""
-    text = read_text(path)
+    text = read_text(path, MAX_POINTS_BYTES)
+    if not text.strip():
+        raise InputError(f"{path} is empty.")
 
     def fit(separator: str) -> tuple[int, int]:
         sample = list(itertools.islice(_split(path, text, separator, strict=False), _SAMPLE_ROWS))
@@ -81,14 +84,15 @@ def read_coordinates(path: Path, rows: Sequence[Row], columns: Sequence[int]) ->
     return points
 
 
-def settings(rows: Iterable[Row]) -> dict[str, list[str]]:
-    """Lines like `# name = a,b,c`, as the plain name and the values, without padding."""
-    found = {}
+def settings(rows: Iterable[Row]) -> dict[str, list[list[str]]]:
+    """Lines like `# name = a,b,c`: the plain name -> each such line's values, without padding."""
+    found: dict[str, list[list[str]]] = {}
     for row in rows:
         name, _, values = "=".join(row.cells).lstrip("=").replace(":", "=").partition("=")
         if row.filled[:1] == ["#"]:  # The line was split at its spaces.
             name, _, values = values.partition("=")
-        found[plain(name)] = [value.strip() for value in re.split("[=,;\t]", values.strip("= "))]
+        line = [value.strip() for value in re.split("[=,;\t]", values.strip("= "))]
+        found.setdefault(plain(name), []).append(line)
     return found
 
 

@@ -1,4 +1,4 @@
-"""Small text files of points."""
+"""Text files of points and labels."""
 
 import json
 import re
@@ -8,33 +8,41 @@ from typing import Any
 import numpy as np
 
 from keras_landmarks._errors import InputError
+from keras_landmarks.io.limits import MAX_POINTS_BYTES
 
-MAX_TEXT_BYTES = 16 << 20
 
-
-def read_bytes(path: Path) -> bytes:
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
+def read_bytes(path: Path, limit: int) -> bytes:
+    if not path.is_file():
+        raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
+    if path.stat().st_size > limit:
+        raise InputError(f"{path} is larger than the limit of {limit:,} bytes.")
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_TEXT_BYTES + 1)
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    if len(content) > MAX_TEXT_BYTES:
-        raise InputError(f"{path} is over {MAX_TEXT_BYTES >> 20} MB, the limit for points.")
-    if not content.strip():
-        raise InputError(f"{path} is empty.")
-    return content
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int) -> str:
     try:
-        return read_bytes(path).decode("utf-8-sig")
+        return read_bytes(path, limit).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise _not_utf8(path) from None
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, limit: int, **options: Any) -> Any:
+    try:
+        return json.loads(read_bytes(path, limit), **options)
+    except InputError:
+        raise
+    except UnicodeDecodeError:
+        raise _not_utf8(path) from None
+    except RecursionError:
+        raise InputError(f"{path} is not valid JSON: it is nested too deeply.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is truncated or is not valid JSON: {error}.") from None
+
+
+def read_points_json(path: Path) -> Any:
     """Keys come back in `plain` form, so that a respelt one cannot fall back on a default."""
 
     def plain_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -45,14 +53,7 @@ def read_json(path: Path) -> Any:
             content[plain(key)] = value
         return content
 
-    try:
-        return json.loads(read_bytes(path), object_pairs_hook=plain_keys)
-    except InputError:
-        raise
-    except UnicodeDecodeError:
-        raise _not_utf8(path) from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is truncated or is not valid JSON: {error}.") from None
+    return read_json(path, MAX_POINTS_BYTES, object_pairs_hook=plain_keys)
 
 
 def json_label(path: Path, label: Any) -> str:

@@ -1,21 +1,25 @@
 """What NRRD and MetaImage share: lines of text, then the voxels or the name of their file."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from keras_landmarks._errors import InputError
-from keras_landmarks.io._voxel_stream import truncated
+import numpy as np
 
-_MAX_HEADER_BYTES = 4 << 20
+from keras_landmarks._errors import InputError
+from keras_landmarks._geometry.affines import compose
+from keras_landmarks.io._types import MM_PER_UNIT
+from keras_landmarks.io._voxel_stream import truncated
+from keras_landmarks.io.limits import MAX_HEADER_BYTES
 
 
 def header_lines(path: Path, file: BinaryIO) -> Iterator[str]:
     """Yields stripped lines. When the caller stops, `file` stands just after the last one."""
-    while line := file.readline(_MAX_HEADER_BYTES):
-        if file.tell() >= _MAX_HEADER_BYTES:
-            raise InputError(f"{path} has no header within {_MAX_HEADER_BYTES >> 20} MB.")
+    while line := file.readline(MAX_HEADER_BYTES):
+        if file.tell() >= MAX_HEADER_BYTES:
+            raise InputError(f"{path} has no header within {MAX_HEADER_BYTES:,} bytes.")
         yield line.decode(errors="surrogateescape").strip()
 
 
@@ -28,6 +32,27 @@ def detached_file(header: Path, name: str) -> Path:
     if not (header.parent / name).is_file():
         raise InputError(f"{header} keeps its voxels in {name}, which is not beside it.")
     return header.parent / name
+
+
+def unit_spacing(path: Path) -> np.ndarray:
+    """The spacing of a header that states none."""
+    warnings.warn(f"{path} states no voxel size. It is taken as 1 mm.", stacklevel=2)
+    return np.ones(3)
+
+
+def units_to_mm(path: Path, units: Sequence[str]) -> np.ndarray:
+    """The affine that converts from the header's unit, or from its three, to millimetres."""
+    scales = [MM_PER_UNIT.get(unit.lower()) for unit in units]
+    stated = ", ".join(dict.fromkeys(units))
+    if None in scales:
+        warnings.warn(f"{path} is measured in {stated}. That is taken as mm.", stacklevel=2)
+    elif set(scales) - {1.0}:
+        warnings.warn(
+            f"{path} is measured in {stated}, which is converted to mm. Programs built on ITK "
+            "ignore this unit, so points placed or shown there will not line up.",
+            stacklevel=2,
+        )
+    return compose(np.eye(3) * [scale or 1.0 for scale in scales or [1.0]])
 
 
 @contextmanager

@@ -1,22 +1,26 @@
 """What the readers give, and the one place where RAS meets LPS."""
 
+import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from keras_landmarks._errors import InputError
+from keras_landmarks.io.limits import MAX_SCAN_SIDE, MAX_SCAN_VOXELS
 
 RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 MM_PER_UNIT = {
     spelling: size
     for size, spellings in {
-        1000.0: "m",
-        10.0: "cm",
+        1000.0: "m meter meters metre metres",
+        10.0: "cm centimeter centimeters centimetre centimetres",
         1.0: "mm millimeter millimeters millimetre millimetres",
-        0.001: "um \N{MICRO SIGN}m \N{GREEK SMALL LETTER MU}m micron microns micrometer",
+        1e-3: "um \N{MICRO SIGN}m \N{GREEK SMALL LETTER MU}m micron microns "
+        "micrometer micrometers micrometre micrometres",
+        1e-6: "nm nanometer nanometers nanometre nanometres",
     }.items()
     for spelling in spellings.split()
 }
@@ -43,11 +47,16 @@ class Scan(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """(I, J, K)."""
         return self.array.shape
 
 
 class ScanHeader(NamedTuple):
-    """The `shape` (I, J, K) and `affine` (4, 4) of a scan, without its voxels.
+    """The grid of a scan, without its voxels.
+
+    Attributes:
+        shape: (I, J, K), in the file's own axis order.
+        affine: (4, 4), from an array index to LPS millimetres.
 
     >>> ScanHeader((4, 5, 6), np.eye(4)).shape
     (4, 5, 6)
@@ -74,6 +83,7 @@ class Landmarks(NamedTuple):
 
     @property
     def labelled(self) -> np.ndarray:
+        """(K,) whether each point has a position."""
         return np.isfinite(self.points_mm).all(axis=-1)
 
 
@@ -92,12 +102,31 @@ def three_sizes(path: Path, sizes: list[int]) -> tuple[int, ...]:
             f"{path} is {len(sizes)}D ({' x '.join(map(str, sizes))}), but a scan must be one 3D "
             "volume. Save the volume you want as a file of its own."
         )
+    refuse_oversized(path, tuple(sizes[:3]))
     return tuple(sizes[:3])
 
 
-def to_lps(path: Path, points: np.ndarray, stated: str | None, given: str | None) -> np.ndarray:
+def refuse_oversized(path: Path, shape: tuple[int, ...]) -> None:
+    if not all(1 <= size <= MAX_SCAN_SIDE for size in shape) or math.prod(shape) > MAX_SCAN_VOXELS:
+        raise InputError(
+            f"{path} has the shape {shape}. A side must be 1 to {MAX_SCAN_SIDE:,} voxels, and the "
+            f"limit for a whole scan is {MAX_SCAN_VOXELS:,}."
+        )
+
+
+def mm_per_unit(path: Path, unit: str) -> float:
+    """For the unit that a points file states."""
+    if unit.strip().lower() not in MM_PER_UNIT:
+        raise InputError(f"{path} is measured in {unit[:40]!r}. Expected mm, um, cm or m.")
+    return MM_PER_UNIT[unit.strip().lower()]
+
+
+def to_lps(path: Path, points: np.ndarray, stated: Iterable[str], given: str | None) -> np.ndarray:
     """Converts from the coordinate system that the file states, or else the one the user gave."""
-    system = stated or given
+    systems = sorted({system.strip().upper() for system in stated} - {""})
+    if len(systems) > 1:
+        raise InputError(f"{path} states more than one coordinate system: {', '.join(systems)}.")
+    system = systems[0] if systems else given
     if not system:
         raise InputError(
             f"{path} does not say whether its points are LPS or RAS. State it with "

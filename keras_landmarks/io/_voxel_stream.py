@@ -12,14 +12,16 @@ from typing import BinaryIO
 import numpy as np
 
 from keras_landmarks._errors import InputError
+from keras_landmarks.io.limits import DEFLATE_BEST_RATIO
 
 _CHUNK_BYTES = 1 << 18
-_DEFLATE_BEST_RATIO = 1032
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
 def truncated(path: Path) -> InputError:
-    return InputError(f"{path} is truncated or damaged: its data ends early. Copy it again.")
+    return InputError(
+        f"{path} is truncated or damaged: it holds less than its header says. Copy it again."
+    )
 
 
 def stream_slices(
@@ -32,7 +34,7 @@ def stream_slices(
     skip: int = 0,
 ) -> Callable[[], Iterator[np.ndarray]]:
     """The reader of slices that begin `skip` bytes into the stream at byte `start` of the file."""
-    most_bytes = (path.stat().st_size - start) * (_DEFLATE_BEST_RATIO if compressed else 1)
+    most_bytes = (path.stat().st_size - start) * (DEFLATE_BEST_RATIO if compressed else 1)
     if min(start, skip) < 0 or most_bytes < skip + math.prod(shape) * dtype.itemsize:
         raise truncated(path)
 

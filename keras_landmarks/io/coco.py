@@ -8,18 +8,24 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, FiniteFloat, PositiveFloat, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat, PositiveFloat, TypeAdapter, ValidationError
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import write_text
-from keras_landmarks.io.pose_labels import (
+from keras_landmarks.io._text import read_json
+from keras_landmarks.io.limits import (
+    MAX_IMAGE_SIDE,
     MAX_KEYPOINTS,
+    MAX_LABEL_BYTES,
+    MAX_POSE_CLASSES,
+)
+from keras_landmarks.io.pose_labels import (
     PoseImage,
     PoseLabels,
     Skeleton,
     name_keys,
-    read_label_bytes,
     refuse_faults,
+    refuse_too_many_keypoints,
 )
 
 Content = TypeVar("Content")
@@ -28,8 +34,8 @@ Content = TypeVar("Content")
 class _Image(BaseModel):
     id: int | str
     file_name: str
-    width: int | None = None
-    height: int | None = None
+    width: int | None = Field(None, le=MAX_IMAGE_SIDE)
+    height: int | None = Field(None, le=MAX_IMAGE_SIDE)
 
 
 class _Annotation(BaseModel):
@@ -53,7 +59,7 @@ class _Category(BaseModel):
 class _Annotations(BaseModel):
     images: list[_Image]
     annotations: list[_Annotation] = []
-    categories: list[_Category]
+    categories: list[_Category] = Field(max_length=MAX_POSE_CLASSES)
 
 
 class _Result(BaseModel):
@@ -72,10 +78,17 @@ def read_coco(path: Path | str, *, images: Path | str | None = None) -> PoseLabe
         path: The JSON file.
         images: The folder that its file names start from. By default the usual places are
             searched: beside the file, `images/`, `images/SPLIT/` and `SPLIT/`, also one level up.
+
+    Returns:
+        The labels in pixels, with each image's path. No image is opened.
+
+    Raises:
+        ValueError: The file is not valid or is past a limit. The message names the faulty entries.
     """
     path = Path(path)
     content = _parse(path, _Annotations, "COCO")
     skeleton = _skeleton(path, content.categories)
+    refuse_too_many_keypoints(path, len(content.annotations), len(skeleton.keypoint_names))
     listed = Counter(str(image.id) for image in content.images)
     faults: dict[str, list[str]] = defaultdict(list)
     for image_id, count in listed.items():
@@ -154,16 +167,13 @@ def read_coco_results(path: Path | str) -> list[dict[str, Any]]:
 
 
 def _parse(path: Path, schema: type[Content], kind: str) -> Content:
-    content = read_label_bytes(path)
     try:
-        return TypeAdapter(schema).validate_python(json.loads(content))
+        return TypeAdapter(schema).validate_python(read_json(path, MAX_LABEL_BYTES))
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "the top level"
         cause = "Expected an object" if first["type"] == "model_type" else first["msg"]
         raise InputError(f"{path} is not valid {kind}: {place}: {cause}.") from error
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}.") from error
 
 
 def _skeleton(path: Path, categories: list[_Category]) -> Skeleton:
@@ -182,6 +192,8 @@ def _skeleton(path: Path, categories: list[_Category]) -> Skeleton:
         if len(set(names)) < len(names):
             raise InputError(f"{where} gives two keypoints the same name.")
         own = [index_of.setdefault(key, len(index_of)) for key in name_keys(names)]
+        if len(index_of) > MAX_KEYPOINTS:
+            raise InputError(f"{path} has more than the limit of {MAX_KEYPOINTS} keypoints.")
         name_of = dict(zip(own, names, strict=True)) | name_of
         class_keypoints.append(own)
         # COCO counts from 1, but several labelling tools count from 0.
@@ -193,8 +205,6 @@ def _skeleton(path: Path, categories: list[_Category]) -> Skeleton:
             if len(category.sigmas) != len(own):
                 raise InputError(f"{where} has {len(own)} keypoints, but not as many sigmas.")
             sigmas.update(zip(own, category.sigmas, strict=True))
-    if len(index_of) > MAX_KEYPOINTS:
-        raise InputError(f"{path} has more than the limit of {MAX_KEYPOINTS} keypoints.")
     return Skeleton(
         keypoint_names=[name_of[index] for index in range(len(name_of))],
         edges=[list(edge) for edge in sorted(edges)],

@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from keras_landmarks._errors import InputError
+from keras_landmarks.io._dicom_file import DICOM_SUFFIXES, is_dicom
+from keras_landmarks.io._tiff import TIFF_SUFFIXES
 from keras_landmarks.io._types import NotPointsError
-from keras_landmarks.io.dicom import DICOM_SUFFIXES, is_dicom, is_multi_frame
+from keras_landmarks.io.dicom import is_multi_frame
 from keras_landmarks.io.points import CERTAIN_SUFFIXES, POINTS_SUFFIXES, read_landmarks
 from keras_landmarks.io.scans import (
     VOLUME_SUFFIXES,
@@ -17,7 +19,7 @@ from keras_landmarks.io.scans import (
     suffix_among,
     system_errors_named,
 )
-from keras_landmarks.io.slice_stack import TIFF_SUFFIXES, is_tiff_stack
+from keras_landmarks.io.slice_stack import is_tiff_stack
 
 #: Numbered pictures in folders of these names are a data set of images, not slices of a scan.
 _IMAGE_SET = re.compile(r"(image|img|label|mask|annotation)s?|(train|val|valid|test)\d*")

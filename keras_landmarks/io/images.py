@@ -3,6 +3,7 @@
 Pillow keeps only the top byte of 16-bit colour, so TIFF and 16-bit PNG have readers of their own.
 """
 
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -15,14 +16,21 @@ import tifffile
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from keras_landmarks._errors import InputError
+from keras_landmarks.io._tiff import TIFF_SUFFIXES, open_tiff, refuse_missing_pixels
+from keras_landmarks.io._voxel_stream import truncated
+from keras_landmarks.io.limits import (
+    DEFLATE_BEST_RATIO,
+    MAX_CHANNELS,
+    MAX_IMAGE_PIXELS,
+    MAX_IMAGE_SIDE,
+)
 
-IMAGE_SUFFIXES = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp", ".webp")
-#: 12,000 x 12,000. A larger file is refused from its header.
-MAX_IMAGE_PIXELS = 144_000_000
-MAX_CHANNELS = 4
+IMAGE_SUFFIXES = (".png", *TIFF_SUFFIXES, ".jpg", ".jpeg", ".bmp", ".webp")
 CAMERA_BITS = (8, 10, 12, 14, 16)
 
 _STRIP = 512
+#: A pixel takes a bit before deflating, and a JPEG block of 64 pixels takes a bit.
+_MOST_PIXELS_A_BYTE = {"PNG": 8 * DEFLATE_BEST_RATIO, "JPEG": 8 * 64, "BMP": 8 * DEFLATE_BEST_RATIO}
 # EXIF orientation -> (whether to swap the axes, then the step along rows, and along columns).
 _TURNS = {
     2: (False, 1, -1),
@@ -80,7 +88,17 @@ def read_image(path: Path | str, *, palette_indices: bool = False) -> np.ndarray
 
 
 def read_rgb(path: Path | str) -> np.ndarray:
-    """The upright image as (H, W, 3) uint8, without alpha. Deeper images go through `to_8_bits`."""
+    """Reads an image as `PoseDetector` takes it: upright, RGB and 8-bit.
+
+    The EXIF orientation is applied, alpha is dropped and grey is repeated. A deeper image is
+    scaled by the bits that it uses, so 4095 is white from a 12-bit camera.
+
+    Args:
+        path: A PNG, JPEG, TIFF, BMP or WebP file.
+
+    Returns:
+        (H, W, 3) uint8.
+    """
     pixels = to_8_bits(without_alpha(read_image(path)))
     return np.repeat(pixels, 3 // pixels.shape[-1], axis=-1)
 
@@ -116,22 +134,31 @@ def white_level(pixels: np.ndarray) -> float:
 def _opened(path: Path, palette_indices: bool) -> Iterator[_Stored]:
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    too_large = f"{path} has more than the limit of {MAX_IMAGE_PIXELS:,} pixels. Cut it into parts."
     opener: Callable[[Path, bool], AbstractContextManager[_Stored]]
-    opener = _open_tiff if path.suffix.lower() in (".tif", ".tiff") else _open_picture
+    opener = _open_tiff if path.suffix.lower() in TIFF_SUFFIXES else _open_picture
     try:
         with opener(path, palette_indices) as stored:
-            if stored.height * stored.width > MAX_IMAGE_PIXELS:
-                raise InputError(too_large)
             yield stored
     except InputError:
         raise
     except Image.DecompressionBombError as error:
-        raise InputError(too_large) from error
+        raise _too_large(path) from error
     except UnidentifiedImageError as error:
         raise InputError(f"{path} is damaged, or is not the image that its name says.") from error
     except Exception as error:  # Each codec has exceptions of its own for a damaged file.
         raise InputError(f"{path} cannot be read as an image: {error}") from error
+
+
+def _too_large(path: Path) -> InputError:
+    return InputError(
+        f"{path} has more than the limit of {MAX_IMAGE_PIXELS:,} pixels, or of "
+        f"{MAX_IMAGE_SIDE:,} a side. Cut it into parts."
+    )
+
+
+def _refuse_oversized(path: Path, height: int, width: int) -> None:
+    if height * width > MAX_IMAGE_PIXELS or max(height, width) > MAX_IMAGE_SIDE:
+        raise _too_large(path)
 
 
 @contextmanager
@@ -148,6 +175,10 @@ def _open_picture(path: Path, palette_indices: bool) -> Iterator[_Stored]:
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         image = Image.open(path, formats=("PNG", "JPEG", "BMP", "WEBP"))
     with image:
+        _refuse_oversized(path, image.height, image.width)
+        most_pixels = path.stat().st_size * _MOST_PIXELS_A_BYTE.get(str(image.format), math.inf)
+        if image.height * image.width > most_pixels:
+            raise truncated(path)
         # PNG's own getexif would decode the whole image in search of a late chunk.
         orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
         yield _Stored(image.height, image.width, orientation, decode)
@@ -176,8 +207,11 @@ def _open_tiff(path: Path, palette_indices: bool) -> Iterator[_Stored]:
         return pixels * np.uint8(255) if pixels.dtype == bool else pixels
 
     kinds = tifffile.PHOTOMETRIC
-    with tifffile.TiffFile(path) as tiff:
-        page, series = tiff.pages.first, tiff.series[0]
+    with open_tiff(path) as tiff:
+        page = tiff.pages.first
+        _refuse_oversized(path, page.imagelength, page.imagewidth)
+        refuse_missing_pixels(path, page)
+        series = tiff.series[0]
         is_stack = series.size > page.size or page.imagedepth > 1
         if is_stack or (len(tiff.series) > 1 and tiff.series[1].shape == series.shape):
             raise InputError(f"{path} is a stack of images. Save each plane as a file of its own.")

@@ -7,7 +7,14 @@ import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose, voxel_spacing
-from keras_landmarks.io._text_header import detached_file, header_faults_named, header_lines
+from keras_landmarks.io._text import plain
+from keras_landmarks.io._text_header import (
+    detached_file,
+    header_faults_named,
+    header_lines,
+    unit_spacing,
+    units_to_mm,
+)
 from keras_landmarks.io._types import Scan, StoredScan, three_sizes
 from keras_landmarks.io._voxel_stream import stream_slices, write_slices
 
@@ -16,12 +23,18 @@ _DTYPES = {
     "MET_INT": "i4", "MET_UINT": "u4", "MET_LONG": "i4", "MET_ULONG": "u4",
     "MET_LONG_LONG": "i8", "MET_ULONG_LONG": "u8", "MET_FLOAT": "f4", "MET_DOUBLE": "f8",
 }  # fmt: skip
-_SYNONYMS = {
-    "Position": "Offset",
-    "Origin": "Offset",
-    "Rotation": "TransformMatrix",
-    "Orientation": "TransformMatrix",
-    "ElementByteOrderMSB": "BinaryDataByteOrderMSB",
+_KEYS = (
+    "BinaryData", "BinaryDataByteOrderMSB", "CompressedData", "DimSize", "DistanceUnits",
+    "ElementDataFile", "ElementNumberOfChannels", "ElementSize", "ElementSpacing", "ElementType",
+    "HeaderSize", "Offset", "TransformMatrix",
+)  # fmt: skip
+#: Headers are often typed by hand, and a key that is passed over would fall back on a default.
+_SPELLINGS = {plain(key): key for key in _KEYS} | {
+    "position": "Offset",
+    "origin": "Offset",
+    "rotation": "TransformMatrix",
+    "orientation": "TransformMatrix",
+    "elementbyteordermsb": "BinaryDataByteOrderMSB",
 }
 
 
@@ -32,7 +45,8 @@ def open_metaimage(path: Path) -> StoredScan:
             lines = header_lines(path, file)
             while "ElementDataFile" not in fields:
                 key, _, value = next(lines).partition("=")
-                fields[_SYNONYMS.get(key.strip(), key.strip())] = value.strip()
+                if plain(key) in _SPELLINGS and not key.startswith(("#", "//")):
+                    fields[_SPELLINGS[plain(key)]] = value.strip()
             start = file.tell()
         sizes = [int(size) for size in fields["DimSize"].split()]
         shape = three_sizes(path, sizes)
@@ -51,7 +65,7 @@ def open_metaimage(path: Path) -> StoredScan:
         slices = stream_slices(
             source, shape, dtype, compressed=_flag(fields, "CompressedData"), start=start, skip=skip
         )
-        return StoredScan(shape, _affine(fields, len(sizes)), slices)
+        return StoredScan(shape, _affine(path, fields, len(sizes)), slices)
 
 
 def write_metaimage(path: Path, scan: Scan) -> None:
@@ -78,12 +92,17 @@ def _flag(fields: dict[str, str], key: str) -> bool:
     return fields.get(key, "").lower().startswith(("t", "1"))
 
 
-def _affine(fields: dict[str, str], rank: int) -> np.ndarray:
+def _affine(path: Path, fields: dict[str, str], rank: int) -> np.ndarray:
     def numbers(key: str, default: np.ndarray) -> np.ndarray:
         stated = np.array(fields[key].split(), float) if key in fields else default
         return stated.reshape(default.shape)
 
-    spacing = numbers("ElementSpacing", numbers("ElementSize", np.ones(rank)))
+    if stated := [key for key in ("ElementSpacing", "ElementSize") if key in fields]:
+        spacing = numbers(stated[0], np.ones(rank))[:3]
+    else:
+        spacing = unit_spacing(path)
     # Each row of TransformMatrix is the direction of one array axis.
-    matrix = numbers("TransformMatrix", np.eye(rank)).T * spacing
-    return compose(matrix[:3, :3], numbers("Offset", np.zeros(rank))[:3])
+    matrix = numbers("TransformMatrix", np.eye(rank)).T[:3, :3] * spacing
+    # "?" is the format's word for an unknown unit.
+    to_mm = units_to_mm(path, fields.get("DistanceUnits", "").strip("?").split())
+    return to_mm @ compose(matrix, numbers("Offset", np.zeros(rank))[:3])

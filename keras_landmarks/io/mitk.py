@@ -7,16 +7,19 @@ import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose, index_to_mm
-from keras_landmarks.io._text import read_bytes
+from keras_landmarks.io._text import read_text
 from keras_landmarks.io._types import Landmarks
+from keras_landmarks.io.limits import MAX_POINTS_BYTES
 
 
 def read_mps(path: Path) -> Landmarks:
+    text = read_text(path, MAX_POINTS_BYTES)
+    # Entities can stand for any amount of text, or for another file.
+    if "<!ENTITY" in text:
+        raise InputError(f"{path} defines XML entities, which an MITK point set does not have.")
     try:
-        root = ElementTree.fromstring(read_bytes(path))
-    except InputError:
-        raise
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        root = ElementTree.fromstring(text)
+    except ElementTree.ParseError as error:
         raise InputError(f"{path} is truncated or is not valid XML: {error}.") from None
     if root.find("point_set") is None:
         raise InputError(f"{path} is not an MITK point set: it has no <point_set>.")

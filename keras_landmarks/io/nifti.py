@@ -131,17 +131,38 @@ def _affine(path: Path, header: dict[str, tuple[Any, ...]], shape: tuple[int, ..
         )
         return to_mm @ compose(np.diag(np.abs(header["pixdim"][1:4])))
     if qform_code <= 0 or sform_code <= 0:
-        return sform if sform_code > 0 else qform
+        used, affine = ("sform", sform) if sform_code > 0 else ("qform", qform)
+        return _compared_with_pixdim(path, used, affine, np.multiply(header["pixdim"][1:4], unit))
     gap = np.linalg.norm(corners_mm(shape, sform) - corners_mm(shape, qform), axis=1).max()
     # A float32 quaternion near a half turn is good to about a thousandth of a radian.
     if gap <= 1e-3 * np.linalg.norm(voxel_spacing(sform) * shape):
-        return sform
-    used, affine = ("sform", sform) if sform_code == _SCANNER_CODE else ("qform", qform)
+        return _compared_with_pixdim(path, "sform", sform, np.multiply(header["pixdim"][1:4], unit))
+    trusts_sform = sform_code == _SCANNER_CODE and _has_right_angles(sform)
+    used, affine = ("sform", sform) if trusts_sform else ("qform", qform)
     warnings.warn(
         f"{path}: using the {used}. The header's two transforms disagree by up to {gap:.3g} mm "
         "(qform against sform), so other programs may place this scan differently.",
         stacklevel=2,
     )
+    return affine
+
+
+def _has_right_angles(affine: np.ndarray) -> bool:
+    products, spacing = affine[:3, :3].T @ affine[:3, :3], voxel_spacing(affine)
+    return bool((np.abs(np.triu(products, 1)) <= 1e-4 * np.outer(spacing, spacing)).all())
+
+
+def _compared_with_pixdim(
+    path: Path, used: str, affine: np.ndarray, pixdim_mm: np.ndarray
+) -> np.ndarray:
+    """Gives `affine`. ITK takes the voxel size from pixdim, sign included, whatever the form."""
+    if not np.allclose(voxel_spacing(affine), pixdim_mm, rtol=1e-3, atol=0):
+        own, other = (" x ".join(f"{s:.4g}" for s in v) for v in (voxel_spacing(affine), pixdim_mm))
+        warnings.warn(
+            f"{path}: using the {used}, with voxels of {own} mm. The header's pixdim says {other}, "
+            "so other programs may place this scan differently.",
+            stacklevel=2,
+        )
     return affine
 
 

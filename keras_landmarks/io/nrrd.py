@@ -4,15 +4,22 @@ import gzip
 import itertools
 import math
 import re
-import warnings
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose
-from keras_landmarks.io._text_header import detached_file, header_faults_named, header_lines
-from keras_landmarks.io._types import MM_PER_UNIT, RAS_TO_LPS, Scan, StoredScan, three_sizes
+from keras_landmarks.io._text import plain
+from keras_landmarks.io._text_header import (
+    detached_file,
+    header_faults_named,
+    header_lines,
+    unit_spacing,
+    units_to_mm,
+)
+from keras_landmarks.io._types import RAS_TO_LPS, Scan, StoredScan, three_sizes
 from keras_landmarks.io._voxel_stream import stream_slices, write_slices
 
 _C_TYPES = {
@@ -22,12 +29,13 @@ _C_TYPES = {
     "longlong": "i8", "long long": "i8", "signed long long": "i8",
     "ulonglong": "u8", "unsigned long long": "u8", "float": "f4", "double": "f8",
 }  # fmt: skip
-#: A space with no anatomical name is taken as LPS, as ITK takes it.
+_BYTE_ORDERS: dict[str, Literal["<", ">"]] = {"little": "<", "big": ">"}
 _SPACES_TO_LPS = {
-    "ras": RAS_TO_LPS,
-    "right-anterior-superior": RAS_TO_LPS,
-    "las": np.diag([1.0, -1, 1, 1]),
-    "left-anterior-superior": np.diag([1.0, -1, 1, 1]),
+    **dict.fromkeys(["ras", "rightanteriorsuperior"], RAS_TO_LPS),
+    **dict.fromkeys(["las", "leftanteriorsuperior"], np.diag([1.0, -1, 1, 1])),
+    **dict.fromkeys(["lps", "leftposteriorsuperior"], np.eye(4)),
+    # A space with no anatomical name is taken as LPS, as ITK takes it.
+    **dict.fromkeys(["", "scannerxyz", "3drighthanded", "3dlefthanded"], np.eye(4)),
 }
 
 
@@ -37,9 +45,14 @@ def open_nrrd(path: Path) -> StoredScan:
             lines = header_lines(path, file)
             if not next(lines).startswith("NRRD"):
                 raise InputError(f"{path} is not a NRRD file: it has no NRRD header.")
-            pairs = [line.partition(": ") for line in itertools.takewhile(bool, lines)]
+            pairs = [line.partition(":") for line in itertools.takewhile(bool, lines)]
             start = file.tell()
-        fields = {key.lower().replace(" ", ""): value.strip() for key, _, value in pairs}
+        # "#" starts a comment, and ":=" a note of the user's own.
+        fields = {
+            plain(key): value.strip()
+            for key, _, value in pairs
+            if not (key.startswith("#") or value.startswith("="))
+        }
         shape = three_sizes(path, [int(size) for size in fields["sizes"].split()])
         encoding, dtype = fields["encoding"].lower(), _dtype(fields)
         if encoding not in ("raw", "gzip", "gz"):
@@ -57,7 +70,7 @@ def open_nrrd(path: Path) -> StoredScan:
         slices = stream_slices(
             source, shape, dtype, compressed=encoding != "raw", start=start, skip=skip
         )
-        return StoredScan(shape, _affine(path, fields), slices)
+        return StoredScan(shape, _affine(path, fields, shape), slices)
 
 
 def write_nrrd(path: Path, scan: Scan) -> None:
@@ -86,24 +99,40 @@ def _dtype(fields: dict[str, str]) -> np.dtype:
     dtype = np.dtype(name if re.fullmatch("u?int(8|16|32|64)", name) else _C_TYPES[name])
     if dtype.itemsize == 1:
         return dtype
-    return dtype.newbyteorder("<" if fields["endian"].lower() == "little" else ">")
+    return dtype.newbyteorder(_BYTE_ORDERS[fields["endian"].lower()])
 
 
-def _affine(path: Path, fields: dict[str, str]) -> np.ndarray:
+def _affine(path: Path, fields: dict[str, str], shape: tuple[int, ...]) -> np.ndarray:
     if "spacedirections" in fields:
-        matrix = _vectors(fields["spacedirections"]).reshape(3, 3).T
-    elif "spacings" in fields:
-        matrix = np.diag(np.array(fields["spacings"].split()[:3], float))
+        matrix, origin = _vectors(fields["spacedirections"]).reshape(3, 3).T, np.zeros(3)
     else:
-        warnings.warn(f"{path} states no voxel size. It is taken as 1 mm.", stacklevel=2)
-        matrix = np.eye(3)
-    origin = _vectors(fields.get("spaceorigin", "(0,0,0)")).reshape(3)
-    units = re.findall('"([^"]+)"', fields.get("spaceunits", fields.get("units", "")).lower())
-    if any(unit not in MM_PER_UNIT for unit in units):
-        warnings.warn(f"{path} is measured in {units}. That is taken as mm.", stacklevel=2)
-    to_mm = compose(np.eye(3) * [MM_PER_UNIT.get(unit, 1.0) for unit in units[:3] or ["mm"]])
-    to_lps = _SPACES_TO_LPS.get(fields.get("space", "").lower(), np.eye(4))
-    return to_mm @ to_lps @ compose(matrix, origin)
+        matrix, origin = _upright_grid(path, fields, shape)
+    if "spaceorigin" in fields:
+        origin = _vectors(fields["spaceorigin"]).reshape(3)
+    units = re.findall('"([^"]+)"', fields.get("spaceunits", fields.get("units", "")))
+    to_lps = _SPACES_TO_LPS[plain(fields.get("space", ""))]
+    return units_to_mm(path, units[:3]) @ to_lps @ compose(matrix, origin)
+
+
+def _upright_grid(
+    path: Path, fields: dict[str, str], shape: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The matrix and origin of an older header, which describes each axis by itself."""
+
+    def numbers(key: str) -> np.ndarray:
+        return np.array(fields.get(key, "nan nan nan").split()[:3], float).reshape(3)
+
+    # An axis starts at the edge of its first cell, or else at its first node.
+    centring = fields.get("centers", fields.get("centerings", "cell cell cell"))
+    is_node = np.array([word == "node" for word in centring.lower().split()[:3]])
+    lows, highs = numbers("axismins"), numbers("axismaxs")
+    if "spacings" in fields:
+        spacing = numbers("spacings")
+    elif "axismaxs" in fields:
+        spacing = (highs - lows) / np.maximum(np.subtract(shape, is_node), 1)
+    else:
+        spacing = unit_spacing(path)
+    return np.diag(spacing), np.nan_to_num(lows + np.where(is_node, 0, spacing / 2))
 
 
 def _vectors(text: str) -> np.ndarray:

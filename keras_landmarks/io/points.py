@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks.io._text import read_json
+from keras_landmarks.io._text import read_points_json
 from keras_landmarks.io._types import Landmarks, NotPointsError, Scan, ScanHeader
+from keras_landmarks.io.limits import MAX_COORDINATE_MM
 from keras_landmarks.io.mitk import read_mps
 from keras_landmarks.io.points_csv import read_csv, write_csv
 from keras_landmarks.io.scans import read_scan_header
-from keras_landmarks.io.slice_stack import Spacing
 from keras_landmarks.io.slicer_fcsv import read_fcsv, write_fcsv
 from keras_landmarks.io.slicer_markups import parse_markups, write_markups
 from keras_landmarks.io.verse import is_verse, parse_verse
@@ -20,8 +20,6 @@ from keras_landmarks.io.verse import is_verse, parse_verse
 #: Files with these endings hold points. The others may hold anything.
 CERTAIN_SUFFIXES = (".mrk.json", ".fcsv", ".mps")
 POINTS_SUFFIXES = (*CERTAIN_SUFFIXES, ".json", ".csv", ".tsv")
-#: A kilometre. A coordinate beyond it is a damaged number.
-MAX_COORDINATE_MM = 1e6
 
 _WRITERS = {".json": write_markups, ".fcsv": write_fcsv, ".csv": write_csv}
 
@@ -31,7 +29,6 @@ def read_landmarks(
     *,
     scan: Scan | ScanHeader | str | Path | None = None,
     coordinate_system: str | None = None,
-    spacing: Spacing = None,
 ) -> Landmarks:
     """Reads Slicer's `.mrk.json` and `.fcsv`, MITK's `.mps`, VerSe centroids, or a CSV table.
 
@@ -42,12 +39,14 @@ def read_landmarks(
         path: The points file.
         scan: The scan at its full size, its header or its path. Only VerSe centroids need it.
         coordinate_system: "LPS" or "RAS", for a file that does not state its own.
-        spacing: As for `read_scan`, where `scan` is the path of a stack of slice images.
+
+    Raises:
+        ValueError: The file is damaged, ambiguous or past a limit. The message names the cause.
     """
     path = Path(path)
     match path.suffix.lower():
         case ".json":
-            names, points = _read_either_json(path, scan, coordinate_system, spacing)
+            names, points = _read_either_json(path, scan, coordinate_system)
         case ".fcsv":
             names, points = read_fcsv(path, coordinate_system)
         case ".mps":
@@ -72,6 +71,12 @@ def write_landmarks(
         path: Its ending chooses the format.
         landmarks: K names and (K, 3) points.
         descriptions: One text a point, which Slicer shows beside its label.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_landmarks(f"{folder}/a.mrk.json", Landmarks(["nasion"], np.array([[1, 2, 3]])))
+    ...     read_landmarks(f"{folder}/a.mrk.json").points_mm.tolist()
+    [[1.0, 2.0, 3.0]]
     """
     path = Path(path)
     names, points = [str(name) for name in landmarks.names], np.array(landmarks.points_mm, float)
@@ -87,18 +92,15 @@ def write_landmarks(
 
 
 def _read_either_json(
-    path: Path,
-    scan: Scan | ScanHeader | str | Path | None,
-    coordinate_system: str | None,
-    spacing: Spacing,
+    path: Path, scan: Scan | ScanHeader | str | Path | None, coordinate_system: str | None
 ) -> Landmarks:
-    content = read_json(path)
+    content = read_points_json(path)
     if isinstance(content, dict) and "markups" in content:
         return parse_markups(path, content, coordinate_system)
     if not is_verse(content):
         raise NotPointsError(f"{path} holds neither Slicer markups nor VerSe centroids.")
     if isinstance(scan, str | Path):
-        scan = read_scan_header(scan, spacing=spacing)
+        scan = read_scan_header(scan)
     return parse_verse(path, content, None if scan is None else ScanHeader(scan.shape, scan.affine))
 
 

@@ -20,24 +20,26 @@ from keras_landmarks.io._cells import (
     settings,
 )
 from keras_landmarks.io._text import plain
-from keras_landmarks.io._types import MM_PER_UNIT, Landmarks, NotPointsError, to_lps
+from keras_landmarks.io._types import MM_PER_UNIT, Landmarks, NotPointsError, mm_per_unit, to_lps
 
 #: The names of the coordinate columns, and the system that they state.
-_AXES = {"lps": "LPS", "ras": "RAS", "xyz": None}
+_AXES = {"lps": "LPS", "ras": "RAS", "xyz": ""}
 _AXIS_HEADING = re.compile(r"([a-z])(?:[\W_]+(\w+)\W*)?")
 _LABELS = (
     "label", "labels", "name", "names", "landmark", "landmarks", "landmarkname", "pointname",
     "lm", "point", "id", "landmarkid", "pointid", "index", "number", "no",
 )  # fmt: skip
 _SPECIMENS = ("specimen", "scan", "subject", "file")
+_SYSTEMS = ("coordinatesystem", "coordsystem", "coordsys")
+_UNITS = ("unit", "units", "coordinateunits")
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
 def read_csv(path: Path, coordinate_system: str | None) -> Landmarks:
     rows = read_rows(path)
-    above, header, rows = _split_at_header(path, rows)
+    remarks, header, rows = _split_at_header(path, rows)
     headings = [plain(cell) for cell in header.cells]
-    axes, columns, mm_per_unit = _coordinate_columns(path, header)
+    axes, columns, units = _coordinate_columns(path, header)
     for row in rows:
         _refuse_ragged(path, row, header, max(columns))
 
@@ -47,21 +49,19 @@ def read_csv(path: Path, coordinate_system: str | None) -> Landmarks:
 
     if len(set(column(*_SPECIMENS)) - {""}) > 1:
         raise NotPointsError(f"{path} holds several specimens. Give each a points file.")
-    points = read_coordinates(path, rows, columns) * mm_per_unit
+
+    def stated(*names: str) -> list[str]:
+        """What a column says, or a line like `# name = value`."""
+        lines = [line[0] for name in names for line in settings(remarks).get(name, [])]
+        return [value for value in [*column(*names), *lines] if not is_missing(value)]
+
+    points = read_coordinates(path, rows, columns) * _scales(path, units, stated(*_UNITS))
     for index, cell in enumerate(column("defined")):
         if (word := cell.lower().removesuffix(".0")) not in _TRUTH:
             raise InputError(f"{path}, line {rows[index].line}: defined is 0 or 1, not {cell!r}.")
         points[index] *= 1 if _TRUTH[word] else np.nan
-    stated = [
-        _AXES[axes],
-        *column("coordinatesystem"),
-        *settings(above).get("coordinatesystem", []),
-    ]
-    systems = sorted({system.upper() for system in stated if system})
-    if len(systems) > 1:
-        raise InputError(f"{path} states more than one coordinate system: {', '.join(systems)}.")
     labels = column(*_LABELS) or _unnamed_labels(path, header, columns, rows)
-    points = to_lps(path, points, systems[0] if systems else None, coordinate_system)
+    points = to_lps(path, points, [_AXES[axes], *stated(*_SYSTEMS)], coordinate_system)
     return Landmarks([from_text_cell(label) for label in labels], points)
 
 
@@ -76,9 +76,9 @@ def write_csv(path: Path, landmarks: Landmarks, descriptions: Sequence[str]) -> 
 
 
 def _axis_headings(row: Row) -> list[tuple[str, str]]:
-    """Each cell's axis letter and unit, as in `X (mm)`, or two empty strings."""
+    """Each cell's axis letter and unit, as in `X (mm)`. Either may be empty."""
     matches = (_AXIS_HEADING.fullmatch(cell.lower().lstrip("# ")) for cell in row.cells)
-    return [(match[1], match[2] or "mm") if match else ("", "") for match in matches]
+    return [(match[1], match[2] or "") if match else ("", "") for match in matches]
 
 
 def _named_axes(row: Row) -> list[str]:
@@ -87,11 +87,12 @@ def _named_axes(row: Row) -> list[str]:
 
 
 def _split_at_header(path: Path, rows: list[Row]) -> tuple[list[Row], Row, list[Row]]:
-    """The title rows, the header, and the points. A header is made up for a bare list."""
+    """The titles and comments, the header, and the points. A header is made up for a bare list."""
     for index, header in enumerate(rows):
         if _named_axes(header):
             below = [row for row in rows[index + 1 :] if row.cells != header.cells]
-            return rows[:index], header, [row for row in below if not _is_comment(row)]
+            remarks = rows[:index] + [row for row in below if _is_comment(row)]
+            return remarks, header, [row for row in below if not _is_comment(row)]
     comments = [row for row in rows if _is_comment(row)]
     rows = [row for row in rows if not _is_comment(row)]
     firsts = [row.cells[0] for row in rows]
@@ -112,19 +113,30 @@ def _is_comment(row: Row) -> bool:
     return row.filled[0].startswith("#") and not row.holds_a_point
 
 
-def _coordinate_columns(path: Path, header: Row) -> tuple[str, list[int], list[float]]:
+def _coordinate_columns(path: Path, header: Row) -> tuple[str, list[int], list[str]]:
     axes, headings = _named_axes(header)[0], _axis_headings(header)
     columns = []
     for axis in axes:
         found = [i for i, (letter, unit) in enumerate(headings) if letter == axis]
-        lengths = [i for i in found if headings[i][1] in MM_PER_UNIT]
+        lengths = [i for i in found if (headings[i][1] or "mm") in MM_PER_UNIT]
         if len(lengths) != 1:
             raise InputError(
                 f"{path}, line {header.line}: expected one column {axis} in millimetres, found "
                 f"{', '.join(repr(header.cells[i]) for i in found)}."
             )
         columns += lengths
-    return axes, columns, [MM_PER_UNIT[headings[column][1]] for column in columns]
+    return axes, columns, [headings[column][1] for column in columns]
+
+
+def _scales(path: Path, in_headings: list[str], elsewhere: list[str]) -> list[float]:
+    """Millimetres per unit along each axis."""
+    scales = []
+    for heading in in_headings:
+        units = sorted({heading, *elsewhere} - {""}) or ["mm"]
+        if len({mm_per_unit(path, unit) for unit in units}) > 1:
+            raise InputError(f"{path} states more than one unit: {', '.join(units)}.")
+        scales.append(mm_per_unit(path, units[0]))
+    return scales
 
 
 def _refuse_ragged(path: Path, row: Row, header: Row, last_coordinate: int) -> None:
@@ -146,9 +158,8 @@ def _unnamed_labels(path: Path, header: Row, coordinates: list[int], rows: list[
     if len(before) == 1:
         return [row.cell(before[0]) for row in rows]
     others = set(range(len(header.cells))) - set(coordinates)
-    texts = (row.cell(i) for row in rows for i in others if header.cells[i])
-    if before or any(
-        text and not is_number(text) and text.upper() not in _AXES.values() for text in texts
-    ):
+    unknown = [i for i in others if plain(header.cells[i]) not in ("", *_SYSTEMS, *_UNITS)]
+    texts = (row.cell(i) for row in rows for i in unknown)
+    if before or any(text and not is_number(text) for text in texts):
         raise InputError(f"{path}: name the column that holds the landmarks' names 'label'.")
     return [""] * len(rows)

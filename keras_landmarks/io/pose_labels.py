@@ -9,10 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from keras_landmarks._errors import InputError
+from keras_landmarks.io._text import read_bytes
+from keras_landmarks.io.limits import MAX_KEYPOINTS_IN_ALL, MAX_LABEL_BYTES
 
-#: COCO's largest keypoint file has 240 MB.
-MAX_LABEL_BYTES = 1_000_000_000
-MAX_KEYPOINTS = 1000
 #: A keypoint's tolerance in OKS where nothing says otherwise.
 DEFAULT_SIGMA = 0.05
 
@@ -21,7 +20,7 @@ DEFAULT_SIGMA = 0.05
 class Skeleton:
     """What the keypoints and classes of a data set are.
 
-    Args:
+    Attributes:
         keypoint_names: K names. Classes with different skeletons share their union.
         edges: Pairs of keypoints to join in pictures, counted from 0.
         class_names: C names.
@@ -30,9 +29,8 @@ class Skeleton:
         flip: The keypoint that each one becomes in a mirror, if the file says.
         sigmas: Each keypoint's tolerance in OKS, if the file says.
 
-    Example:
-        >>> Skeleton(["nose", "tail"], [[0, 1]], ["mouse"], [1], [[0, 1]]).flip is None
-        True
+    >>> Skeleton(["nose", "tail"], [[0, 1]], ["mouse"], [1], [[0, 1]]).flip is None
+    True
     """
 
     keypoint_names: list[str]
@@ -46,32 +44,43 @@ class Skeleton:
 
 @dataclass(frozen=True)
 class PoseImage:
-    """The N objects of one image, in its pixels. N may be 0."""
+    """The N objects of one image, in its pixels. N may be 0.
+
+    Attributes:
+        id: The image's id in a COCO file. YOLO images are numbered from 1.
+        path: The image file.
+        size: The (height, width) that the labels assume, if the file says.
+        boxes: (N, 4) as x1, y1, x2, y2.
+        keypoints: (N, K, 2) as x, y. An unlabelled keypoint is NaN.
+        classes: (N,) indices into the skeleton's `class_names`.
+        crowd: (N,) whether the box holds a crowd, not one object.
+        areas: (N,) the squared scale of OKS.
+    """
 
     id: int | str
     path: Path
-    #: (height, width) that the labels assume, if the file says.
     size: tuple[int, int] | None
-    #: (N, 4) as x1, y1, x2, y2.
     boxes: np.ndarray
-    #: (N, K, 2) as x, y. An unlabelled keypoint is NaN.
     keypoints: np.ndarray
-    #: (N,) indices into `class_names`.
     classes: np.ndarray
-    #: (N,) whether the box holds a crowd, not one object.
     crowd: np.ndarray
-    #: (N,) the squared scale of OKS.
     areas: np.ndarray
 
 
 @dataclass(frozen=True)
 class PoseLabels:
-    """One split of a data set."""
+    """One split of a data set, as `read_coco` and `read_yolo_pose` give it.
+
+    Attributes:
+        source: The COCO or YAML file.
+        skeleton: The keypoints and classes.
+        images: Every image, with or without objects.
+        warnings: What the reader left out or assumed.
+    """
 
     source: Path
     skeleton: Skeleton
     images: list[PoseImage]
-    #: What the reader left out or assumed.
     warnings: list[str] = field(default_factory=list)
 
 
@@ -98,12 +107,15 @@ def check_flip(flip: Sequence[int], num_keypoints: int) -> None:
 
 
 def read_label_bytes(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MAX_LABEL_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_LABEL_BYTES:,} bytes.")
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+    return read_bytes(path, MAX_LABEL_BYTES)
+
+
+def refuse_too_many_keypoints(path: Path, num_objects: int, num_keypoints: int) -> None:
+    if num_objects * num_keypoints > MAX_KEYPOINTS_IN_ALL:
+        raise InputError(
+            f"{path} has {num_objects:,} objects of {num_keypoints} keypoints, and the limit is "
+            f"{MAX_KEYPOINTS_IN_ALL:,} keypoints in all."
+        )
 
 
 def refuse_faults(path: Path, kind: str, faults: dict[str, list[str]]) -> None:

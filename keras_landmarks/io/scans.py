@@ -11,21 +11,20 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._files import written_whole
 from keras_landmarks._geometry.affines import voxel_spacing
 from keras_landmarks._geometry.blocks import average_blocks, shrink_factors, shrunk_grid
-from keras_landmarks.io._types import Scan, ScanHeader, StoredScan
-from keras_landmarks.io.dicom import is_dicom, is_multi_frame, open_multi_frame, open_series
+from keras_landmarks.io._dicom_file import is_dicom
+from keras_landmarks.io._tiff import TIFF_SUFFIXES
+from keras_landmarks.io._types import Scan, ScanHeader, StoredScan, refuse_oversized
+from keras_landmarks.io.dicom import open_multi_frame, open_series
+from keras_landmarks.io.limits import MAX_VOXELS_IN_MEMORY
 from keras_landmarks.io.metaimage import open_metaimage, write_metaimage
 from keras_landmarks.io.nifti import open_nifti, write_nifti
 from keras_landmarks.io.nrrd import open_nrrd, write_nrrd
 from keras_landmarks.io.slice_stack import (
-    TIFF_SUFFIXES,
     Spacing,
     numbered_runs,
     open_slice_folder,
     open_tiff_stack,
 )
-
-MAX_SIDE = 16_384
-MAX_VOXELS_IN_MEMORY = 2**32
 
 _OPENERS = {
     ".nii.gz": open_nifti,
@@ -64,8 +63,17 @@ def read_scan(
             for all three. Other formats state their own.
         shrink_to_mm: Shrink each axis as far as keeps its voxels within this size.
         max_voxels: Shrink, finest axes first, until there are at most this many voxels.
+
+    Returns:
+        The voxels in the file's own axis order, rescaled as its header says, and their affine.
+
+    Raises:
+        ValueError: The file is damaged, ambiguous or past a limit. The message names the cause.
     """
     path = Path(path)
+    for name, value in {"shrink_to_mm": shrink_to_mm, "max_voxels": max_voxels}.items():
+        if value is not None and not value > 0:
+            raise InputError(f"{name} must be positive. Received: {value}")
     with system_errors_named(path):
         stored = _open(path, spacing)
         factors = shrink_factors(
@@ -85,14 +93,30 @@ def read_scan(
 
 
 def read_scan_header(path: str | Path, *, spacing: Spacing = None) -> ScanHeader:
-    """The shape and affine that `read_scan` would give, without reading the voxels."""
+    """The shape and affine that `read_scan` would give, without reading the voxels.
+
+    Args:
+        path: As for `read_scan`.
+        spacing: As for `read_scan`.
+    """
     with system_errors_named(Path(path)):
         stored = _open(Path(path), spacing)
     return ScanHeader(stored.shape, stored.affine)
 
 
 def write_scan(path: str | Path, scan: Scan) -> None:
-    """Writes `.nii`, `.nii.gz`, `.nrrd` or `.mha`, as the name says."""
+    """Writes a scan, replacing the file if there is one.
+
+    Args:
+        path: Its ending chooses the format: `.nii`, `.nii.gz`, `.nrrd` or `.mha`.
+        scan: An (I, J, K) array of real numbers, and its affine to LPS millimetres.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_scan(f"{folder}/a.nii.gz", Scan(np.ones((4, 5, 6), "int16"), np.eye(4)))
+    ...     read_scan(f"{folder}/a.nii.gz").shape
+    (4, 5, 6)
+    """
     path = Path(path)
     array, affine = np.asarray(scan.array), np.asarray(scan.affine, float)
     if suffix_among(path, _WRITERS) not in _WRITERS:
@@ -155,14 +179,13 @@ def _open_folder(path: Path, spacing: Spacing) -> StoredScan:
     if folder is None:
         raise InputError(f"{path} holds no DICOM series and no numbered slice images.")
     dicoms = [child for child in folder.iterdir() if is_dicom(child)]
-    if len(dicoms) == 1 and is_multi_frame(dicoms[0]):
+    if len(dicoms) == 1:
         return open_multi_frame(dicoms[0])
     return open_series(folder) if dicoms else open_slice_folder(folder, spacing)
 
 
 def _check_grid(path: Path, shape: tuple[int, ...], affine: np.ndarray) -> None:
-    if not all(1 <= size <= MAX_SIDE for size in shape):
-        raise InputError(f"{path} has the shape {shape}. A side must be 1 to {MAX_SIDE:,} voxels.")
+    refuse_oversized(path, shape)
     if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
         raise InputError(f"{path} has no usable geometry: its affine is {affine[:3].tolist()}.")
 
@@ -185,3 +208,5 @@ def system_errors_named(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error}") from None
+    except MemoryError:
+        raise InputError(f"{path} does not fit into this machine's memory.") from None

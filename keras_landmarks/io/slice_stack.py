@@ -17,15 +17,16 @@ import tifffile
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose
-from keras_landmarks.io._types import StoredScan
+from keras_landmarks.io._tiff import open_tiff, refuse_missing_pixels
+from keras_landmarks.io._types import StoredScan, refuse_oversized
 from keras_landmarks.io._voxel_stream import stream_slices, truncated
 from keras_landmarks.io.images import find_images, image_size, read_image, without_alpha
 
 Spacing = float | Sequence[float] | None
 
-TIFF_SUFFIXES = (".tif", ".tiff")
 _FEWEST_SLICES = 3
 _LAST_NUMBER = re.compile(r"(.*?)(\d+)(\D*)")
+_OME_LONG_AXIS = re.compile(r'\bSize[ZCT]="(?!1")')
 
 
 def numbered_runs(folder: Path) -> list[list[tuple[int, Path]]]:
@@ -80,9 +81,12 @@ def open_tiff_stack(path: Path, spacing: Spacing) -> StoredScan:
         first, count = tiff.pages.first, _page_count(tiff)
         if count < _FEWEST_SLICES:
             raise InputError(f"{path} is one image. Give the folder that holds all the slices.")
-        if first.ndim != 2 or len(tiff.series[0].shape) > 3:
+        shape = (first.imagewidth, first.imagelength, count)
+        refuse_oversized(path, shape)
+        refuse_missing_pixels(path, first, planes=count)
+        long_axes = max(tiff.series[0].ndim - 2, len(_OME_LONG_AXIS.findall(first.description)))
+        if first.ndim != 2 or long_axes > 1:
             raise InputError(f"{path} has colours, channels or times. Save one grey 3D stack.")
-        shape = (*first.shape[::-1], count)
         affine = _affine(path, spacing)
         # Past 4 GB, ImageJ lists the first page alone, and the others follow it.
         if len(tiff.pages) == 1 and first.is_contiguous:
@@ -99,6 +103,7 @@ def open_tiff_stack(path: Path, spacing: Spacing) -> StoredScan:
             for number, page in enumerate(tiff.pages, 1):
                 if page.shape != first.shape:
                     raise InputError(f"{path}: page {number} is not the size of the first.")
+                refuse_missing_pixels(path, page.aspage())
                 yield page.asarray()
 
     return StoredScan(shape, affine, slices)
@@ -127,7 +132,7 @@ def _affine(path: Path, spacing: Spacing) -> np.ndarray:
 @contextmanager
 def _opened_tiff(path: Path) -> Iterator[tifffile.TiffFile]:
     try:
-        with tifffile.TiffFile(path) as tiff:
+        with open_tiff(path) as tiff:
             yield tiff
     except InputError:
         raise

@@ -16,7 +16,8 @@ _COLUMNS = _HEADER.lower().split(",")
 _SLICER_3_COLUMNS = ["label", "x", "y", "z", "sel", "vis"]
 _SYSTEM_CODES = {"0": "RAS", "1": "LPS", "2": "IJK"}
 #: Slicer 5 adds two values that its header does not name. The first is the point's status.
-_DEFINED, _UNDEFINED, _PREVIEW, _SKIPPED = "2", "0", "1", "3"
+_UNDEFINED, _PREVIEW, _DEFINED, _MISSING = "0", "1", "2", "3"
+_STATUS_NAMES = ("", "status", "positionstatus")
 _FLAGS = {"0", "1", "0.0", "1.0", "true", "false", ""}
 
 
@@ -28,17 +29,20 @@ def read_fcsv(path: Path, coordinate_system: str | None) -> Landmarks:
         raise InputError(f"{path} is not a Slicer .fcsv file: it has no header and no points.")
     versioned = "markupsfiducialfileversion" in header
     is_slicer_3 = not versioned and any(name.startswith("fiduciallistfile") for name in header)
-    columns = [plain(name) for name in header.get("columns", [])]
-    columns = columns or (_SLICER_3_COLUMNS if is_slicer_3 else _COLUMNS)
+    layouts = {tuple(map(plain, line)) for line in header.get("columns", [])}
+    if len(layouts) > 1:
+        raise InputError(f"{path} has '# columns' lines that differ. Is it two files joined?")
+    columns = list(layouts.pop()) if layouts else _SLICER_3_COLUMNS if is_slicer_3 else _COLUMNS
     if any(columns.count(name) != 1 for name in ("label", "x", "y", "z")):
         raise InputError(f"{path}: its '# columns' line must name label, x, y and z, once each.")
     for row in rows:
         _refuse_shifted_cells(path, row, columns)
     points = read_coordinates(path, rows, [columns.index(axis) for axis in "xyz"])
-    if columns == _COLUMNS:
+    if _may_have_status(columns):
         points[[_is_unplaced(row) for row in rows]] = np.nan
-    stated = header.get("coordinatesystem", ["RAS" if is_slicer_3 else ""])[0]
-    points = to_lps(path, points, _SYSTEM_CODES.get(stated, stated), coordinate_system)
+    codes = [line[0] for line in header.get("coordinatesystem", [["RAS"]] if is_slicer_3 else [])]
+    stated = [_SYSTEM_CODES.get(code.removesuffix(".0"), code) for code in codes]
+    points = to_lps(path, points, stated, coordinate_system)
     return Landmarks([row.cells[columns.index("label")] for row in rows], points)
 
 
@@ -71,9 +75,16 @@ def _header_length(rows: list[Row]) -> int:
     return length
 
 
+def _may_have_status(columns: list[str]) -> bool:
+    """Whether the 15th value is Slicer's own, and not a column that someone added."""
+    usual, extra = columns[: len(_COLUMNS)], columns[len(_COLUMNS) :]
+    return usual == _COLUMNS and (not extra or extra[0] in _STATUS_NAMES)
+
+
 def _is_unplaced(row: Row) -> bool:
     status, made_automatically = row.cell(len(_COLUMNS)), row.cell(len(_COLUMNS) + 1)
-    return status in (_UNDEFINED, _PREVIEW, _SKIPPED) and made_automatically in ("0", "1")
+    is_slicers = made_automatically.lower() in _FLAGS
+    return is_slicers and status.removesuffix(".0") in (_UNDEFINED, _PREVIEW, _MISSING)
 
 
 def _refuse_shifted_cells(path: Path, row: Row, columns: list[str]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import write_json
 from keras_landmarks.io._text import json_label, json_point
-from keras_landmarks.io._types import MM_PER_UNIT, Landmarks, to_lps
+from keras_landmarks.io._types import Landmarks, mm_per_unit, to_lps
 
 _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/"
@@ -21,7 +21,7 @@ _SHAPES = ("roi", "plane")
 
 
 def parse_markups(path: Path, content: dict[str, Any], coordinate_system: str | None) -> Landmarks:
-    """Joins the points of all markups in the file. `content` comes from `read_json`."""
+    """Joins the points of all markups in what `read_points_json` gave."""
     names, points = [], [np.empty((0, 3))]
     for markup in _objects(path, content, "markups"):
         if str(markup.get("type")).lower() in _SHAPES:
@@ -31,8 +31,10 @@ def parse_markups(path: Path, content: dict[str, Any], coordinate_system: str | 
         positions = np.reshape([_position(path, control) for control in controls], (-1, 3))
         # The format's default is LPS.
         stated = markup.get("coordinatesystem", coordinate_system or "LPS")
-        positions = to_lps(path, positions, str(stated or "").strip(), coordinate_system)
-        points.append(positions * _mm_per_unit(path, markup.get("coordinateunits") or "mm"))
+        positions = to_lps(path, positions, [str(stated or "")], coordinate_system)
+        # A name, or a list of a code, its scheme and its meaning.
+        unit = markup.get("coordinateunits") or "mm"
+        points.append(positions * mm_per_unit(path, str(unit[0] if type(unit) is list else unit)))
     return Landmarks(names, np.concatenate(points))
 
 
@@ -52,6 +54,8 @@ def write_markups(path: Path, landmarks: Landmarks, descriptions: Sequence[str])
         "type": "Fiducial",
         "coordinateSystem": "LPS",
         "coordinateUnits": "mm",
+        # The schema's default is locked, and these points are there to be corrected.
+        "locked": False,
         "controlPoints": points,
     }
     write_json(path, {"@schema": _SCHEMA, "markups": [markup]})
@@ -77,10 +81,3 @@ def _position(path: Path, control: dict[str, Any]) -> np.ndarray:
             f"Expected defined, {', '.join(_NOT_PLACED)}."
         )
     return json_point(path, control.get("label"), control.get("position"))
-
-
-def _mm_per_unit(path: Path, stated: Any) -> float:
-    unit = str(stated[0] if isinstance(stated, list) else stated).strip().lower()
-    if unit not in MM_PER_UNIT:
-        raise InputError(f"{path} has the coordinateUnits {stated!r}. Expected mm or um.")
-    return MM_PER_UNIT[unit]

@@ -27,8 +27,9 @@ def write_tps(path: Path, specimens: Sequence[str], points_mm: np.ndarray) -> No
     for specimen, points in zip(specimens, points_mm, strict=True):
         lines.append(f"LM3={len(points)}")
         lines += [" ".join(_number(value, "NA") for value in point) for point in points]
-        # Readers take any line with "LM=" or the like anywhere in it for a keyword.
-        lines += ["ID=" + re.sub(r"[=\r\n]", "_", specimen), "SCALE=1"]
+        # geomorph takes the first line with "SCALE" anywhere in it for the scale, and any line
+        # with "LM=" or the like for a keyword.
+        lines += ["SCALE=1", "ID=" + re.sub(r"[=\r\n]", "_", specimen)]
     write_text(path, "\n".join(lines) + "\n")
 
 

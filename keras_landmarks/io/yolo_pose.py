@@ -1,22 +1,30 @@
 """YOLO-pose data sets: a YAML file, folders of images, and one text file of labels an image."""
 
+import itertools
 from collections import defaultdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
 
 from keras_landmarks._errors import InputError
+from keras_landmarks.io._text import read_bytes, read_text
 from keras_landmarks.io.images import image_size, is_image
-from keras_landmarks.io.pose_labels import (
+from keras_landmarks.io.limits import (
     MAX_KEYPOINTS,
+    MAX_LABEL_BYTES,
+    MAX_POINTS_BYTES,
+    MAX_POSE_CLASSES,
+    MAX_YAML_BYTES,
+)
+from keras_landmarks.io.pose_labels import (
     PoseImage,
     PoseLabels,
     Skeleton,
-    read_label_bytes,
     refuse_faults,
+    refuse_too_many_keypoints,
 )
 
 SPLITS = ("train", "val", "test")
@@ -33,7 +41,7 @@ class _Description(BaseModel):
     test: str | list[str] | None = None
     kpt_shape: tuple[Annotated[int, Field(ge=1, le=MAX_KEYPOINTS)], Literal[2, 3]]
     names: list[str] | dict[int, str] | None = None
-    nc: int = Field(1, ge=1, le=10_000)
+    nc: int = Field(1, ge=1, le=MAX_POSE_CLASSES)
     flip_idx: list[int] | None = None
     kpt_names: list[str] | dict[str, list[str]] | None = None
     kpt_oks_sigmas: list[PositiveFloat] | None = None
@@ -54,6 +62,12 @@ def read_yolo_pose(path: Path | str, *, split: str = "train") -> PoseLabels:
     Args:
         path: The data set's YAML file.
         split: "train", "val" or "test".
+
+    Returns:
+        The labels in pixels, with each image's path. Only the images' headers are read.
+
+    Raises:
+        ValueError: A file is not valid or is past a limit. The message names the faulty lines.
     """
     path = Path(path)
     description = _describe(path)
@@ -65,10 +79,11 @@ def read_yolo_pose(path: Path | str, *, split: str = "train") -> PoseLabels:
     for entry in [entries] if isinstance(entries, str) else entries:
         image_paths += _images_in(_resolve(path, description.path, entry))
     label_paths = [_label_path(image_path) for image_path in image_paths]
-    images = [
-        _pose_image(index + 1, image_path, label_path, description, skeleton)
-        for index, (image_path, label_path) in enumerate(zip(image_paths, label_paths, strict=True))
-    ]
+    images, num_objects = [], 0
+    for image_id, paths in enumerate(zip(image_paths, label_paths, strict=True), 1):
+        images.append(_pose_image(image_id, *paths, description, skeleton))
+        num_objects += len(images[-1].boxes)
+        refuse_too_many_keypoints(path, num_objects, len(skeleton.keypoint_names))
     bare = [label_path for label_path in label_paths if not label_path.is_file()]
     warnings = [
         f"{len(bare)} images have no label file, such as {label_path}, and count as empty."
@@ -78,22 +93,43 @@ def read_yolo_pose(path: Path | str, *, split: str = "train") -> PoseLabels:
 
 
 def _describe(path: Path) -> _Description:
+    content = _read_yaml(path)
+    if not isinstance(content, dict):
+        raise InputError(f"{path} is not valid YOLO-pose: expected keys such as kpt_shape.")
     try:
-        content = yaml.safe_load(read_label_bytes(path))
-        if not isinstance(content, dict):
-            raise InputError(f"{path} is not valid YOLO-pose: expected keys such as kpt_shape.")
         return _Description.model_validate(content)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     except ValidationError as error:
         first = error.errors()[0]
         message = f"{path} is not valid YOLO-pose: {first['loc'][0]}: {first['msg']}."
         raise InputError(message) from error
 
 
+def _read_yaml(path: Path) -> Any:
+    content = read_bytes(path, MAX_YAML_BYTES)
+    try:
+        if _is_small(yaml.compose(content, yaml.SafeLoader)):
+            return yaml.safe_load(content)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    raise InputError(f"{path} has aliases for more than the limit of {MAX_YAML_BYTES:,} values.")
+
+
+def _is_small(root: yaml.Node | None) -> bool:
+    """Whether the values would still fit a file if its aliases were written out."""
+    pending, count = [root], 0
+    while pending and count <= MAX_YAML_BYTES:
+        if isinstance(node := pending.pop(), yaml.CollectionNode):
+            is_mapping = isinstance(node, yaml.MappingNode)
+            pending += itertools.chain(*node.value) if is_mapping else node.value
+            count += len(node.value)
+    return count <= MAX_YAML_BYTES
+
+
 def _skeleton(path: Path, description: _Description) -> Skeleton:
     count = description.kpt_shape[0]
     classes = description.names or [f"class_{index}" for index in range(description.nc)]
+    if len(classes) > MAX_POSE_CLASSES:
+        raise InputError(f"{path} has more than the limit of {MAX_POSE_CLASSES:,} classes.")
     if isinstance(classes, dict):
         if sorted(classes) != list(range(len(classes))):
             raise InputError(f"{path}: names must be numbered from 0 without gaps.")
@@ -125,9 +161,8 @@ def _resolve(path: Path, root: str | None, entry: str) -> Path:
 def _images_in(place: Path) -> list[Path]:
     """The images under a folder, or those that a text file lists."""
     if place.is_file():
-        return [
-            place.parent / line.strip().replace("\\", "/") for line in _lines(place) if line.strip()
-        ]
+        lines = read_text(place, MAX_LABEL_BYTES).splitlines()
+        return [place.parent / line.strip().replace("\\", "/") for line in lines if line.strip()]
     images = sorted(path for path in place.rglob("*") if is_image(path))
     owners: dict[Path, Path] = {}
     for image in images:
@@ -152,18 +187,12 @@ def _label_path(image: Path) -> Path:
     return upper_case if upper_case.is_file() and not usual.is_file() else usual
 
 
-def _lines(path: Path) -> list[str]:
-    try:
-        return read_label_bytes(path).decode("utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-
-
 def _read_rows(path: Path, description: _Description, num_classes: int) -> np.ndarray:
     count, depth = description.kpt_shape
     length = 5 + count * depth
     rows, faults = [], defaultdict(list)
-    for number, line in enumerate(_lines(path) if path.is_file() else [], 1):
+    text = read_text(path, MAX_POINTS_BYTES) if path.is_file() else ""
+    for number, line in enumerate(text.splitlines(), 1):
         words = line.partition("#")[0].split()
         if not words:
             continue

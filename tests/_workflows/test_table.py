@@ -36,8 +36,8 @@ def test_tps_follows_corrections_and_ignores_an_earlier_table(folder):
     table(folder, folder / "all.csv")
     write_landmarks(folder / "A.1.mrk.json", Landmarks(["A-1", "A-2"], [[1, 2, 3], [0, 0, 0.25]]))
     assert table(folder, folder / "all.tps").read_text().splitlines() == [
-        *["LM3=2", "7.0 8.0 9.0", "NA NA NA", "ID=_B", "SCALE=1"],
-        *["LM3=2", "1.0 2.0 3.0", "0.0 0.0 0.25", "ID=A.1", "SCALE=1"],
+        *["LM3=2", "7.0 8.0 9.0", "NA NA NA", "SCALE=1", "ID=_B"],
+        *["LM3=2", "1.0 2.0 3.0", "0.0 0.0 0.25", "SCALE=1", "ID=A.1"],
     ]
 
 

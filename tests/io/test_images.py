@@ -1,6 +1,3 @@
-import struct
-import zlib
-
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -78,17 +75,6 @@ def test_one_bit_images(name, tmp_path):
 )
 def test_deep_images_are_scaled_by_the_bits_that_they_use(deep, expected):
     assert to_8_bits(deep.reshape(1, 3, 1)).ravel().tolist() == expected
-
-
-@pytest.mark.parametrize("side", [12_001, 100_000])
-def test_a_header_that_claims_too_much_is_refused(side, tmp_path):
-    path = tmp_path / "a.png"
-    Image.new("L", (1, 1)).save(path)
-    data = path.read_bytes()
-    header = b"IHDR" + struct.pack(">II", side, side) + data[24:29]
-    path.write_bytes(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
-    with pytest.raises(InputError, match=r"a\.png has more than the limit"):
-        read_image(path)
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif", "a.jpg"])

@@ -70,6 +70,7 @@ def test_lps_and_ras_load_as_one_point(read, system, code, position):
         read("a.fcsv", f"# CoordinateSystem = {system},,,\n0,{text},0,0,0,1,1,1,0,a,,"),
         read("a.csv", f"label,{','.join(system)}\na,{text}"),
         read("a.csv", f"# Coordinate system: {system}\nx,y,z\n{text}"),
+        read("a.csv", f"x,y,z\n{text}\n# CoordinateSystem = {system}"),
         read("a.csv", f"x,y,z,coordinate_system\n{text},{system}"),
         read("a.csv", text, coordinate_system=system.lower()),
     ]:
@@ -87,7 +88,12 @@ def test_only_defined_points_are_labelled(read):
     points += [{"position": ""}, {"position": [0, 0, 0], "positionStatus": "defined"}]
     np.testing.assert_array_equal(read("a.json", markups(*points)).points_mm, [NAN] * 4 + [[0] * 3])
     fcsv = FCSV.replace("a,,node", "a,,node,0,0").replace("b,,node", "b,,node,2,0")
-    assert read("a.fcsv", fcsv).labelled.tolist() == [False, True]
+    for status in ("0,0", "1,0", "3,1", "0", "0.0,0.0"):
+        assert read("a.fcsv", fcsv.replace("node,0,0", f"node,{status}")).labelled.tolist() == [
+            0,
+            1,
+        ]
+    assert read("a.fcsv", fcsv.replace("NodeID", "NodeID,rater")).labelled.all()
     table = "label,l,p,s,defined\na,1,2,3,0\nb,0,0,0,1\nc,NA,NA,NA,1"
     assert read("a.csv", table).labelled.tolist() == [False, True, False]
 
@@ -96,6 +102,8 @@ def test_other_units_become_millimetres(read):
     micrometres = markups({"position": [1000, 0, 0]}, coordinateUnits=["um", "UCUM", "micrometer"])
     assert read("a.mrk.json", micrometres).points_mm.tolist() == [[1, 0, 0]]
     assert read("a.csv", "L (µm),P (cm),S [mm]\n1000,1,1").points_mm.tolist() == [[1, 10, 1]]
+    for table in ("# Units: microns\nl,p,s\n1000,0,0", "l,p,s,unit\n1000,0,0,um"):
+        assert read("a.csv", table).points_mm.tolist() == [[1, 0, 0]]
 
 
 SAVED_BY_PEOPLE = {
@@ -148,6 +156,10 @@ def test_table_layouts(read, text):
         ("a.csv", "scan,label,l,p,s\nA,a,1,2,3\nB,b,1,2,3", "several specimens"),
         ("a.csv", "l,p,s\n112345678901,2,3", "decimal point"),
         ("a.csv", CSV + "Total,5.5,2.75,9.5", "line 4: a total"),
+        ("a.csv", "l,p,s,units\n1,2,3,voxels", "measured in 'voxels'"),
+        ("a.csv", "l,p,s,units\n1,2,3,mm\n1,2,3,cm", "more than one unit"),
+        ("a.fcsv", FCSV + FCSV.replace("LPS", "0"), "more than one coordinate system"),
+        ("a.fcsv", FCSV + FCSV.replace("x,y", "y,x"), "two files joined"),
         ("a.fcsv", "", "empty"),
         ("a.fcsv", FCSV[:-30], "line 5: too few values"),
         ("a.fcsv", FCSV.replace(".25", ",25").replace("1.5", "1,5"), "line 4.*do not line up"),

@@ -193,7 +193,62 @@ def test_microns_and_a_missing_orientation_follow_itk(tmp_path, scan):
         np.testing.assert_allclose(read_scan(path).affine, itk_affine(sitk.ReadImage(path)))
 
 
-@pytest.mark.parametrize("space", ["RAS", "left-anterior-superior", "left-posterior-superior"])
+def test_a_sheared_sform_gives_way_to_the_qform_as_in_itk(tmp_path, scan):
+    image = nib.Nifti1Image(scan.array, None)
+    image.set_qform(np.eye(4), 1)
+    image.set_sform(compose(np.array([[1, 0, 0], [0, 1, 0.3], [0, 0, 1]])), 1)
+    nib.save(image, path := tmp_path / "a.nii")
+    with pytest.warns(UserWarning, match="using the qform"):
+        np.testing.assert_allclose(read_scan(path).affine, itk_affine(sitk.ReadImage(path)))
+
+
+@pytest.mark.parametrize("pixdim", [1, -0.5])
+def test_a_pixdim_that_contradicts_the_transform_warns(tmp_path, scan, pixdim):
+    write_scan(path := tmp_path / "a.nii", scan)
+    content = path.read_bytes()
+    path.write_bytes(content[:80] + np.array(pixdim, "<f4").tobytes() + content[84:])
+    with pytest.warns(UserWarning, match=f"using the sform.*pixdim says {pixdim} x 0.7 x 2"):
+        assert_same(read_scan(path), scan)
+
+
+def tiny(folder, suffix, lines):
+    text = {
+        ".nrrd": f"NRRD0004\ntype: uchar\ndimension: 3\nsizes: 2 2 2\nencoding: raw\n{lines}\n\n",
+        ".mha": f"DimSize = 2 2 2\n{lines}\nElementType = MET_UCHAR\nElementDataFile = LOCAL\n",
+    }[suffix]
+    (folder / f"a{suffix}").write_bytes(text.encode() + bytes(8))
+    return folder / f"a{suffix}"
+
+
+@pytest.mark.parametrize("centers", ["", "\ncenters: node cell ???"])
+def test_an_older_nrrd_starts_at_its_axis_mins(tmp_path, centers):
+    path = tiny(tmp_path, ".nrrd", f"spacings: 2 -3 4\naxis mins: 10 20 30{centers}")
+    expected = itk_affine(sitk.ReadImage(path))
+    np.testing.assert_allclose(read_scan(path).affine, expected)
+    ends = f"axis mins: 10 20 30\naxis maxs: {12 if centers else 14} 14 38{centers}"
+    np.testing.assert_allclose(read_scan(tiny(tmp_path, ".nrrd", ends)).affine, expected)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "lines", "size", "warning"),
+    [
+        (".nrrd", 'spacings: 20 20 20\nunits: "microns" "um" "um"', 0.02, "converted to mm"),
+        (".nrrd", 'spacings: 2 2 2\nunits: "pixel" "pixel" "pixel"', 2, "taken as mm"),
+        (".nrrd", "# spacings: 2 2 2", 1, "no voxel size"),
+        (".mha", "elementspacing = 20 20 20\nDistanceUnits = um", 0.02, "converted to mm"),
+        (".mha", "# ElementSpacing = 2 2 2", 1, "no voxel size"),
+    ],
+)
+def test_units_that_other_programs_read_differently_warn(tmp_path, suffix, lines, size, warning):
+    with pytest.warns(UserWarning, match=warning):
+        affine = read_scan(tiny(tmp_path, suffix, lines)).affine
+    np.testing.assert_allclose(voxel_spacing(affine), size)
+
+
+@pytest.mark.parametrize(
+    "space",
+    ["RAS", "right anterior superior", "left-anterior-superior", "LPS", "scanner-xyz"],
+)
 def test_nrrd_spaces_byte_order_and_skips_follow_itk(tmp_path, scan, space):
     (tmp_path / "v.raw").write_bytes(b"junk" + scan.array.T.astype(">i2").tobytes())
     (path := tmp_path / "a.nhdr").write_text(
@@ -210,10 +265,12 @@ def test_nrrd_spaces_byte_order_and_skips_follow_itk(tmp_path, scan, space):
         ("data file: ../v.raw", "outside its folder"),
         ("data file: gone.raw", "not beside it"),
         ("sizes: 2 2 2 2", "4D"),
-        ("sizes: 90000 90000 90000", "truncated"),
+        ("sizes: 900 900 900", "truncated"),
         ("sizes: 2 0 2", "side must be"),
         ("encoding: hex", "encoded as hex"),
         ("type: block", "unknown 'block'"),
+        ("space: RAI", "unknown 'rai'"),
+        ("type: short\nsizes: 2 2 1\nendian: litle", "unknown 'litle'"),
         ("spacings: 1 0 1", "no usable geometry"),
         ("spacings: 1 one 1", "damaged"),
     ],
@@ -225,6 +282,7 @@ def test_faulty_headers_name_the_cause(tmp_path, change, cause):
         read_scan(tmp_path / "a.nrrd")
 
 
+@pytest.mark.filterwarnings("error")
 def test_real_volumes_agree_with_nibabel(shared_data):
     volumes = shared_data / "formats" / "volumes"
     for name in ["anatomical.nii", "oblique3d.nii.gz", "oblique3d.nrrd", "oblique3d.mha"]:

@@ -14,6 +14,7 @@ from keras_landmarks.io import read_scan
 from keras_landmarks.io.folders import find_scans, holds_scans
 
 CT, REPORT = "1.2.840.10008.5.1.4.1.1.2", "1.2.840.10008.5.1.4.1.1.88.11"
+PRIVATE = "1.3.12.2.1107.5.9.1"
 #: Columns 0.5 mm apart and rows 0.8 mm, with a tilted gantry.
 TILTED = compose(np.array([[0.5, 0, 0], [0, 0.64, 0], [0, 0.48, 2]]), [-10, 20, 30])
 
@@ -55,7 +56,7 @@ def dicom_bytes(plane, k, series="1.2.3", slope=1, sop_class=CT):
         element(0x28, 0x1053, "DS", str(slope)),
         element(0x7FE0, 0x10, "OW", plane.T.tobytes()),
     ]
-    return bytes(128) + b"DICM" + b"".join(elements[:-1] if sop_class == REPORT else elements)
+    return bytes(128) + b"DICM" + b"".join(elements if sop_class == CT else elements[:-1])
 
 
 @pytest.fixture
@@ -77,6 +78,7 @@ def stack(tmp_path, array):
 def test_slices_are_placed_by_position_whatever_their_names(series, array):
     (series / "report.dcm").write_bytes(dicom_bytes(array[..., 0], 0, "1.2.4", sop_class=REPORT))
     (series / "scout").write_bytes(dicom_bytes(array[..., 0], 0, "1.2.5"))
+    (series / "XX").write_bytes(dicom_bytes(array[..., 0], 0, "1.2.6", sop_class=PRIVATE))
     (series / "notes.txt").write_text("scanned twice")
     scan = read_scan(series)
     np.testing.assert_array_equal(scan.array, array - 1024.0)
@@ -182,6 +184,15 @@ def test_one_tiff_of_many_pages(tmp_path, array, options):
         path.write_bytes(content[:size])
         with pytest.raises(InputError, match=r"a\.tif"):
             read_scan(path, spacing=0.1)
+
+
+def test_an_ome_stack_has_one_channel(tmp_path, array):
+    path = tmp_path / "a.ome.tif"
+    tifffile.imwrite(path, array.T, metadata={"axes": "ZYX"})
+    np.testing.assert_array_equal(read_scan(path, spacing=1).array, array)
+    tifffile.imwrite(path, array.T.reshape(6, 2, 6, 8), metadata={"axes": "ZCYX"})
+    with pytest.raises(InputError, match="channels"):
+        read_scan(path, spacing=1)
 
 
 def test_finding_scans_among_other_things(tmp_path, series, stack, array):

@@ -11,7 +11,7 @@ from pydantic import PositiveFloat, field_validator
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._tasks.recipe import DataSection
-from keras_landmarks.io import Landmarks, read_landmarks
+from keras_landmarks.io import Landmarks, read_landmarks, read_scan_header
 from keras_landmarks.io.folders import (
     find_points,
     find_scans,
@@ -111,8 +111,10 @@ def pair_files(data: LandmarksData) -> tuple[dict[Path, list[Path]], list[Path]]
 
 def read_points(data: LandmarksData, scan: Path, files: Sequence[Path]) -> Landmarks:
     """The points of one scan. Several files are allowed if they agree, as saved copies do."""
-    options: dict[str, Any] = {"coordinate_system": data.coordinate_system, "spacing": data.spacing}
-    read = {path: read_landmarks(path, scan=scan, **options) for path in files}
+    # Only VerSe centroids need the scan's grid, and a stack of slices has none without a spacing.
+    grid = read_scan_header(scan, spacing=data.spacing) if data.spacing else scan
+    system = data.coordinate_system
+    read = {path: read_landmarks(path, scan=grid, coordinate_system=system) for path in files}
     refuse_differing_copies(read)
     return read[files[0]]
 

@@ -1,0 +1,30 @@
+"""The largest files that are read. Each limit lies above real use, and docs/files.md lists it."""
+
+MAX_SCAN_SIDE = 16_384
+#: 4096 cubed. Shrinking reads a slice at a time, so a file may be larger than memory.
+MAX_SCAN_VOXELS = 2**36
+MAX_VOXELS_IN_MEMORY = 2**32
+#: The text at the start of a NRRD or MetaImage file.
+MAX_HEADER_BYTES = 4_000_000
+
+#: Masks and the slices of a stack are images too.
+MAX_IMAGE_SIDE = 65_535
+#: 12,000 squared.
+MAX_IMAGE_PIXELS = 144_000_000
+MAX_CHANNELS = 4
+
+#: The points of one scan, or the YOLO labels of one image.
+MAX_POINTS_BYTES = 16_000_000
+#: A kilometre. A coordinate beyond it is a damaged number.
+MAX_COORDINATE_MM = 1_000_000
+
+#: The labels of a whole split. COCO's largest keypoint file has 240 MB.
+MAX_LABEL_BYTES = 1_000_000_000
+MAX_YAML_BYTES = 500_000
+MAX_KEYPOINTS = 1000
+MAX_POSE_CLASSES = 10_000
+#: Objects times keypoints, labelled or not. COCO-WholeBody has 35 million.
+MAX_KEYPOINTS_IN_ALL = 100_000_000
+
+#: The most bytes that one byte of gzip, zlib or PNG can stand for.
+DEFLATE_BEST_RATIO = 1032
