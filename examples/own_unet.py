@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 import keras_landmarks
-from keras_landmarks.data import Augmentation, landmark_dataset
+from keras_landmarks.data import Augmentation, landmark_crops
 from keras_landmarks.layers import VoteDecode, VoteHead
 from keras_landmarks.losses import VoteLoss
 
@@ -52,9 +52,9 @@ def main(output):
         optimizer.apply(tape.gradient(value, network.trainable_weights), network.trainable_weights)
 
     varied = Augmentation(noise=0.02)
-    for batch in landmark_dataset(
-        *make_images(50, 0), crop_size=(24, 24), augmentation=varied
-    ).take(300):
+    for batch in landmark_crops(*make_images(50, 0), crop_size=(24, 24), augmentation=varied).take(
+        300
+    ):
         step(*batch)
 
     unseen, points = make_images(20, seed=1)

@@ -47,7 +47,7 @@ class Numbers(click.ParamType):
 @click.option("--keypoint-values", type=click.IntRange(2, 3), help="2 if there is no confidence.")
 @click.option("--coordinates", type=click.Choice(["pixels", "normalized"]), help="Of the network.")
 @click.option("--raw-output", metavar="NAME", help="The output to decode, if there are several.")
-@click.option("--input-size", type=Numbers(int), metavar="H,W", help="If the network's is free.")
+@click.option("--input-shape", type=Numbers(int), metavar="H,W", help="If the network's is free.")
 @click.option(
     "--pixel-max",
     type=click.FloatRange(0, min_open=True),

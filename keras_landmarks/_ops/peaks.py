@@ -5,6 +5,7 @@ import math
 
 import tensorflow as tf
 
+from keras_landmarks._ops.finite import is_finite
 from keras_landmarks._ops.shapes import sizes
 
 
@@ -30,7 +31,8 @@ def heaviest_window(heatmaps: tf.Tensor, window: int) -> tuple[tf.Tensor, tf.Ten
         voxel = voxel * size + clipped
     landmark = tf.reshape(tf.range(landmarks), [-1, 1]) + tf.zeros_like(voxel)
     index = tf.cast(tf.stack([voxel, landmark], -1), tf.int64)
-    weights = inside * tf.gather_nd(tf.reshape(heatmaps, [-1, landmarks]), index)
+    weights = tf.gather_nd(tf.reshape(heatmaps, [-1, landmarks]), index)
+    weights = inside * tf.where(is_finite(weights), weights, 0.0)
 
     mass = tf.reduce_sum(weights, -1)
     moments = tf.reduce_sum(tf.expand_dims(weights, -1) * tf.constant(steps, tf.float32), 2)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from keras_landmarks._ops.finite import is_finite
 from keras_landmarks._ops.shapes import sizes
 
 # A row is searched only if its maximum reaches the threshold. The maximum is taken over
@@ -74,7 +75,7 @@ def find_votes(probabilities: tf.Tensor, offsets: tf.Tensor, threshold: float) -
         landmark=landmark,
         voter=tf.stack(voter[::-1], 1),
         offset=tf.where(usable, offset, 0.0),
-        weight=tf.where(real & tf.reduce_all(usable, 1), weight, 0.0),
+        weight=tf.where(real & is_finite(weight) & tf.reduce_all(usable, 1), weight, 0.0),
     )
 
 
@@ -120,12 +121,16 @@ def _search(table: tf.Tensor, background: int, threshold: float) -> tuple[tf.Ten
     # "Not below" keeps a row whose maximum a NaN has spoilt.
     reached = ~(tf.reduce_max(whole_rows, 1) < threshold) & tf.tile(is_landmark, [run])
     busy = tf.cast(tf.reshape(tf.where(tf.reduce_any(reached, 1)), [-1]), tf.int32)
-    busy = tf.concat([busy, [rows]], 0)  # the last, partial row
+    # An empty batch, as a replica may get, has neither a last, partial row nor a voxel 0.
+    spare = tf.minimum(voxels, 1)
+    busy = tf.concat([busy, tf.fill([spare], rows)], 0)
 
     candidates = tf.reshape(tf.expand_dims(busy * row_length, 1) + tf.range(row_length), [-1])
     values = tf.gather(table, tf.minimum(candidates, voxels - 1))
     hits = (values >= threshold) & is_landmark & tf.expand_dims(candidates < voxels, 1)
-    found = tf.concat([tf.cast(tf.where(hits), tf.int32), [[0, background]]], 0)
+    found = tf.concat(
+        [tf.cast(tf.where(hits), tf.int32), tf.tile([[0, background]], [spare, 1])], 0
+    )
     return tf.minimum(tf.gather(candidates, found[:, 0]), voxels - 1), found[:, 1] - background
 
 

@@ -32,8 +32,8 @@ Named = dict[str, keras.KerasTensor]
 
 def add_nms(
     model: Model,
-    *,
     output: str | Path | None = None,
+    *,
     num_keypoints: int | None = None,
     num_classes: int | None = None,
     objectness: bool | None = None,
@@ -41,7 +41,7 @@ def add_nms(
     keypoint_values: int | None = None,
     coordinates: Literal["pixels", "normalized"] | None = None,
     raw_output: str | None = None,
-    input_size: int | Sequence[int] | None = None,
+    input_shape: int | Sequence[int] | None = None,
     letterbox: bool = False,
     pixel_max: float | None = None,
     threshold_inputs: bool = False,
@@ -57,11 +57,17 @@ def add_nms(
         num_keypoints, num_classes, objectness, channels_first, keypoint_values, coordinates: The
             layout of the raw output, as far as its shape and values leave it open.
         raw_output: Which output is the raw one, if there are several.
-        input_size: The network's (height, width), if it does not fix them itself.
+        input_shape: The network's (height, width), if it does not fix them itself.
         letterbox: Take uint8 images of any size, and return detections in their pixels.
         pixel_max: The value of white that the network expects after letterboxing: 1 or 255.
         threshold_inputs: Make "iou_threshold" and "score_threshold" inputs of the result.
         **options: Those of `BatchKeypointNMS`.
+
+    Example:
+        >>> raw = keras.Input((56, 8400))
+        >>> detector = add_nms(keras.Model(raw, keras.layers.Identity()(raw)), max_detections=20)
+        >>> detector.output["keypoints"].shape
+        (None, 20, 17, 3)
     """
     if threshold_inputs and set(THRESHOLDS) & set(options):
         raise InputError("With --threshold-inputs, each call gives the thresholds. Leave them out.")
@@ -76,7 +82,7 @@ def add_nms(
 
     network = open_network(model)
     name = choose_output(network, raw_output)
-    size = _input_size(network, input_size)
+    size = _input_shape(network, input_shape)
     sample = network.sample(name, size)
     shape = tuple(network.outputs[name].shape) if sample is None else sample.shape
     stated = Stated(num_keypoints, num_classes, objectness, channels_first, keypoint_values)
@@ -142,16 +148,16 @@ def _check_output(model: Model, output: Path) -> None:
         )
 
 
-def _input_size(network: Network, given: int | Sequence[int] | None) -> Size | None:
+def _input_shape(network: Network, given: int | Sequence[int] | None) -> Size | None:
     height, width = own = network.image_size
     if given is None:
         return (height, width) if height and width else None
     try:
-        size = height_and_width(given, "--input-size")
+        size = height_and_width(given, "--input-shape")
     except ValueError as error:
         raise InputError(str(error)) from error
     if not tf.TensorShape(own).is_compatible_with(size):
-        raise InputError(f"{network.label} takes images of {own}. Received --input-size: {size}")
+        raise InputError(f"{network.label} takes images of {own}. Received --input-shape: {size}")
     return size
 
 
@@ -159,7 +165,7 @@ def _required(size: Size | None, network: Network, purpose: str) -> Size:
     if size is None:
         raise InputError(
             f"{purpose} need the size of the network's input, which {network.label} leaves open. "
-            "Give --input-size H,W."
+            "Give --input-shape H,W."
         )
     return size
 

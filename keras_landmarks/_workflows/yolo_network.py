@@ -77,7 +77,7 @@ class Network:
         except (ValueError, RuntimeError, tf.errors.OpError) as error:
             raise InputError(
                 f"{self.label} does not run on an input of shape {pixels.shape}. If it needs "
-                f"another size, give --input-size. ({_first_line(error)})"
+                f"another size, give --input-shape. ({_first_line(error)})"
             ) from error
         scale, zero = self.quantization.get(output, (1.0, 0))
         return (values - zero) * scale

@@ -1,7 +1,7 @@
 """tf.data pipelines, augmentation and generated phantoms."""
 
 from keras_landmarks.data.augmentation import Augmentation
-from keras_landmarks.data.landmark_dataset import landmark_dataset
+from keras_landmarks.data.landmark_crops import landmark_crops
 from keras_landmarks.data.phantoms import make_phantom, write_phantoms
 from keras_landmarks.data.pose_augmentation import PoseAugmentation
 from keras_landmarks.data.pose_crops import pose_crops
@@ -9,7 +9,7 @@ from keras_landmarks.data.pose_crops import pose_crops
 __all__ = [
     "Augmentation",
     "PoseAugmentation",
-    "landmark_dataset",
+    "landmark_crops",
     "make_phantom",
     "pose_crops",
     "write_phantoms",

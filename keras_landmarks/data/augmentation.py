@@ -18,6 +18,11 @@ class Augmentation:
         thick_slices: The share of scans that are given thicker slices. `ScanLandmarker` only.
         coarse_decoys, fine_decoys: The share of crops that show the specimen in a wrong pose,
             and teach that nothing is there. `ScanLandmarker` only.
+
+    Example:
+        >>> upright = Augmentation(rotation=0, noise=0)
+        >>> image, points = np.zeros((40, 50, 1)), [[20, 30]]
+        >>> crops = landmark_crops([image], [points], crop_size=(16, 16), augmentation=upright)
     """
 
     rotation: float = 20.0
@@ -33,3 +38,14 @@ class Augmentation:
         """(count, rank, rank) matrices of scale and shear."""
         sheared = tf.eye(rank) + self.shear * draws.normal([count, rank, rank])
         return sheared * draws.factor([count, 1, 1], self.scale)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanAugmentation(Augmentation):
+    """With what only `ScanLandmarker`'s crops have."""
+
+    #: The share of scans that are given thicker slices.
+    thick_slices: float = 0.3
+    #: The share of crops that show the specimen in a wrong pose, and teach that nothing is there.
+    coarse_decoys: float = 0.15
+    fine_decoys: float = 0.15

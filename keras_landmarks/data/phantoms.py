@@ -64,7 +64,19 @@ def make_phantom(
 
 
 def write_phantoms(folder: str | Path, seeds: Sequence[int], **options: Any) -> list[Path]:
-    """Writes a data set for `train`, and gives the scans' paths. Options are `make_phantom`'s."""
+    """Writes a data set for `train`, and gives the scans' paths.
+
+    Args:
+        folder: It gets a NIfTI scan and a Slicer points file for each seed.
+        seeds: One for each phantom.
+        **options: Those of `make_phantom`.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     [path.name for path in write_phantoms(folder, range(2), spacing=4)]
+        ['phantom_000.nii.gz', 'phantom_001.nii.gz']
+    """
     paths = []
     for seed in seeds:
         scan, landmarks = make_phantom(seed, **options)

@@ -19,7 +19,7 @@ class PoseAugmentation:
     Args:
         rotation: The largest turn either way, in degrees.
         zoom: The largest factor by which objects grow or shrink.
-        colour: The strength of changes in brightness, contrast, tint and saturation. 0 is none.
+        colour_strength: Of changes in brightness, contrast, tint and saturation. 0 is none.
         flip: The keypoint that each one becomes in a mirror. Without it nothing is mirrored.
 
     Shapes:
@@ -36,8 +36,8 @@ class PoseAugmentation:
     """
 
     rotation: float = 30.0
-    zoom: float = 1.3
-    colour: float = 1.0
+    zoom: float = 1.25
+    colour_strength: float = 1.0
     flip: Sequence[int] | None = None
 
     def __post_init__(self) -> None:
@@ -67,11 +67,11 @@ class PoseAugmentation:
         return np.asarray(view), moved
 
     def _recolour(self, view: Image.Image, rng: np.random.Generator) -> Image.Image:
-        if not self.colour:
+        if not self.colour_strength:
             return view
 
         def factor(spread: float, count: int | None = None) -> np.ndarray:
-            return np.exp(self.colour * rng.uniform(-spread, spread, count))
+            return np.exp(self.colour_strength * rng.uniform(-spread, spread, count))
 
         saturation = factor(0.4)
         mixing = (saturation * np.eye(3) + (1 - saturation) / 3) * factor(0.1, 3) * factor(0.35)

@@ -3,12 +3,10 @@
 from keras_landmarks.layers.batch_keypoint_nms import BatchKeypointNMS
 from keras_landmarks.layers.contextual_attention import ContextualAttention
 from keras_landmarks.layers.fully_conv_head import FullyConvHead
-from keras_landmarks.layers.keypoint_refine import KeypointRefine
 from keras_landmarks.layers.letterbox import Letterbox
 from keras_landmarks.layers.patch_extract import PatchExtract
 from keras_landmarks.layers.patch_fold import PatchFold
 from keras_landmarks.layers.planar_conv import PlanarConv
-from keras_landmarks.layers.pose_head import PoseHead
 from keras_landmarks.layers.residual_block import ResidualBlock
 from keras_landmarks.layers.unletterbox import Unletterbox
 from keras_landmarks.layers.vote_aggregation import VoteAggregation2D, VoteAggregation3D
@@ -21,12 +19,10 @@ __all__ = [
     "BatchKeypointNMS",
     "ContextualAttention",
     "FullyConvHead",
-    "KeypointRefine",
     "Letterbox",
     "PatchExtract",
     "PatchFold",
     "PlanarConv",
-    "PoseHead",
     "ResidualBlock",
     "Unletterbox",
     "VoteAggregation2D",

@@ -51,14 +51,14 @@ class FullyConvHead(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        widths = [*hidden_units, units]
+        widths = [int(width) for width in (*hidden_units, units)]
         if min(widths) < 1:
             raise ValueError(
                 f"units and hidden_units must be positive. Received: {units} and {hidden_units}"
             )
-        self.units = units
+        self.units = widths[-1]
         self.kernel_size = checked("kernel_size", kernel_size)
-        self.hidden_units = tuple(hidden_units)
+        self.hidden_units = tuple(widths[:-1])
         self.dilation_rate = checked("dilation_rate", dilation_rate)
         self.activation = keras.activations.get(activation)
         self.hidden_activation = keras.activations.get(hidden_activation)

@@ -43,7 +43,7 @@ class Letterbox(Float32Layer):
         if multiple is not None and multiple < 1:
             raise ValueError(f"multiple must be positive. Received: {multiple}")
         self.size = height_and_width(size, "size")
-        self.multiple = multiple
+        self.multiple = None if multiple is None else int(multiple)
         self.fill = fill
         self.input_spec = keras.InputSpec(ndim=4)
 

@@ -1,3 +1,4 @@
+from numbers import Integral
 from typing import Any
 
 import keras
@@ -41,8 +42,12 @@ class ResidualBlock(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.filters = filters
-        self.strides = strides
+        if not all(isinstance(value, Integral) for value in (filters, strides)):
+            raise ValueError(
+                f"filters and strides are one integer each. Received: {filters} and {strides}"
+            )
+        self.filters = filters = int(filters)
+        self.strides = strides = int(strides)
         self.bottleneck = bottleneck
         self.projection = projection
         self.padding = padding
@@ -52,6 +57,7 @@ class ResidualBlock(keras.layers.Layer):
             if bottleneck
             else [(filters, 3, strides), (filters, 3, 1)]
         )
+        # Files find the weights by these attributes' names, and by those of the shortcut's.
         self.convolutions = [self._convolution(*step) for step in steps]
         self.normalizations = [self._normalization() for _ in steps]
 

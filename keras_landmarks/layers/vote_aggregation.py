@@ -30,6 +30,8 @@ class BaseVoteAggregation(Float32Layer):
         self.threshold = threshold
         self.interpolation = interpolation
         self.margin = margin
+        # The number of votes depends on the data, which XLA cannot compile.
+        self.supports_jit = False
 
     def call(self, probabilities: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
         landmarks = count_landmarks(probabilities.shape, offsets.shape, self.rank)
@@ -57,7 +59,8 @@ class VoteAggregation3D(BaseVoteAggregation):
     """Sums each voxel's votes into one heatmap a landmark.
 
     Every probability of at least `threshold` is one vote of that weight, for the place that its
-    offset points to. Weight that falls outside, or whose offset is not finite, is dropped.
+    offset points to. Weight that falls outside, or that is not finite, or whose offset is not,
+    is dropped.
 
     Args:
         threshold: The least probability that votes.

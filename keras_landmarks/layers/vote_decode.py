@@ -54,18 +54,23 @@ class VoteDecode(Float32Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if not radius > 0 or stride < 1 or not 0 < threshold <= 1:
+        if not radius > 0 or stride < 1 or stride % 1 or not 0 < threshold <= 1:
             raise ValueError(
-                "radius and stride must be positive, and threshold in (0, 1]. "
+                "radius must be positive, stride a positive integer, and threshold in (0, 1]. "
                 f"Received: {radius}, {stride} and {threshold}"
             )
-        self.radius = radius
-        self.stride = stride
+        self.radius = float(radius)
+        self.stride = int(stride)
         self.threshold = threshold
         self.min_score = min_score
         self.peaks = VotePeaks()
 
     def build(self, votes_shape: dict[str, Shape]) -> None:
+        if not isinstance(votes_shape, dict) or {"probabilities", "offsets"} - set(votes_shape):
+            raise ValueError(
+                'VoteDecode takes the dictionary of VoteHead, with "probabilities" and "offsets". '
+                f"Received shapes: {votes_shape}"
+            )
         self.rank = 2 if len(votes_shape["offsets"]) == 4 else 3
         count_landmarks(votes_shape["probabilities"], votes_shape["offsets"], self.rank)
         aggregation = VoteAggregation2D if self.rank == 2 else VoteAggregation3D
@@ -75,8 +80,8 @@ class VoteDecode(Float32Layer):
         probabilities, offsets = votes["probabilities"], votes["offsets"]
         landmarks = count_landmarks(probabilities.shape, offsets.shape, self.rank)
         batch, *grid, channels = sizes(probabilities)
-        group = CELLS_AT_ONCE // (batch * math.prod(size + 2 * MARGIN for size in grid))
-        group = tf.minimum(tf.maximum(group, 1), landmarks)
+        cells = batch * math.prod(size + 2 * MARGIN for size in grid)
+        group = tf.minimum(tf.maximum(CELLS_AT_ONCE // tf.maximum(cells, 1), 1), landmarks)
 
         def decode_group(turn: tf.Tensor) -> tf.Tensor:
             chosen = tf.expand_dims(tf.minimum(turn * group + tf.range(group), landmarks - 1), 1)

@@ -18,7 +18,8 @@ class VoteHead(Float32Layer):
 
     Args:
         num_landmarks: K.
-        radius: How far votes reach. It only scales the offsets, so that weights stay near 1.
+        radius: How far votes reach. It only scales the offsets, so that weights stay near 1, and
+            so it may be in input voxels, as for `VoteLoss`, at any stride.
 
     Shapes:
         (B, *S, C) -> {"probabilities": (B, *S, K), "offsets": (B, *S, D * K)}
@@ -35,8 +36,8 @@ class VoteHead(Float32Layer):
             raise ValueError(
                 f"num_landmarks and radius must be positive. Received: {num_landmarks} and {radius}"
             )
-        self.num_landmarks = num_landmarks
-        self.radius = radius
+        self.num_landmarks = int(num_landmarks)
+        self.radius = float(radius)
 
     def build(self, features_shape: Shape) -> None:
         if len(features_shape) not in (4, 5):

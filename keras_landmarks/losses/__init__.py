@@ -1,9 +1,7 @@
 """Losses that build their targets from points."""
 
-from keras_landmarks.losses.pose_loss import PoseLoss
 from keras_landmarks.losses.vote_loss import VoteLoss
 
 __all__ = [
-    "PoseLoss",
     "VoteLoss",
 ]

@@ -5,12 +5,14 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._geometry.grids import voxels_to_cells
+from keras_landmarks._ops.replicas import batch_total, replica_count
 from keras_landmarks._ops.shapes import sizes
+from keras_landmarks.layers._base import register
 
 EPSILON = 1e-7
 
 
-@keras.saving.register_keras_serializable(package="keras_landmarks")
+@register
 class VoteLoss(keras.losses.Loss):
     """Trains `VoteHead` from points: cross-entropy on nearness, plus each near cell's miss.
 
@@ -26,8 +28,10 @@ class VoteLoss(keras.losses.Loss):
         y_true: points (B, K, D) in input voxels, or {"points": ...}. NaN is unlabelled, and
             teaches nothing. A point outside the image teaches that it is absent.
         y_pred: `VoteHead`'s dictionary, or one of its two tensors, which gives that tensor's term.
-            A plain `keras.Model` passes them one by one, so its labels are
-            `{"probabilities": points, "offsets": points}`.
+
+    For `fit`, give the dictionary the labels' key: `keras.Model(images, {"points": votes})`, with
+    `loss={"points": VoteLoss(...)}`. `keras.Model(images, votes)` passes the tensors one by one,
+    so its labels are `{"probabilities": points, "offsets": points}`.
 
     Example:
         >>> votes = {"probabilities": np.zeros((1, 8, 8, 1)), "offsets": np.zeros((1, 8, 8, 2))}
@@ -69,7 +73,7 @@ class VoteLoss(keras.losses.Loss):
             distance = tf.sqrt(tf.reduce_sum(tf.square(miss), 2) + EPSILON)
             losses += near * distance * (self.offset_weight / reach)
         one_ball = math.pi * reach**rank * (1 if rank == 2 else 4 / 3)
-        voters = tf.maximum(tf.reduce_sum(near), max(one_ball, 1.0))
+        voters = tf.maximum(batch_total(near), max(one_ball, 1.0)) / replica_count()
         return tf.reduce_sum(losses, [1, 2]) * tf.cast(batch, tf.float32) / voters
 
     def get_config(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 
@@ -10,7 +11,7 @@ class DistanceMetric(keras.metrics.Mean):
 
     def __init__(self, *, spacing: float | Sequence[float] = 1.0, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
-        self.spacing = spacing
+        self.spacing = np.asarray(spacing, float).tolist()
 
     def score(self, distances: tf.Tensor) -> tf.Tensor:
         raise NotImplementedError

@@ -1,18 +1,22 @@
 from collections.abc import Sequence
 from typing import Any
 
-import keras
 import tensorflow as tf
 
+from keras_landmarks.layers._base import register
 from keras_landmarks.metrics._distance import DistanceMetric
 
 
-@keras.saving.register_keras_serializable(package="keras_landmarks")
+@register
 class MeanDistance(DistanceMetric):
-    """The mean distance between true and predicted points (B, K, D). NaN labels are left out.
+    """The mean distance between true and predicted points. NaN labels are left out.
 
     Args:
         spacing: A voxel's size, for all axes or for each, to measure in millimetres.
+
+    Shapes:
+        y_true, y_pred: (B, K, D), or dictionaries with that under "points".
+        sample_weight: (B,) or (B, K).
 
     Example:
         >>> metric = MeanDistance(spacing=(0.5, 0.5, 2.5))

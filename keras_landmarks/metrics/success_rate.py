@@ -1,19 +1,22 @@
 from collections.abc import Sequence
 from typing import Any
 
-import keras
 import tensorflow as tf
 
+from keras_landmarks.layers._base import register
 from keras_landmarks.metrics._distance import DistanceMetric
 
 
-@keras.saving.register_keras_serializable(package="keras_landmarks")
+@register
 class SuccessRate(DistanceMetric):
-    """The share of labelled points (B, K, D) that are predicted within `radius`.
+    """The share of labelled points that are predicted within `radius`.
 
     Args:
         radius: In the units of `spacing`.
         spacing: A voxel's size, for all axes or for each.
+
+    Shapes:
+        As for `MeanDistance`.
 
     Example:
         >>> float(SuccessRate(2)(np.zeros((1, 2, 2)), np.array([[[1, 1], [3, 0]]])))

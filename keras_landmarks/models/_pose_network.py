@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import keras
 
+from keras_landmarks.layers._pose_head import PoseHead
 from keras_landmarks.layers.planar_conv import PlanarConv
-from keras_landmarks.layers.pose_head import PoseHead
 from keras_landmarks.layers.vote_head import VoteHead
 from keras_landmarks.models.resnet import resnet
 

@@ -8,12 +8,12 @@ import tensorflow as tf
 from keras_landmarks._ops.pose_targets import labels_on_canvas
 from keras_landmarks.io.pose_labels import DEFAULT_SIGMA
 from keras_landmarks.layers._base import register
+from keras_landmarks.layers._keypoint_refine import KeypointRefine
 from keras_landmarks.layers.batch_keypoint_nms import BatchKeypointNMS
-from keras_landmarks.layers.keypoint_refine import KeypointRefine
 from keras_landmarks.layers.letterbox import Letterbox
 from keras_landmarks.layers.unletterbox import Unletterbox
 from keras_landmarks.layers.vote_aggregation import VoteAggregation2D
-from keras_landmarks.losses.pose_loss import PoseLoss
+from keras_landmarks.losses._pose_loss import PoseLoss
 from keras_landmarks.models._pose_network import (
     CANDIDATE_STRIDE,
     VOTE_STRIDE,
@@ -87,22 +87,24 @@ class PoseDetector(TaskModel):
         if len(sigmas) != num_keypoints:
             raise ValueError(f"Expected {num_keypoints} sigmas. Received: {sigmas}")
         backbone = backbone or light_backbone()
+        # A file holds only these arguments and the backbone, and finds the other weights by the
+        # layers' classes and order. So another graph, or another constant, needs a new argument.
         shape: dict[str, Any] = {
-            "num_keypoints": num_keypoints,
-            "num_classes": num_classes,
-            "object_size": object_size,
-            "width": width,
+            "num_keypoints": int(num_keypoints),
+            "num_classes": int(num_classes),
+            "object_size": float(object_size),
+            "width": int(width),
         }
         suppression: dict[str, Any] = {
             "metric": metric,
             "sigmas": sigmas,
-            "iou_threshold": iou_threshold,
-            "score_threshold": score_threshold,
-            "max_detections": max_detections,
+            "iou_threshold": float(iou_threshold),
+            "score_threshold": float(score_threshold),
+            "max_detections": int(max_detections),
             "class_agnostic": class_agnostic,
         }
         network = pose_network(backbone, votes=refine, **shape)
-        letterbox = Letterbox(image_size, multiple=stage_strides(len(backbone.outputs))[-1])
+        letterbox = Letterbox(int(image_size), multiple=stage_strides(len(backbone.outputs))[-1])
 
         images = keras.Input((None, None, 3), dtype="uint8", name="images")
         canvas = letterbox(images)
@@ -117,7 +119,7 @@ class PoseDetector(TaskModel):
         self.letterbox = letterbox
         self.network = network
         self._pose_loss = PoseLoss(sigmas, stride=CANDIDATE_STRIDE, vote_stride=VOTE_STRIDE)
-        options = {**shape, **suppression, "image_size": image_size, "refine": refine}
+        options = {**shape, **suppression, "image_size": int(image_size), "refine": refine}
         # As text, so that Keras does not wrap the lists and dictionaries to track them.
         self._options = json.dumps({**options, "metadata": dict(metadata or {})})
 

@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import keras
+import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks.layers._base import Shape
@@ -22,7 +23,7 @@ def resnet(
     stem_stride: int | None = None,
     stride: int | Sequence[int] | None = None,
     weights: str | Path | None = None,
-    name: str = "resnet",
+    name: str | None = None,
 ) -> keras.Model:
     """A 2D or 3D residual backbone: a stem, then stages that each halve the one before.
 
@@ -37,6 +38,7 @@ def resnet(
         weights: "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", or a folder with the files of
             one. They fix the four arguments above `stride`, and have strides 4 to 32. The model
             then takes RGB values from 0 to 255, and normalises them itself.
+        name: The model's name.
 
     Shapes:
         (B, *S, C) -> (B, *ceil(S / stride), that stage's width)
@@ -52,7 +54,7 @@ def resnet(
     images = keras.Input(input_shape, name="images")
     checkpoint = None
     if weights is None:
-        widths = DEFAULT_WIDTHS if widths is None else tuple(widths)
+        widths = DEFAULT_WIDTHS if widths is None else tuple(map(int, widths))
         blocks = _blocks_of_stages(DEFAULT_BLOCKS if blocks is None else blocks, widths)
         stem_stride = DEFAULT_STEM_STRIDE if stem_stride is None else stem_stride
         features = _light_stem(images, widths[0], stem_stride)
@@ -68,7 +70,7 @@ def resnet(
 
     offered = [stem_stride * 2**stage for stage in range(len(widths))]
     stride = offered[-1] if stride is None else stride
-    wanted = [stride] if isinstance(stride, int) else list(stride)
+    wanted = np.ravel(stride).tolist()
     if not wanted or not set(wanted) <= set(offered):
         raise InputError(f"This resnet has strides {offered}. Received stride: {stride}")
     blocks = blocks[: offered.index(max(wanted)) + 1]
@@ -83,7 +85,7 @@ def resnet(
                 name=f"stage{stage + 1}_block{index + 1}",
             )(features)
         stages[offered[stage]] = features
-    outputs = stages[stride] if isinstance(stride, int) else [stages[each] for each in wanted]
+    outputs = [stages[each] for each in wanted] if np.ndim(stride) else stages[wanted[0]]
     model = keras.Model(images, outputs, name=name)
     if checkpoint:
         checkpoint.load_into(model, blocks)
@@ -91,7 +93,7 @@ def resnet(
 
 
 def _blocks_of_stages(blocks: int | Sequence[int], widths: Sequence[int]) -> tuple[int, ...]:
-    counts = (blocks,) * len(widths) if isinstance(blocks, int) else tuple(blocks)
+    counts = tuple(np.ravel(blocks).tolist()) * (1 if np.ndim(blocks) else len(widths))
     if not widths or len(counts) != len(widths) or min(widths) < 1:
         raise InputError(
             "Each stage needs a positive width and a number of blocks. "

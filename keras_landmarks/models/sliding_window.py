@@ -77,6 +77,8 @@ class SlidingWindow(keras.Model):
 
 
 class _PatchLoop(keras.layers.Layer):
+    """Files find the weights by this class's name and by that of `patch_model`. Keep both."""
+
     def __init__(
         self, patch_model: keras.Model, patches: keras.KerasTensor, batch_size: int
     ) -> None:

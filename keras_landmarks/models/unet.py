@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_landmarks.layers import PlanarConv, ResidualBlock
 from keras_landmarks.layers._upsample_onto import UpsampleOnto
@@ -22,6 +23,7 @@ def unet(
         widths: Channels of the levels at strides 2, 4, 8 and so on.
         blocks: `ResidualBlock`s on the way down: one number, or one for each level.
         stride: The stride of the features: 1, or that of a level.
+        name: The model's name.
 
     Shapes:
         (B, *S, C) -> (B, *ceil(S / stride), width of that level)
@@ -30,8 +32,9 @@ def unet(
         >>> unet((None, None, 3), stride=4)(np.zeros((1, 30, 41, 3))).shape
         TensorShape([1, 8, 11, 48])
     """
+    widths = [int(width) for width in widths]
     strides = [2**level for level in range(len(widths) + 1)]
-    depths = [blocks] * len(widths) if isinstance(blocks, int) else list(blocks)
+    depths = np.ravel(blocks).tolist() * (1 if np.ndim(blocks) else len(widths))
     if stride not in strides or len(depths) != len(widths):
         raise ValueError(
             f"With {len(widths)} widths, stride must be one of {strides} and blocks must have as "

@@ -47,6 +47,11 @@ class VoteLandmarker(TaskModel):
         threshold: float = 0.5,
         **kwargs: Any,
     ) -> None:
+        if not getattr(backbone, "inputs", None):
+            raise ValueError(
+                f"The backbone {backbone.name!r} has no declared input. "
+                "Wrap it: inputs = keras.Input(...); keras.Model(inputs, backbone(inputs))."
+            )
         stride = stride or _stride_of(backbone)
         shape, dtype = backbone.inputs[0].shape[1:], backbone.inputs[0].dtype
         crops = keras.Input(shape, dtype=dtype, name="images")
@@ -55,9 +60,9 @@ class VoteLandmarker(TaskModel):
         decoder = VoteDecode(radius=radius, stride=stride, threshold=threshold, name="decoder")
         images = keras.Input(shape, dtype=dtype, name="images")
         super().__init__(images, decoder(network(images)), **kwargs)
-        self.num_landmarks = num_landmarks
-        self.radius = radius
-        self.stride = stride
+        self.num_landmarks = head.num_landmarks
+        self.radius = decoder.radius
+        self.stride = decoder.stride
         self.threshold = threshold
 
     @property

@@ -134,7 +134,7 @@ def test_a_quantised_tflite_without_a_signature_gets_a_decoder(tmp_path):
     ("shape", "dtype", "scale", "options"),
     [
         ((3, SIZE, SIZE), "float32", None, {}),
-        ((None, None, 3), "float32", None, {"input_size": SIZE}),
+        ((None, None, 3), "float32", None, {"input_shape": SIZE}),
         ((SIZE, SIZE, 3), "float32", 1 / 255, {}),
         ((SIZE, SIZE, 3), "uint8", 1 / 255, {}),
         ((SIZE, SIZE, 3), "float32", 1 / 2, {"pixel_max": 2}),
@@ -175,7 +175,7 @@ def test_layouts_that_are_settled(raw, options, expected):
         (raw_output()[:, :56], {}, "--channels-first\n  --channels-last"),
         (raw_output(5), {"num_keypoints": 17}, "does not fit --num-keypoints 17"),
         (raw_output(scale=1e-4), {}, "--coordinates"),
-        (raw_output(), {"input_size": 32}, r"takes images of \(64, 64\)"),
+        (raw_output(), {"input_shape": 32}, r"takes images of \(64, 64\)"),
         (raw_output(), {"classes": [3]}, "numbered 0 to 0"),
         (raw_output(), {"metric": "oks"}, "needs sigmas"),
         (raw_output(), {"threshold_inputs": True, "iou_threshold": 0.5}, "Leave them out"),
@@ -187,10 +187,10 @@ def test_refusals_name_what_settles_them(raw, options, message):
         add_nms(network(raw), **options)
 
 
-def test_a_free_input_size_must_be_given_where_it_matters():
+def test_a_free_input_shape_must_be_given_where_it_matters():
     model = network(raw_output(), (None, None, 3))
     assert layout_of(model).normalized_to is None
-    with pytest.raises(InputError, match="--input-size"):
+    with pytest.raises(InputError, match="--input-shape"):
         add_nms(model, letterbox=True)
 
 

@@ -34,7 +34,7 @@ def handedness(points):
 
 @given(st.integers(0, 2**32), st.floats(-3, 3))
 def test_keypoints_stay_on_their_pixels_and_a_mirror_swaps_names(seed, stray):
-    augment = PoseAugmentation(rotation=180, zoom=1.5, colour=0, flip=[0, 2, 1, 3])
+    augment = PoseAugmentation(rotation=180, zoom=1.5, colour_strength=0, flip=[0, 2, 1, 3])
     view, labels = augment(dots(), LABELS, (44 + stray, 38), 48, np.random.default_rng(seed))
     # Without its grey part, the view has no margins.
     coloured = view - view.min(axis=-1, keepdims=True)
@@ -70,7 +70,7 @@ def test_a_bad_flip_table_is_refused(flip, cause):
 def test_crops_are_seeded_padded_and_true_to_the_resized_image(tmp_path):
     images = read_coco(write_coco(tmp_path)).images
     options = {"image_size": 144, "crop_size": 64, "batch_size": 16}
-    augmentation = PoseAugmentation(rotation=180, colour=0, flip=[0, 2, 1])
+    augmentation = PoseAugmentation(rotation=180, colour_strength=0, flip=[0, 2, 1])
     (views, labels), (again, _) = (
         next(pose_crops(images, augmentation=augmentation, **options).as_numpy_iterator())
         for _ in range(2)

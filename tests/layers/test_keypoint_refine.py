@@ -1,6 +1,6 @@
 import numpy as np
 
-from keras_landmarks.layers.keypoint_refine import KeypointRefine
+from keras_landmarks.layers._keypoint_refine import KeypointRefine
 from tests.layer_check import check_layer
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from keras_landmarks.layers.pose_head import PoseHead
+from keras_landmarks.layers._pose_head import PoseHead
 from tests.layer_check import check_layer
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_landmarks.layers.pose_head import PoseHead
+from keras_landmarks.layers._pose_head import PoseHead
 from keras_landmarks.layers.vote_head import VoteHead
-from keras_landmarks.losses.pose_loss import PoseLoss
+from keras_landmarks.losses._pose_loss import PoseLoss
 
 BOX = [8.0, 8, 32, 32]
 POINTS = [[12.0, 14], [26, 24]]

@@ -43,3 +43,12 @@ def test_a_plain_keras_model_gets_the_same_loss(rng):
 def test_a_wrong_number_of_landmarks_is_named():
     with pytest.raises(ValueError, match="Labels of 3 landmarks"):
         VoteLoss(radius=3)(np.zeros((1, 3, 2)), perfect_votes([(1, 2)], (5, 6), 3))
+
+
+def test_votes_keyed_like_the_labels_train_under_fit(rng):
+    images = keras.Input((8, 9, 3))
+    model = keras.Model(images, {"points": VoteHead(2, radius=3)(images)})
+    model.compile("sgd", {"points": VoteLoss(radius=3)})
+    batch, labels = rng.normal(size=(4, 8, 9, 3)), {"points": rng.uniform(0, 8, (4, 2, 2))}
+    expected = float(VoteLoss(radius=3)(labels, model(batch)["points"]))
+    assert model.fit(batch, labels, verbose=0).history["loss"] == pytest.approx([expected], 1e-4)

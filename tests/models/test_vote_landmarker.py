@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 
-from keras_landmarks.data import Augmentation, landmark_dataset
+from keras_landmarks.data import Augmentation, landmark_crops
 from keras_landmarks.metrics import SuccessRate
 from keras_landmarks.models import VoteLandmarker, resnet, unet
 from tests.layer_check import assert_same, every_runtime
@@ -19,7 +19,7 @@ def test_learns_from_points_goes_on_after_reloading_and_exports(rng, tmp_path):
     keras.utils.set_random_seed(0)
     model = VoteLandmarker(unet((None, None, 1), widths=(12, 16), blocks=0), 1, radius=4)
     model.compile(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.02, 300)))
-    dataset = landmark_dataset(
+    dataset = landmark_crops(
         *spots(20, (24, 24), rng), crop_size=(20, 20), augmentation=Augmentation(noise=0)
     )
     images, points = spots(8, (27, 34), rng)

@@ -47,7 +47,7 @@ class AugmentationSection(Section):
     crop_size: int | None = Field(default=None, ge=16, le=8192)
     rotation: float | None = Field(default=None, ge=0, le=180)
     zoom: float = Field(default=1.25, ge=1)
-    colour: float = Field(default=1.0, ge=0)
+    colour_strength: float = Field(default=1.0, ge=0)
 
 
 class PoseTraining(TrainingSection):

@@ -19,7 +19,7 @@ class PoseHead(Float32Layer):
     """One candidate object for each cell of a feature map, ready for `BatchKeypointNMS`.
 
     Each cell predicts a zoom of its own, so one grid serves objects of very different sizes.
-    `losses.PoseLoss` trains it.
+    `PoseLoss` trains it.
 
     Args:
         num_keypoints: K.
@@ -31,10 +31,6 @@ class PoseHead(Float32Layer):
         (B, H, W, F) -> with N = H * W, and coordinates as (x, y) input pixels:
         "boxes" (B, N, 4), "scores" (B, N, C), "keypoints" (B, N, K, 3), and for the loss
         "logits" (B, N, C + K) of the scores and confidences, and the cells' "centres" (B, N, 2).
-
-    Example:
-        >>> PoseHead(5, stride=8)(keras.ops.ones((1, 4, 6, 16)))["keypoints"].shape
-        TensorShape([1, 24, 5, 3])
     """
 
     def __init__(

@@ -11,7 +11,7 @@ from keras_landmarks._ops.resampling import sample
 from keras_landmarks.data.augmentation import Augmentation
 
 
-def landmark_dataset(
+def landmark_crops(
     images: Sequence[np.ndarray],
     points: Any,
     *,
@@ -31,7 +31,7 @@ def landmark_dataset(
         seed: The same seed gives the same batches.
 
     Example:
-        >>> dataset = landmark_dataset([np.zeros((40, 50, 1))], [[[20, 30]]], crop_size=(16, 16))
+        >>> dataset = landmark_crops([np.zeros((40, 50, 1))], [[[20, 30]]], crop_size=(16, 16))
         >>> next(iter(dataset))[1]["points"].shape
         TensorShape([4, 1, 2])
     """

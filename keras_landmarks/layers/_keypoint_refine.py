@@ -23,13 +23,6 @@ class KeypointRefine(Float32Layer):
     Shapes:
         layer(detections, heatmaps (B, H, W, K)), from an NMS layer and `VoteAggregation2D`
         -> detections of the same shapes. Padding stays zero.
-
-    Example:
-        >>> detections = {"keypoints": np.array([[[[7.0, 5, 1]]]]), "classes": np.array([[0]])}
-        >>> heatmaps = np.zeros((1, 3, 3, 1))
-        >>> heatmaps[0, 1, 1] = 1e4
-        >>> KeypointRefine(stride=4)(detections, heatmaps)["keypoints"].numpy().round(2).tolist()
-        [[[[6.0, 6.0, 1.0]]]]
     """
 
     def __init__(

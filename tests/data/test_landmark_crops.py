@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from keras_landmarks.data import Augmentation, landmark_dataset
+from keras_landmarks.data import Augmentation, landmark_crops
 
 WILD = Augmentation(rotation=180, scale=0.3, shear=0.1, noise=0)
 
@@ -10,7 +10,7 @@ WILD = Augmentation(rotation=180, scale=0.3, shear=0.1, noise=0)
 def test_a_spot_and_its_point_move_together(point):
     rank = len(point)
     spot = np.exp(-np.sum((np.stack(np.indices((30, 36, 24)[:rank]), -1) - point) ** 2, -1) / 4)
-    dataset = landmark_dataset(
+    dataset = landmark_crops(
         [spot[..., None]],
         [[point, [np.nan] * rank]],
         crop_size=(64, 70, 60)[:rank],
@@ -28,7 +28,7 @@ def test_a_spot_and_its_point_move_together(point):
 def test_a_seed_repeats_its_batches(rng):
     data = rng.uniform(size=(3, 20, 20, 3)), rng.uniform(0, 20, (3, 2, 2))
     first, again, other = (
-        next(iter(landmark_dataset(*data, crop_size=(8, 8), seed=seed)))[0] for seed in (1, 1, 2)
+        next(iter(landmark_crops(*data, crop_size=(8, 8), seed=seed)))[0] for seed in (1, 1, 2)
     )
     np.testing.assert_array_equal(first, again)
     assert not np.array_equal(first, other)
@@ -36,4 +36,4 @@ def test_a_seed_repeats_its_batches(rng):
 
 def test_images_without_channels_are_named():
     with pytest.raises(ValueError, match=r"\(\*S, C\)"):
-        landmark_dataset([np.zeros((9, 9))], [[[1, 1]]], crop_size=(8, 8))
+        landmark_crops([np.zeros((9, 9))], [[[1, 1]]], crop_size=(8, 8))

@@ -5,8 +5,8 @@ import tensorflow as tf
 
 from keras_landmarks._geometry.image_grid import cell_centres, xy_to_cells
 from keras_landmarks._ops.pose_targets import Objects, inside_boxes, nearest, read_objects
+from keras_landmarks._ops.replicas import batch_total
 from keras_landmarks._ops.shapes import sizes
-from keras_landmarks.layers._base import register
 
 # Cells within this share of an object's size from its box's centre predict it.
 CORE = 0.22
@@ -17,14 +17,14 @@ VOTE_RADIUS = 2.0
 WEIGHTS = {"score": 2.0, "box": 1.0, "point": 2.0, "seen": 0.2, "voter": 0.5, "vote": 1.0}
 
 
-@register
 class PoseLoss:
     """The loss of a `PoseHead`'s candidates, and of keypoint votes if there are any.
 
     A score learns the OKS that its own keypoints reach, so the best pose wins the suppression.
     Crowds, and objects without a labelled keypoint, are neither objects nor background.
     A keypoint's confidence learns whether it is labelled. Errors count logarithmically, so a few
-    mistaken labels do not drag the rest.
+    mistaken labels do not drag the rest. Under `tf.distribute` each replica gives its part, and the
+    parts add up to the batch's loss.
 
     Args:
         sigmas: Each keypoint's tolerance in OKS.
@@ -34,12 +34,6 @@ class PoseLoss:
     Shapes:
         loss(labels, outputs) -> a scalar. Labels are as for `PoseDetector`, in input pixels.
         Outputs are the head's, and optionally a `VoteHead`'s as well.
-
-    Example:
-        >>> from keras_landmarks.layers import PoseHead
-        >>> labels = {"boxes": [[[4.0, 4, 20, 20]]], "keypoints": [[[[9.0, 12]]]]}
-        >>> bool(PoseLoss([0.05])(labels, PoseHead(1)(np.ones((1, 4, 4, 8)))) > 0)
-        True
     """
 
     def __init__(self, sigmas: Sequence[float], *, stride: int = 8, vote_stride: int = 4) -> None:
@@ -72,7 +66,7 @@ class PoseLoss:
         )
         # Every object counts about the same, however many cells it has.
         share = tf.square(self.stride / tf.gather_nd(radii, rows))
-        total = tf.reduce_sum(share) + 1
+        total = batch_total(share) + 1
 
         errors = _length(keypoints[..., :2] - own.points) / (2 * own.scales[:, None] * self.sigmas)
         labelled = _ones(own.labelled)
@@ -97,7 +91,7 @@ class PoseLoss:
             "seen": tf.reduce_mean(_cross_entropy(labelled, logits[:, num_classes:]), -1),
         }
         return {
-            "score": tf.reduce_sum(surprise) / (tf.reduce_sum(_ones(positive)) + 10),
+            "score": tf.reduce_sum(surprise) / (batch_total(_ones(positive)) + 10),
             **{name: tf.reduce_sum(share * term) / total for name, term in per_cell.items()},
         }
 
@@ -124,20 +118,13 @@ class PoseLoss:
         # An unlabelled keypoint may lie anywhere in its object's box.
         unlabelled = _ones(objects.present[..., None] & ~objects.labelled)
         known = _ones(inside_boxes(centres, objects.boxes) @ unlabelled == 0)
-        total = tf.reduce_sum(voting) + 10
+        total = batch_total(voting) + 10
         likelihood = voting * probabilities + (1 - voting) * (1 - probabilities)
         surprise = -tf.math.log(likelihood + 1e-7) * tf.maximum(voting, known)
         return {
             "voter": tf.reduce_sum(surprise) / total,
             "vote": tf.reduce_sum(_length(cast - wanted)) / total,
         }
-
-    def get_config(self) -> dict[str, Any]:
-        return {"sigmas": self.sigmas, "stride": self.stride, "vote_stride": self.vote_stride}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "PoseLoss":
-        return cls(**config)
 
 
 def _ones(condition: tf.Tensor) -> tf.Tensor:
