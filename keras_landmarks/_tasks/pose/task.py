@@ -41,6 +41,7 @@ class PoseTask(Task):
     recipe_type = PoseRecipe
     output_key = "keypoints"
     expected_data = "a COCO keypoint file or a YOLO-pose data.yaml, with its images"
+    letterboxes = True
 
     def recognises(self, path: Path) -> bool:
         return bool(label_files(path))
