@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import re
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._export.versions import is_saved_model, latest_version
 from keras_landmarks._tasks import task_for_outputs
 from keras_landmarks._tasks.task import Predictor, Task
 from keras_landmarks._training.run_folder import RunFolder
@@ -18,26 +22,21 @@ if TYPE_CHECKING:
 Model: TypeAlias = "str | Path | keras.Model"
 
 
-def load(model: Model) -> keras.Model:
-    """The Keras model of a zoo name, a run folder or a `.keras` file. It never runs their code."""
-    if not isinstance(model, str | Path):
-        return model
-    path = model_path(model)
-    if _export_format(path):
-        raise InputError(
-            f"{path} is an export. This needs a zoo name, a run folder or a .keras file."
-        )
-    if path.suffix != ".keras" or not zipfile.is_zipfile(path):
-        raise InputError(f"{path} is not a whole .keras file.")
-    import keras
+def load(model: Model, *, warm_up: bool = False) -> keras.Model:
+    """The Keras model of a zoo name, a run folder or a `.keras` file. It never runs their code.
 
-    import keras_landmarks.models  # noqa: F401
+    Args:
+        model: A Keras model is returned as it is, or warmed up in place.
+        warm_up: Trace and run the model now, so that the first real call, of any size, is as fast
+            as the rest. It holds for `model(x)`, `predict` and `predict_on_batch`. These then
+            follow changes to the weights, but not to a layer's settings.
+    """
+    loaded = _load_keras_file(model_path(model)) if isinstance(model, str | Path) else model
+    if warm_up:
+        from keras_landmarks._export import warm_up as warming
 
-    try:
-        return keras.saving.load_model(path, compile=False, safe_mode=True)
-    except (ValueError, TypeError, KeyError, OSError, zipfile.BadZipFile) as error:
-        cause = str(error).strip().splitlines()[-1][:400]
-        raise InputError(f"{path} cannot be loaded: {cause}") from error
+        warming.warm_up(loaded)
+    return loaded
 
 
 def model_path(model: str | Path) -> Path:
@@ -46,31 +45,75 @@ def model_path(model: str | Path) -> Path:
     for folder in (path, zoo_folders().get(str(model))):
         if folder and RunFolder(folder).model.is_file():
             return RunFolder(folder).model
-    if path.is_file() or _export_format(path):
+    if path.is_file() or is_saved_model(path):
+        return path
+    path = latest_version(path) or path
+    if is_saved_model(path):
         return path
     cause = "holds no model.keras or saved_model.pb" if path.exists() else "does not exist"
     raise InputError(f"{path} {cause}, and is none of the zoo's {', '.join(zoo_folders())}.")
 
 
 def open_predictor(model: Model) -> tuple[Task, Predictor]:
-    export_format = isinstance(model, str | Path) and _export_format(model_path(model))
+    path = model_path(model) if isinstance(model, str | Path) else None
+    from keras_landmarks._export.graph_check import refuse_side_effects
     from keras_landmarks._export.runtimes import RUNTIMES, KerasRuntime
 
-    try:
-        predictor = (
-            RUNTIMES[export_format](Path(model)) if export_format else KerasRuntime(load(model))
-        )
-    except InputError:
-        raise
-    except (ValueError, KeyError, OSError, RuntimeError) as error:
-        raise InputError(f"{model} cannot be loaded: {error}") from error
+    if path and (export_format := _export_format(path)):
+        with _one_message(path):
+            if is_saved_model(path):
+                refuse_side_effects(path)
+            predictor = RUNTIMES[export_format](path)
+    else:
+        predictor = KerasRuntime(load(model))
     task = task_for_outputs(predictor.output_names)
     if task is None:
         raise InputError(f"{model} gives {predictor.output_names}, which are no task's results.")
     return task, predictor
 
 
+def _load_keras_file(path: Path) -> keras.Model:
+    if _export_format(path):
+        raise InputError(
+            f"{path} is an export. This needs a zoo name, a run folder or a .keras file."
+        )
+    if path.suffix != ".keras" or not zipfile.is_zipfile(path):
+        raise InputError(f"{path} is not a whole .keras file.")
+    # Keras reads the weights without their checksum.
+    with _one_message(path), zipfile.ZipFile(path) as archive:
+        if damaged := archive.testzip():
+            raise InputError(f"{path} is damaged: {damaged} fails its checksum.")
+    import keras
+
+    import keras_landmarks.models  # noqa: F401
+
+    with _one_message(path):
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
+
+
+@contextmanager
+def _one_message(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Each reader has exceptions of its own for a damaged file.
+        if isinstance(error, InputError) and str(path) in str(error):
+            raise
+        raise InputError(f"{path} cannot be loaded: {_cause(error)}") from error
+
+
+def _cause(error: BaseException) -> str:
+    """Keras wraps an error once for each enclosing layer, with that layer's whole configuration."""
+    while "could not be deserialized" in str(error) and error.__context__:
+        error = error.__context__
+    text = str(error).strip() or type(error).__name__
+    if ours := re.match(r"Could not locate class '(\w+)'.*?'keras_landmarks>\1'", text, re.DOTALL):
+        return f"this keras-landmarks has no {ours[1]}. Upgrade it to use what a newer one wrote."
+    if "arbitrary code execution" in text:
+        return "it holds code, such as a Lambda layer. Replace that with a registered layer."
+    return text.split(" Full object config")[0].splitlines()[0][:400]
+
+
 def _export_format(path: Path) -> str | None:
-    if (path / "saved_model.pb").is_file():
+    if is_saved_model(path):
         return "saved_model"
     return "tflite" if path.suffix.lower() == ".tflite" and path.is_file() else None
