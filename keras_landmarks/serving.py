@@ -1,0 +1,226 @@
+"""An MLServer runtime for the SavedModels that `export` writes. See docs/serving.md.
+
+It needs only tensorflow and mlserver, so a copy of this one file serves without the package.
+"""
+
+import asyncio
+import base64
+import math
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+# TensorFlow reads these once. Without the first, every large tensor is freshly mapped memory.
+os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+try:
+    from mlserver import MLModel, types
+    from mlserver.codecs.numpy import to_datatype, to_dtype
+    from mlserver.errors import InferenceError, InvalidModelURI
+    from mlserver.utils import get_model_uri
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        "Serving needs mlserver, which is not installed. On Python 3.11 or 3.12, "
+        'run: pip install "keras-landmarks[serve]"'
+    ) from error
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.unknown_fields import UnknownFieldSet
+from tensorflow.core.framework.tensor_pb2 import TensorProto
+
+__all__ = ["MLServerRuntime"]
+
+
+class MLServerRuntime(MLModel):
+    """Serves one SavedModel, or the highest version in a folder of numbered ones.
+
+    The names of a request's inputs choose the signature. A malformed request gets status 400 and
+    its cause. The model is ready once its warm-up requests have run.
+
+    Name it in a `model-settings.json` in the model's folder:
+
+        {"implementation": "keras_landmarks.serving.MLServerRuntime"}
+    """
+
+    async def load(self) -> bool:
+        path = _latest_version(Path(await get_model_uri(self.settings)))
+        if not (path / "saved_model.pb").is_file():
+            raise InvalidModelURI(self.name, f"{path} holds no saved_model.pb")
+        # One call at a time bounds the memory, and TensorFlow spreads each over all cores. In a
+        # thread of its own, it leaves the server free to answer health checks.
+        self._worker = ThreadPoolExecutor(1)
+        await asyncio.wrap_future(self._worker.submit(self._open, path))
+        return True
+
+    async def unload(self) -> bool:
+        await asyncio.to_thread(self._worker.shutdown)
+        del self._saved_model
+        return True
+
+    async def metadata(self) -> types.MetadataModelResponse:
+        """Adds the export's point names and skeleton, as JSON text."""
+        described = await super().metadata()
+        described.parameters = types.Parameters(keras_landmarks=self._metadata)
+        return described
+
+    async def predict(self, payload: types.InferenceRequest) -> types.InferenceResponse:
+        return await asyncio.wrap_future(self._worker.submit(self._answer, payload))
+
+    def _open(self, path: Path) -> None:
+        self._saved_model = tf.saved_model.load(str(path))
+        signatures = self._saved_model.signatures
+        self.inputs = _describe({k: x for f in signatures.values() for k, x in _specs(f).items()})
+        self.outputs = _describe(signatures["serving_default"].structured_outputs)
+        metadata = path / "assets.extra" / "keras_landmarks.json"
+        self._metadata = metadata.read_text(encoding="utf-8") if metadata.exists() else "{}"
+        for name, inputs in _warm_up_requests(path):
+            signatures[name](**inputs)
+
+    def _answer(self, request: types.InferenceRequest) -> types.InferenceResponse:
+        signature = self._signature_for(sorted(given.name for given in request.inputs))
+        specs, offered = _specs(signature), sorted(signature.structured_outputs)
+        wanted = [output.name for output in request.outputs or []] or offered
+        if not set(wanted) <= set(offered):
+            raise InferenceError(f"The model gives {offered}. Received a request for: {wanted}")
+        inputs = {given.name: _tensor(given, specs[given.name]) for given in request.inputs}
+        if "affine" in inputs and inputs["affine"].shape[1:] == (4, 4):
+            _check_affines(inputs)
+        try:
+            outputs = signature(**inputs)
+        except (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError) as error:
+            raise InferenceError(_cause(error)) from None
+        return types.InferenceResponse(
+            model_name=self.name,
+            model_version=self.version,
+            outputs=[_output(name, outputs[name].numpy()) for name in wanted],
+        )
+
+    def _signature_for(self, names: list[str]) -> Any:
+        signatures = list(self._saved_model.signatures.values())
+        accepted = [sorted(_specs(signature)) for signature in signatures]
+        if names not in accepted:
+            options = " or ".join(map(str, sorted(accepted)))
+            raise InferenceError(f"The model takes the inputs {options}. Received: {names}")
+        return signatures[accepted.index(names)]
+
+
+def _latest_version(path: Path) -> Path:
+    versions = [folder for folder in path.glob("*") if folder.name.isdecimal()]
+    return max(versions, key=lambda folder: int(folder.name), default=path)
+
+
+def _specs(signature: Any) -> dict[str, tf.TensorSpec]:
+    return signature.structured_input_signature[1]
+
+
+def _describe(specs: dict[str, tf.TensorSpec]) -> list[types.MetadataTensor]:
+    return [
+        types.MetadataTensor(
+            name=name,
+            datatype=to_datatype(np.dtype(spec.dtype.as_numpy_dtype)),
+            shape=[size or -1 for size in spec.shape],
+        )
+        for name, spec in sorted(specs.items())
+    ]
+
+
+def _tensor(given: types.RequestInput, spec: tf.TensorSpec) -> tf.Tensor:
+    name, shape, data = given.name, given.shape, given.data.root
+    if (types.Datatype(given.datatype) == types.Datatype.BYTES) != (spec.dtype == tf.string):
+        kind = "BYTES" if spec.dtype == tf.string else "a numeric datatype"
+        raise InferenceError(f"{name} must have {kind}.")
+    # MLServer's own client gives a list of files the shape (N, 1).
+    shape = shape[:1] if spec.dtype == tf.string and shape[1:] == [1] else shape
+    sizes = list(spec.shape)
+    if len(shape) != len(sizes) or any(
+        n < 1 or n != (m or n) for n, m in zip(shape, sizes, strict=True)
+    ):
+        raise InferenceError(f"The model takes {name} of shape {spec.shape}. Received: {shape}")
+    try:
+        values = _files(data) if spec.dtype == tf.string else _numbers(given)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InferenceError(f"The data of {name} cannot be read: {str(error)[:200]}") from None
+    if values.shape not in ((math.prod(shape),), tuple(shape)):
+        raise InferenceError(f"{name} has shape {shape}, but data of shape {list(values.shape)}.")
+    if spec.dtype != tf.string:
+        values = _cast(values, np.dtype(spec.dtype.as_numpy_dtype), name)
+    return tf.constant(values.reshape(shape), spec.dtype)
+
+
+def _files(data: Any) -> np.ndarray:
+    """JSON carries each file as base64 text. gRPC carries it as it is."""
+    if not isinstance(data, list):
+        raise TypeError("it must be a list of files")
+    return np.array([x if isinstance(x, bytes) else base64.b64decode(x) for x in data], object)
+
+
+def _numbers(given: types.RequestInput) -> np.ndarray:
+    """A list of numbers, or the array's little-endian bytes as one base64 text."""
+    data = given.data.root
+    if isinstance(data, str):
+        return np.frombuffer(base64.b64decode(data), to_dtype(given).newbyteorder("<"))
+    return np.array(data, np.float64)
+
+
+def _cast(values: np.ndarray, dtype: np.dtype, name: str) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        cast = values.astype(dtype, copy=False)
+    if dtype.kind == "f" and not np.isfinite(cast).all():
+        raise InferenceError(f"{name} holds null, NaN or infinity.")
+    if dtype.kind != "f" and not np.array_equal(cast, values):
+        raise InferenceError(f"{name} holds values that do not fit the model's {dtype}.")
+    return cast
+
+
+def _check_affines(inputs: dict[str, tf.Tensor]) -> None:
+    """A transposed or empty affine would give points that look right."""
+    affines = inputs["affine"].numpy()
+    if len({len(tensor) for tensor in inputs.values()}) > 1:
+        raise InferenceError(f"Each scan needs its own affine. Received: {len(affines)}")
+    if not np.allclose(affines[:, 3], [0, 0, 0, 1], atol=1e-5):
+        raise InferenceError("The last row of an affine must be 0, 0, 0, 1. Is it transposed?")
+    if (np.linalg.matrix_rank(affines[:, :3, :3]) < 3).any():
+        raise InferenceError("An affine gives its voxels no volume.")
+
+
+def _cause(error: tf.errors.OpError) -> str:
+    """TensorFlow's message without the graph's nodes, and the traceback of the export."""
+    if refusal := re.search(r"assertion failed: \[(.*?)\]", error.message):
+        return refusal[1]
+    lines = [line for line in error.message.splitlines() if line.strip() and "[[" not in line]
+    return f"The model cannot use this input: {lines[-1].strip()[:300]}"
+
+
+def _output(name: str, array: np.ndarray) -> types.ResponseOutput:
+    datatype, data = to_datatype(array.dtype), array.ravel().tolist()
+    return types.ResponseOutput(name=name, shape=list(array.shape), datatype=datatype, data=data)
+
+
+def _warm_up_requests(path: Path) -> list[tuple[str, dict[str, tf.Tensor]]]:
+    """(signature, inputs) of each `PredictionLog` that is there for TensorFlow Serving."""
+
+    def fields(message: bytes, number: int) -> list[bytes]:
+        parsed = Empty.FromString(message)
+        return [field.data for field in UnknownFieldSet(parsed) if field.field_number == number]
+
+    def at(message: bytes, *numbers: int) -> bytes:
+        return at(fields(message, numbers[0])[0], *numbers[1:]) if numbers else message
+
+    file = path / "assets.extra" / "tf_serving_warmup_requests"
+    records = tf.data.TFRecordDataset(str(file)).as_numpy_iterator() if file.exists() else []
+    requests = []
+    for record in records:
+        request = at(record, 6, 1)  # predict_log.request
+        inputs = {
+            at(entry, 1).decode(): tf.constant(
+                tf.make_ndarray(TensorProto.FromString(at(entry, 2)))
+            )
+            for entry in fields(request, 2)  # inputs, a map
+        }
+        requests.append((at(request, 1, 3).decode(), inputs))  # model_spec.signature_name
+    return requests

@@ -1,0 +1,134 @@
+"""The three zoo models, exported and then served by a real MLServer on the loopback."""
+
+import importlib.util
+import json
+import random
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+import keras_landmarks
+from benchmarks import serving
+from keras_landmarks._export.saved_model import write_saved_model
+from keras_landmarks._export.serving_proof import prepare_for_serving
+from keras_landmarks._export.warm_up_requests import WARM_UP_FILE
+from keras_landmarks._workflows.load import open_predictor
+from tests.conftest import skip_unless_required
+
+RUNTIME_FILE = Path(keras_landmarks.__file__).with_name("serving.py")
+
+
+def require(module):
+    if not importlib.util.find_spec(module):
+        skip_unless_required(f"{module} is not installed")
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    return tmp_path_factory.mktemp("serving")
+
+
+@pytest.fixture(scope="module")
+def exports(root):
+    """Name -> (predictor, probe). Other tests compare these exports with Keras."""
+    opened = {}
+    for name in ("mouse_skull", "bee_pose", "nuclei"):
+        write_saved_model(keras_landmarks.load(name), root / name / "10", for_serving=True)
+        (root / name / "9").mkdir()
+        task, predictor = open_predictor(root / name)
+        opened[name] = predictor, task.probe(predictor)
+        prepare_for_serving(root / name / "10", predictor.signatures, *opened[name])
+    return opened
+
+
+@pytest.fixture(scope="module")
+def server(root, request):
+    require("mlserver")
+    names = dict.fromkeys(request.getfixturevalue("exports"), serving.RUNTIME)
+    shutil.copy(RUNTIME_FILE, root / "copied.py")
+    with serving.running_server(root, names | {"nuclei": "copied.MLServerRuntime"}) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def cases(exports):
+    bees = exports["bee_pose"][1]["images"][0]
+    return [
+        *serving.scan_cases("mouse_skull", *exports["mouse_skull"]),
+        *serving.image_cases("bee_pose", exports["bee_pose"][0], bees),
+        *serving.image_cases("nuclei", exports["nuclei"][0], bees[:40, :56]),
+    ]
+
+
+def test_eight_clients_get_right_answers_in_flat_memory(server, cases):
+    assert [fault for fault, _ in serving.send_all(server, cases, 8) if fault] == []
+    before = server.megabytes()
+    mixed = [case for case in cases if not case.kind.endswith("scan")] * 3
+    random.Random(0).shuffle(mixed)
+    assert [fault for fault, _ in serving.send_all(server, mixed, 8) if fault] == []
+    assert server.megabytes() < 1.1 * before
+
+
+def test_images_of_two_sizes_are_each_answered_as_if_alone(server, exports):
+    predictor, probe = exports["bee_pose"]
+    images = [probe["images"][0], probe["images"][0, 20:, :300]]
+    alone = [predictor({"images": image[None]}) for image in images]
+    expected = {key: np.concatenate([found[key] for found in alone]) for key in alone[0]}
+    assert expected["num_detections"].sum() > 0
+    body = serving.request(serving.as_files(*(serving.encoded(x, "PNG") for x in images)))
+    assert server.fault(serving.Case("two sizes", "bee_pose", body, expected)) is None
+
+
+def test_fractions_are_not_taken_for_whole_pixel_values(server):
+    body = serving.request(serving.as_list("images", np.full((1, 4, 4, 3), 0.5)))
+    assert server.fault(serving.Case("0 to 1", "bee_pose", body, "do not fit")) is None
+
+
+def test_the_server_describes_a_model(server, exports):
+    described = json.loads(server.send("models/mouse_skull")[1])
+    assert [x["shape"] for x in described["inputs"]] == [[-1, 4, 4], [-1, -1, -1, -1, 1]]
+    names = json.loads(described["parameters"]["keras_landmarks"])["names"]
+    assert names == exports["mouse_skull"][0].metadata["names"]
+
+
+def test_no_export_needs_xla_or_python(root, exports):
+    for name in exports:
+        saved = SavedModel.FromString((root / name / "10" / "saved_model.pb").read_bytes())
+        graph = saved.meta_graphs[0].graph_def
+        nodes = [node for function in graph.library.function for node in function.node_def]
+        assert not [node.op for node in nodes if "Xla" in node.op or "PyFunc" in node.op]
+        for part in [*nodes, *graph.library.function]:
+            assert not ("_XlaMustCompile" in part.attr and part.attr["_XlaMustCompile"].b)
+
+
+def test_warm_up_requests_are_as_tensorflow_serving_defines_them(root, exports):
+    require("tensorflow_serving")
+    from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
+
+    predictor, probe = exports["bee_pose"]
+    requests = {}
+    for record in tf.data.TFRecordDataset(root / "bee_pose" / "10" / WARM_UP_FILE):
+        request = PredictionLog.FromString(record.numpy()).predict_log.request
+        inputs = {name: tf.make_ndarray(tensor) for name, tensor in request.inputs.items()}
+        requests[request.model_spec.signature_name] = inputs
+    assert set(requests) == set(predictor.signatures) == {"serving_default", "serving_bytes"}
+    np.testing.assert_array_equal(
+        requests["serving_default"]["images"], probe["images"], strict=True
+    )
+    files = tf.constant(requests["serving_bytes"]["images_bytes"])
+    assert predictor.signatures["serving_bytes"](images_bytes=files)["boxes"].shape[0] == 2
+
+
+def test_the_runtime_stands_alone_and_names_its_extra():
+    source = RUNTIME_FILE.read_text()
+    assert "import keras" not in source
+    assert "from keras" not in source
+    code = "import sys; sys.modules['mlserver'] = None; import keras_landmarks.serving"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "keras-landmarks[serve]" in done.stderr.splitlines()[-1]
