@@ -24,6 +24,8 @@ class TrainingSection(Section):
     """A task's subclass may change the defaults."""
 
     steps: PositiveInt = 5000
+    #: A time limit, in place of `steps`. A run's own recipe has the steps that it became.
+    minutes: PositiveFloat | None = None
     batch_size: PositiveInt = 4
     optimizer: Literal["muon", "adamw"] = "muon"
     learning_rate: PositiveFloat = 6e-3

@@ -40,6 +40,8 @@ class Evaluation:
 
     metrics: dict[str, float]
     sections: list[Section] = field(default_factory=list)
+    #: The metrics that head the report, each with its meaning.
+    meanings: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -48,10 +50,12 @@ class TrainingPlan:
 
     #: With every value that came from the data filled in.
     recipe: Recipe
-    #: What `fit` trains. The loop compiles it with an optimiser and `loss`.
+    #: What is trained. The loop compiles it with an optimiser and `loss`.
     model: keras.Model
-    #: Endless batches of (inputs, labels).
-    dataset: tf.data.Dataset
+    #: A new model like it, with any weights, for several devices to train together.
+    rebuild: Callable[[], keras.Model]
+    #: Endless (inputs, labels), at a `[training]` table's batch sizes, from a batch's number on.
+    batches: Callable[[Any, int], tf.data.Dataset]
     #: Scores the present weights on the held-back examples. Called five times a run.
     validate: Callable[[], dict[str, float]]
     #: The key of `validate` that chooses the best weights.
@@ -78,6 +82,8 @@ class Task(ABC):
     output_key: ClassVar[str]
     #: Ends the sentence "Expected ..." when no task recognises a folder.
     expected_data: ClassVar[str]
+    #: Whether its models shrink uint8 images themselves. Those of floats have unknown units.
+    letterboxes: ClassVar[bool] = False
 
     @abstractmethod
     def recognises(self, path: Path) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_landmarks._ops.replicas import replica_count
 from keras_landmarks._tasks.recipe import TrainingSection
 
 MIN_MATRIX_SIDE = 8
@@ -14,7 +15,23 @@ NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 STEP_RMS = 0.3
 
 
-class ConvolutionMuon(keras.optimizers.AdamW):
+class WholeBatchAdamW(keras.optimizers.AdamW):
+    """Adds up the replicas' gradients and then clips them. Keras clips each replica's own."""
+
+    def _clip_gradients(self, grads: list[tf.Tensor]) -> list[tf.Tensor]:
+        if replica_count() > 1:
+            grads = tf.distribute.get_replica_context().all_reduce("SUM", list(grads))
+        return super()._clip_gradients(grads)
+
+    def _all_reduce_sum_gradients(self, grads_and_vars: Any) -> Any:
+        return grads_and_vars
+
+    def slots(self) -> dict[str, list[keras.Variable]]:
+        """What it remembers of each trainable variable."""
+        return {"momentum": self._momentums, "velocity": self._velocities}
+
+
+class ConvolutionMuon(WholeBatchAdamW):
     """Muon's orthogonalised momentum for kernels of any rank, and AdamW for everything else.
 
     Keras's own Muon leaves convolution kernels to AdamW. Kernels with "head" in their path stay
@@ -45,8 +62,8 @@ def _orthogonalised(matrix: tf.Tensor) -> tf.Tensor:
     return matrix
 
 
-def make_optimizer(training: TrainingSection) -> keras.optimizers.Optimizer:
-    rule = {"muon": ConvolutionMuon, "adamw": keras.optimizers.AdamW}[training.optimizer]
+def make_optimizer(training: TrainingSection) -> WholeBatchAdamW:
+    rule = {"muon": ConvolutionMuon, "adamw": WholeBatchAdamW}[training.optimizer]
     optimizer = rule(
         training.learning_rate,
         weight_decay=training.weight_decay,

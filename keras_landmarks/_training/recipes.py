@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import pydantic
 import tomli_w
 
-from keras_landmarks._errors import InputError
+from keras_landmarks._errors import InputError, refuse_newer
 from keras_landmarks._files import write_text
 from keras_landmarks._tasks import task_named
 from keras_landmarks._tasks.recipe import FORMAT, DataSection, Recipe
@@ -28,12 +28,11 @@ def read_recipe(path: Path, settings: Mapping[str, Any]) -> Recipe:
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from error
-    if isinstance(content.get("format"), int) and content["format"] > FORMAT:
-        raise InputError(f"{path} was written by a newer keras-landmarks. Upgrade to use it.")
+    refuse_newer(content.get("format", FORMAT), FORMAT, path)
     recipe = make_recipe(content, settings, str(path))
     beside = {
         key: Path(os.path.normpath(path.resolve().parent / value.expanduser()))
-        for key, value in _paths(recipe.data).items()
+        for key, value in data_paths(recipe.data).items()
         if f"data.{key}" not in settings
     }
     return recipe.model_copy(update={"data": recipe.data.model_copy(update=beside)})
@@ -57,14 +56,23 @@ def make_data(task: Task, path: Path, options: Mapping[str, Any]) -> DataSection
     return _validated(table, {"path": path, **options}, f"The options of the {task.name} task")
 
 
-def write_recipe(path: Path, recipe: Recipe) -> None:
+def with_training(recipe: Recipe, **values: Any) -> Recipe:
+    return recipe.model_copy(update={"training": recipe.training.model_copy(update=values)})
+
+
+def recipe_content(recipe: Recipe) -> dict[str, Any]:
+    """As plain values, with paths that hold from any folder."""
     content = recipe.model_dump(mode="json", exclude_none=True)
-    for key, value in _paths(recipe.data).items():
+    for key, value in data_paths(recipe.data).items():
         content["data"][key] = value.resolve().as_posix()
-    write_text(path, tomli_w.dumps(content))
+    return content
 
 
-def _paths(data: DataSection) -> dict[str, Path]:
+def write_recipe(path: Path, recipe: Recipe) -> None:
+    write_text(path, tomli_w.dumps(recipe_content(recipe)))
+
+
+def data_paths(data: DataSection) -> dict[str, Path]:
     return {key: value for key, value in data if isinstance(value, Path)}
 
 

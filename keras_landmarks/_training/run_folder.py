@@ -2,17 +2,13 @@
 
 import csv
 import io
-import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._files import write_text, written_whole
+from keras_landmarks._files import SCRATCH_PREFIX, locked, remove_abandoned_scratch, write_text
 
 FORMAT = 1
 
@@ -43,25 +39,39 @@ class RunFolder:
         return self.path / "checkpoint.npz"
 
     def refuse_unless_empty(self) -> None:
-        if self.path.is_file() or (self.path.is_dir() and any(self.path.iterdir())):
+        inside = self.path.iterdir() if self.path.is_dir() else []
+        if self.path.is_file() or any(not p.name.startswith(SCRATCH_PREFIX) for p in inside):
             unfinished = self.recipe.exists() and not self.metrics.exists()
             advice = ", or go on with --resume" if unfinished else ""
             raise InputError(f"{self.path} already exists. Choose another --output{advice}.")
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Takes the folder before the slow start-up, and gives it back if that fails."""
+    def held(self) -> Iterator[None]:
+        """Keeps other processes from training here. Leaves no empty folder of its own making."""
+        is_new = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            self.recipe.touch(exist_ok=False)
-        except FileExistsError:
-            raise InputError(
-                f"Another run has taken {self.path}. Choose another --output."
-            ) from None
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(locked(self.path))
+            except BlockingIOError:
+                raise InputError(f"Another process is training in {self.path}.") from None
+            remove_abandoned_scratch(self.path)
+            try:
+                yield
+            finally:
+                if is_new:
+                    with suppress(OSError):
+                        self.path.rmdir()
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """The start-up of a new run. If the user has to change something, no run is left."""
+        if self.recipe.exists():
+            raise InputError(f"Another run has taken {self.path}. Choose another --output.")
         try:
             yield
-        except BaseException:
-            self.recipe.unlink()
+        except (InputError, KeyboardInterrupt):
+            self.recipe.unlink(missing_ok=True)
             raise
 
     def write_history(self, rows: Sequence[dict[str, float]]) -> None:
@@ -70,20 +80,3 @@ class RunFolder:
         writer.writeheader()
         writer.writerows(rows)
         write_text(self.path / "history.csv", text.getvalue())
-
-    def write_checkpoint(self, state: dict[str, Any], variables: Sequence[Any]) -> None:
-        with written_whole(self.checkpoint) as temporary:
-            arrays = [variable.numpy() for variable in variables]
-            np.savez(temporary, *arrays, state=json.dumps({"format": FORMAT, **state}))
-
-    def restore_checkpoint(self, variables: Sequence[Any]) -> dict[str, Any]:
-        with np.load(self.checkpoint, allow_pickle=False) as stored:
-            state = json.loads(str(stored["state"]))
-            if state["format"] > FORMAT:
-                raise InputError(f"{self.checkpoint} was written by a newer keras-landmarks.")
-            arrays = [stored[f"arr_{index}"] for index in range(len(stored.files) - 1)]
-        if [array.shape for array in arrays] != [tuple(variable.shape) for variable in variables]:
-            raise InputError(f"{self.checkpoint} does not fit {self.recipe} and its data any more.")
-        for variable, array in zip(variables, arrays, strict=True):
-            variable.assign(array)
-        return state

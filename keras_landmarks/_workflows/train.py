@@ -8,8 +8,11 @@ from typing import Any
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import free_path
 from keras_landmarks._progress import note
-from keras_landmarks._training.recipes import read_recipe
+from keras_landmarks._tasks.recipe import Recipe
+from keras_landmarks._training.cluster import read_cluster
+from keras_landmarks._training.recipes import data_paths, make_recipe, read_recipe, recipe_content
 from keras_landmarks._training.run_folder import RunFolder
+from keras_landmarks._training.team import Team
 from keras_landmarks._workflows.demo import demo
 from keras_landmarks._workflows.training_run import recipe_for, train_recipe
 
@@ -27,11 +30,15 @@ def train(
 ) -> Path:
     """Trains a model, and gives its run folder.
 
+    It uses all local GPUs, or the workers that `TF_CONFIG` names. Each worker makes the same call,
+    and only the chief writes the folder.
+
     Args:
         source: A recipe file or a data folder. With none, the demo on generated phantoms runs.
         output: The run folder. By default a new one under `runs`.
         minutes: Fits the whole run, the learning rate's decay included, into this time.
-        resume: Goes on with the unfinished run in `output`.
+        resume: Goes on with the unfinished run in `output`. Then `source` only says where the
+            data lies now.
         start: A model to fine-tune.
         task: Needed only for a folder that holds data of several tasks.
         settings: Recipe values by "table.key".
@@ -44,22 +51,50 @@ def train(
     if start is not None:
         is_local = Path(start).is_file() or RunFolder(Path(start)).model.is_file()
         settings["training.start"] = str(Path(start).resolve() if is_local else start)
+    cluster = read_cluster()
     if source is None and not resume:
+        if cluster:
+            raise InputError("The demo runs on one machine. Unset TF_CONFIG, or name the data.")
         return demo(output, minutes, settings)
 
     if resume and output is None:
         raise InputError("--resume needs the run folder as --output.")
     run = RunFolder(Path(output or free_path(Path("runs") / Path(source or "").resolve().stem)))
-    if resume and run.metrics.exists():
-        note(f"{run.path} is finished already.")
-        return run.path
-    resuming = resume and run.recipe.exists()
-    if resuming:
-        recipe = read_recipe(run.recipe, settings)
-    elif source is None:
-        raise InputError(f"{run.path} holds no run to resume.")
-    else:
+    team = Team()
+    if cluster:
+        from keras_landmarks._training.workers import Workers
+
+        team = Workers(cluster)
+
+    def decide() -> tuple[bool, dict[str, Any]] | None:
+        """Whether the run goes on, and its recipe. None if it is finished."""
+        if resume and run.metrics.exists():
+            return None
+        if resume and run.recipe.exists():
+            return True, recipe_content(read_recipe(run.recipe, settings))
+        if source is None:
+            raise InputError(f"{run.path} holds no run to resume. Name the recipe or the data.")
         run.refuse_unless_empty()
-        recipe = recipe_for(Path(source), task, settings)
-    train_recipe(recipe, run, minutes, started, resuming=resuming)
+        return False, recipe_content(recipe_for(Path(source), task, settings))
+
+    with team.watched():
+        decision = team.chief(decide)
+        if decision is None:
+            note(f"{run.path} is finished already.")
+            return run.path
+        resuming, content = decision
+        recipes = []
+        team.each(lambda: recipes.append(_with_own_data(content, source, settings)))
+        train_recipe(recipes[0], run, minutes, started, resuming=resuming, team=team)
     return run.path
+
+
+def _with_own_data(
+    content: dict[str, Any], source: str | Path | None, settings: Mapping[str, Any]
+) -> Recipe:
+    """The run's recipe, with the data where this command says: it differs between machines."""
+    own = {key: value for key, value in settings.items() if key.startswith("data.")}
+    if source is not None:
+        data = recipe_for(Path(source), content["task"], settings).data
+        own |= {f"data.{key}": path for key, path in data_paths(data).items()}
+    return make_recipe(content, own, "The settings")

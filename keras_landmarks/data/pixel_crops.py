@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
+from keras_landmarks.data._disk_cache import DiskCache, Stored
+
 #: The label of a patch whose centre lies outside the image.
 OUTSIDE = -1
 # Patches on each side of a crop. Neighbours share their work, but teach less than strangers.
@@ -19,9 +21,9 @@ ANCHORS_PER_CLASS = 512
 @dataclass(frozen=True)
 class LabelledImage:
     #: (H, W, 1 or 3), in the model's units.
-    pixels: np.ndarray
+    pixels: Stored
     #: (H, W) class indices.
-    labels: np.ndarray
+    labels: Stored
 
 
 @dataclass(frozen=True)
@@ -56,10 +58,11 @@ class PixelCrops:
         self.side = patch_size + (GRID - 1) * stride
         self.centres = slice(patch_size // 2, self.side - patch_size // 2, stride)
         rng = np.random.default_rng(seed)
-        self.anchors = [_anchors(example.labels, rng) for example in examples]
+        cache = DiskCache()
+        self.anchors = [cache.store(_anchors(example.labels(), rng)) for example in examples]
         self.chances = _chances(examples, intensity_range)
 
-    def dataset(self, batch_size: int, dtype: str) -> tf.data.Dataset:
+    def dataset(self, batch_size: int, dtype: str, first_batch: int = 0) -> tf.data.Dataset:
         """Endless (images (B, side, side, 3), labels (B, GRID, GRID))."""
 
         def make(number: np.int64) -> tuple[np.ndarray, np.ndarray]:
@@ -74,14 +77,15 @@ class PixelCrops:
                 tf.ensure_shape(labels, [batch_size, GRID, GRID]),
             )
 
-        return tf.data.Dataset.counter().map(batch).prefetch(2)
+        return tf.data.Dataset.counter(first_batch).map(batch).prefetch(2)
 
     def crop(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         index = rng.choice(len(self.examples), p=self.chances)
-        example, anchors = self.examples[index], self.anchors[index]
-        shape = example.labels.shape
+        example, anchors = self.examples[index], self.anchors[index]()
+        image, classes = example.pixels(), example.labels()
+        shape = classes.shape
         centre = tuple(rng.integers(shape))
-        if anchors and rng.random() < ON_OBJECT:
+        if len(anchors) and rng.random() < ON_OBJECT:
             centre = np.unravel_index(rng.choice(anchors[rng.integers(len(anchors))]), shape)
 
         # Whole pixels are picked, never blended: noise keeps its grain, and labels their edges.
@@ -95,8 +99,8 @@ class PixelCrops:
         cells = np.ix_(rows.clip(0, shape[0] - 1), columns.clip(0, shape[1] - 1))
 
         # Beyond the image lie zeros, as in the dense model.
-        pixels = self._recoloured(example.pixels[cells], rng) * inside[..., None]
-        labels = np.where(inside, example.labels[cells].astype(np.int32), OUTSIDE)
+        pixels = self._recoloured(image[cells], rng) * inside[..., None]
+        labels = np.where(inside, classes[cells].astype(np.int32), OUTSIDE)
         if self.jitter.flip and rng.random() < 0.5:
             pixels, labels = pixels.swapaxes(0, 1), labels.T
         return np.broadcast_to(pixels, (*inside.shape, 3)), labels[self.centres, self.centres]
@@ -122,17 +126,19 @@ def _factor(largest: float, rng: np.random.Generator) -> float:
     return largest ** rng.uniform(-1, 1)
 
 
-def _anchors(labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-    """Some flat positions of each class but the background."""
+def _anchors(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Some flat positions of each class but the background, one row a class."""
     present = np.flatnonzero(np.bincount(labels.ravel()))
-    return [rng.choice(np.flatnonzero(labels == c), ANCHORS_PER_CLASS) for c in present if c]
+    return np.array(
+        [rng.choice(np.flatnonzero(labels == c), ANCHORS_PER_CLASS) for c in present if c]
+    )
 
 
 def _chances(examples: Sequence[LabelledImage], intensity_range: tuple[float, float]) -> np.ndarray:
     """Rare looks (grey or colour, on dark or on light) are drawn more often than their share."""
     looks = [
-        (example.pixels.shape[-1], np.median(example.pixels[::8, ::8]) > np.mean(intensity_range))
-        for example in examples
+        (pixels.shape[-1], np.median(pixels[::8, ::8]) > np.mean(intensity_range))
+        for pixels in (example.pixels() for example in examples)
     ]
     counts = Counter(looks)
     weights = np.array([counts[look] ** -0.4 for look in looks])

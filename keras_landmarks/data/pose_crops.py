@@ -1,17 +1,16 @@
 """Endless batches of small views around labelled objects."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 import tensorflow as tf
 
 from keras_landmarks._geometry.letterbox import draw_on_canvas, place
+from keras_landmarks.data._disk_cache import DiskCache, Stored
 from keras_landmarks.data.pose_augmentation import Labels, PoseAugmentation
 from keras_landmarks.io.images import read_rgb
 from keras_landmarks.io.pose_labels import PoseImage
 
-CACHE_BYTES = 1 << 30
 # The share of crops taken anywhere in an image, so that the background is learnt too.
 ANYWHERE = 0.2
 # How far a crop's centre strays from its object's, as a share of the crop's side.
@@ -26,11 +25,12 @@ def pose_crops(
     batch_size: int,
     augmentation: PoseAugmentation | None = None,
     seed: int = 0,
+    first_batch: int = 0,
 ) -> tf.data.Dataset:
     """Batches of (crops, labels) for a `PoseDetector` whose own `image_size` is `crop_size`.
 
     Most of a frame is usually background, so crops teach far more a second than whole frames do.
-    Images are read when needed, and at most 1 GB of them is kept.
+    Images are read when first needed, and then kept, resized, in a cache in the temporary folder.
 
     Args:
         images: From `io.read_coco` or `io.read_yolo_pose`.
@@ -39,6 +39,7 @@ def pose_crops(
         batch_size: Crops a batch.
         augmentation: By default `PoseAugmentation()`.
         seed: The same seed gives the same batches.
+        first_batch: Leaves out so many batches at no cost, to go on with an earlier training.
     """
     augment = augmentation or PoseAugmentation()
     objects = [
@@ -47,9 +48,17 @@ def pose_crops(
         for row in np.flatnonzero(~image.crowd & np.isfinite(image.keypoints).any(axis=(1, 2)))
     ]
 
-    @lru_cache(maxsize=max(CACHE_BYTES // (3 * image_size**2), 1))
+    cache = DiskCache()
+    cached: dict[int, tuple[Stored, Labels]] = {}
+
     def resized(index: int) -> tuple[np.ndarray, Labels]:
-        return _resize(images[index], image_size)
+        if index in cached:
+            stored, labels = cached[index]
+            return stored(), labels
+        pixels, labels = _resize(images[index], image_size)
+        if cache.has_room():
+            cached[index] = cache.store(pixels), labels
+        return pixels, labels
 
     def crop(rng: np.random.Generator) -> tuple[np.ndarray, Labels]:
         if not objects or rng.random() < ANYWHERE:
@@ -87,7 +96,7 @@ def pose_crops(
         }
         return tf.ensure_shape(views, (batch_size, crop_size, crop_size, 3)), labels
 
-    return tf.data.Dataset.random(seed).map(batch).prefetch(2)
+    return tf.data.Dataset.random(seed).skip(first_batch).map(batch).prefetch(2)
 
 
 def _resize(image: PoseImage, size: int) -> tuple[np.ndarray, Labels]:

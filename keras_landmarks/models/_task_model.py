@@ -5,6 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_landmarks._ops.replicas import replica_count
+
 
 class TaskModel(keras.Model):
     """A functional model, `decoder(network(images))`, whose training steps skip the decoder.
@@ -14,7 +16,10 @@ class TaskModel(keras.Model):
     """
 
     def network_loss(self, inputs: Any, labels: dict[str, tf.Tensor], training: bool) -> tf.Tensor:
-        """The mean loss of one batch, from the undecoded network."""
+        """The mean loss of one batch, from the undecoded network.
+
+        Under `tf.distribute` it is this replica's part of that, as Keras's own losses give it.
+        """
         raise NotImplementedError
 
     def validate(self, inputs: Any, labels: dict[str, tf.Tensor]) -> None:
@@ -29,13 +34,18 @@ class TaskModel(keras.Model):
         self.compile(**keras.saving.deserialize_keras_object(config))
         self.optimizer.build(self.trainable_variables)
 
+    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
+        # Under a strategy Keras would average a batch over the replicas, uint8 images and all, and
+        # take it through the decoder and the compiled loss. Only the optimiser needs building.
+        if self.optimizer is not None and not self.optimizer.built and self._distribute_strategy:
+            with self.distribute_strategy.scope():
+                self.optimizer.build(self.trainable_variables)
+
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         inputs, labels, _ = keras.utils.unpack_x_y_sample_weight(data)
         with tf.GradientTape() as tape:
             loss = self._tracked_loss(inputs, labels, training=True)
-            scaled = self.optimizer.scale_loss(
-                loss / tf.distribute.get_strategy().num_replicas_in_sync
-            )
+            scaled = self.optimizer.scale_loss(loss)
         self.optimizer.apply(tape.gradient(scaled, self.trainable_weights), self.trainable_weights)
         return {"loss": self._loss_tracker.result()}
 
@@ -59,8 +69,9 @@ class TaskModel(keras.Model):
             )
         self._clear_losses()
         loss = self.network_loss(inputs, labels, training)
-        loss += sum(tf.cast(penalty, loss.dtype) for penalty in self.losses)
-        self._loss_tracker.update_state(loss, sample_weight=tf.shape(tf.nest.flatten(inputs)[0])[0])
+        loss += sum(tf.cast(penalty, loss.dtype) for penalty in self.losses) / replica_count()
+        examples = tf.shape(tf.nest.flatten(inputs)[0])[0]
+        self._loss_tracker.update_state(loss * replica_count(), sample_weight=examples)
         return loss
 
     @classmethod

@@ -5,7 +5,7 @@ from keras_landmarks.data.pixel_crops import OUTSIDE, Jitter, LabelledImage, Pix
 
 def crops_of(labels, pixels, gain=1.0):
     jitter = Jitter(flip=True, zoom=1.5, gain=gain, gamma=1, colour=1, grey=0)
-    examples = [LabelledImage(pixels[..., None], labels)]
+    examples = [LabelledImage(lambda: pixels[..., None], lambda: labels)]
     return PixelCrops(
         examples, patch_size=31, stride=4, intensity_range=(0, 255), jitter=jitter, seed=0
     )

@@ -1,5 +1,6 @@
 """A file's pixels in the units and channels that a model takes. The model does the scaling."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -48,7 +49,7 @@ def in_units(pixels: np.ndarray, dtype: str, intensity_range: list[float] | None
     return pixels
 
 
-def range_of(images: list[np.ndarray]) -> tuple[float, float]:
+def range_of(images: Iterable[np.ndarray]) -> tuple[float, float]:
     """Black and white of deep images, whatever a camera's offset and its few hot pixels."""
     limits = np.array([np.percentile(pixels, [0.01, 99.99]) for pixels in images])
     low, high = float(limits[:, 0].min()), float(limits[:, 1].max())

@@ -17,6 +17,7 @@ class Survey:
     findings: list[Finding]
     #: None only where `findings` holds an error.
     coding: Coding | None
+    any_8_bits: bool = False
 
 
 def survey(data: PixelData, splits: tuple[str, ...] = TRAIN) -> Survey:
@@ -49,7 +50,7 @@ def survey(data: PixelData, splits: tuple[str, ...] = TRAIN) -> Survey:
         )
     elif coding and coding.kind == "instances" and not any(0 in c.values for c in censuses):
         findings.append(Finding("error", folder, "holds instance masks without a background of 0."))
-    return Survey(pairs, findings, coding)
+    return Survey(pairs, findings, coding, any(eight_bits))
 
 
 def raise_first_error(findings: list[Finding]) -> None:

@@ -11,7 +11,7 @@ from keras_landmarks._progress import note
 from keras_landmarks._tasks.pose.checks import in_order_of
 from keras_landmarks._tasks.pose.derive import derive
 from keras_landmarks._tasks.pose.inference import evaluate_poses, score
-from keras_landmarks._tasks.pose.recipe import PoseRecipe
+from keras_landmarks._tasks.pose.recipe import PoseRecipe, PoseTraining
 from keras_landmarks._tasks.pose.sources import find_splits
 from keras_landmarks._tasks.task import Arrays, TrainingPlan, hold_back
 from keras_landmarks.data.pose_augmentation import PoseAugmentation
@@ -36,14 +36,19 @@ def plan_training(recipe: PoseRecipe, start: keras.Model | None) -> TrainingPlan
     skeleton = replace(train.skeleton, flip=flip, sigmas=recipe.keypoints.sigmas)
     views = recipe.augmentation.model_dump()
     crop_size, image_size = views.pop("crop_size"), recipe.model.model_dump()["image_size"]
-    dataset = pose_crops(
-        train.images,
-        image_size=image_size,
-        crop_size=crop_size,
-        batch_size=recipe.training.batch_size,
-        augmentation=PoseAugmentation(flip=flip, **views),
-        seed=recipe.training.seed,
-    )
+    augmentation = PoseAugmentation(flip=flip, **views)
+
+    def batches(training: PoseTraining, first: int) -> tf.data.Dataset:
+        return pose_crops(
+            train.images,
+            image_size=image_size,
+            crop_size=crop_size,
+            batch_size=training.batch_size,
+            augmentation=augmentation,
+            seed=training.seed,
+            first_batch=first,
+        )
+
     # Crops are already at the working scale, which a letterbox of their own size leaves alone.
     learner = _detector(recipe, skeleton, crop_size, start)
     detector = learner.with_options(image_size=image_size)
@@ -71,12 +76,14 @@ def plan_training(recipe: PoseRecipe, start: keras.Model | None) -> TrainingPlan
     return TrainingPlan(
         recipe=recipe,
         model=learner,
-        dataset=dataset,
+        rebuild=learner.with_options,
+        batches=batches,
         validate=validate,
         monitor="ap",
         higher_is_better=True,
         deliver=deliver,
         assess=lambda saved: evaluate_poses(saved, val),
+        split=[[image.path.name for image in part.images] for part in (train, val)],
     )
 
 

@@ -26,6 +26,10 @@ SMALL = {
 }
 
 
+def first_batch(plan):
+    return next(iter(plan.batches(plan.recipe.training, 0)))
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pose")
@@ -68,7 +72,7 @@ def test_fine_tuning_to_another_skeleton_keeps_all_but_the_heads(run, tmp_path):
     assert plan.model.output["keypoints"].shape[2] == 1
     assert plan.model.backbone is not start.backbone
     np.testing.assert_equal(plan.model.backbone.get_weights(), start.backbone.get_weights())
-    assert np.isfinite(plan.model.network_loss(*next(iter(plan.dataset)), training=True))
+    assert np.isfinite(plan.model.network_loss(*first_batch(plan), training=True))
 
 
 def test_a_recipe_can_name_pretrained_weights(tmp_path):
@@ -79,7 +83,7 @@ def test_a_recipe_can_name_pretrained_weights(tmp_path):
         skip_unless_required(str(error))
     plan = TASK.plan(PoseRecipe(data={"path": write_coco(tmp_path)}, model=model), None)
     np.testing.assert_equal(plan.deliver().backbone.get_weights(), weights)
-    assert np.isfinite(plan.model.network_loss(*next(iter(plan.dataset)), training=True))
+    assert np.isfinite(plan.model.network_loss(*first_batch(plan), training=True))
 
 
 def test_the_zoo_model_meets_its_card(shared_data):

@@ -1,0 +1,75 @@
+"""`checkpoint.npz`: where a run stands, and the arrays of its model and optimiser."""
+
+import json
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_landmarks._errors import InputError, refuse_newer
+from keras_landmarks._files import written_whole
+
+FORMAT = 1
+
+
+@dataclass
+class Position:
+    """With the recipe, it settles the learning rate and the next batch."""
+
+    #: The names of the examples trained on and held back.
+    split: list[list[str]]
+    step: int = 0
+    seconds: float = 0.0
+    history: list[dict[str, float]] = field(default_factory=list)
+    #: Of the steps since the last row of the history.
+    loss_sum: float = 0.0
+
+    @property
+    def validated_step(self) -> int:
+        return int(self.history[-1]["step"]) if self.history else 0
+
+
+def write_checkpoint(path: Path, position: Position, variables: Mapping[str, Any]) -> None:
+    arrays = {key: variable.numpy() for key, variable in variables.items()}
+    with written_whole(path) as temporary:
+        np.savez(temporary, state=json.dumps({"format": FORMAT, **asdict(position)}), **arrays)
+
+
+def read_position(path: Path) -> Position:
+    with _opened(path) as stored:
+        state = json.loads(str(stored["state"]))
+        refuse_newer(state.pop("format"), FORMAT, path)
+        return Position(**state)
+
+
+def read_arrays(path: Path, variables: Mapping[str, Any]) -> list[np.ndarray]:
+    """The stored value of each of `variables`."""
+    with _opened(path) as stored:
+        arrays = {key: stored[key] for key in stored if key != "state"}
+    stored_shapes = {key: array.shape for key, array in arrays.items()}
+    shapes = {key: tuple(variable.shape) for key, variable in variables.items()}
+    for key in shapes | stored_shapes:
+        if shapes.get(key) != stored_shapes.get(key):
+            raise InputError(
+                f"{path} is of another network than these settings and data give: {key} is "
+                f"{stored_shapes.get(key, 'absent')} there and {shapes.get(key, 'absent')} here. "
+                "Resume with the run's own settings, or start a new run."
+            )
+    return [arrays[key] for key in variables]
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+            yield stored
+    except InputError:
+        raise
+    except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{path} is damaged, or no checkpoint. Remove it to train from the beginning."
+        ) from error

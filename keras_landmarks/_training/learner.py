@@ -1,0 +1,88 @@
+"""A plan's model with its optimiser, on one device or on many, with the same results."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_landmarks._tasks.task import TrainingPlan
+from keras_landmarks._training.optimizers import make_optimizer
+
+
+class Learner:
+    """Replicas train a model of their own, so that validating and saving never involve them."""
+
+    def __init__(self, plan: TrainingPlan, strategy: tf.distribute.Strategy) -> None:
+        self.original, self.strategy = plan.model, strategy
+        self.replicas = strategy.num_replicas_in_sync
+        with strategy.scope():
+            self.model = plan.model if self.replicas == 1 else _replicated(plan)
+            self.optimizer = make_optimizer(plan.recipe.training)
+            self.model.compile(optimizer=self.optimizer, loss=plan.loss, jit_compile=False)
+            self.optimizer.build(self.model.trainable_variables)
+        self._step = tf.function(self._step_on_all, reduce_retracing=True, autograph=False)
+
+    def step(self, batch: Any, learning_rate: float) -> float:
+        """Learns from a whole batch, of which each replica takes its own share. Gives the loss."""
+        self.optimizer.learning_rate = learning_rate
+        if self.replicas > 1:
+            batch = tf.nest.map_structure(self._shared_out, batch)
+        return float(self._step(batch))
+
+    def update_original(self) -> None:
+        if self.model is not self.original:
+            self.original.set_weights(self.model.get_weights())
+
+    def variables(self) -> dict[str, keras.Variable]:
+        """All that a checkpoint keeps, by keys that are the same in every process."""
+        found: dict[int, tuple[str, keras.Variable]] = {}
+        for key, variable in _walk(self.model, ""):
+            found.setdefault(id(variable), (key, variable))
+        variables = {f"model/{key}": variable for key, variable in found.values()}
+        variables["optimizer/iterations"] = self.optimizer.iterations
+        for slot, values in self.optimizer.slots().items():
+            for weight, value in zip(self.model.trainable_variables, values, strict=True):
+                variables[f"optimizer/{slot}/{found[id(weight)][0]}"] = value
+        return variables
+
+    def _shared_out(self, tensor: tf.Tensor) -> tf.distribute.DistributedValues:
+        shares = tf.split(tensor, self.replicas)
+        return self.strategy.experimental_distribute_values_from_function(
+            lambda context: shares[context.replica_id_in_sync_group]
+        )
+
+    def _step_on_all(self, batch: Any) -> tf.Tensor:
+        def step_on_one(share: Any) -> tf.Tensor:
+            self.model.reset_metrics()  # or the loss would be a running mean
+            return self.model.train_step(share)["loss"]
+
+        step = tf.autograph.experimental.do_not_convert(step_on_one)
+        return self.strategy.reduce("MEAN", self.strategy.run(step, (batch,)), axis=None)
+
+
+def _replicated(plan: TrainingPlan) -> keras.Model:
+    model = plan.rebuild()
+    model.set_weights(plan.model.get_weights())
+    for layer in model._flatten_layers():
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.synchronized = True
+    return model
+
+
+def _walk(layer: keras.Layer, path: str) -> Iterator[tuple[str, keras.Variable]]:
+    """Keys like "Functional.0/Conv2D.1/kernel.0". A variable comes first under its own layer.
+
+    They count layers by class, as a `.keras` file does: Keras's names count through the process.
+    """
+    counts: Counter[str] = Counter()
+
+    def numbered(name: str) -> str:
+        counts[name] += 1
+        return f"{path}{name}.{counts[name] - 1}"
+
+    for inner in layer._flatten_layers(include_self=False, recursive=False):
+        yield from _walk(inner, numbered(type(inner).__name__) + "/")
+    inherited = {id(v) for inner in layer._flatten_layers(False, False) for v in inner.variables}
+    yield from ((numbered(v.name), v) for v in layer.variables if id(v) not in inherited)

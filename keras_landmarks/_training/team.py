@@ -1,0 +1,45 @@
+"""Who trains: this process alone, or the workers that `TF_CONFIG` names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+
+class Team:
+    """One process, with all its GPUs. Every worker of a team makes the same calls in one order."""
+
+    #: The chief validates, keeps the time and writes the run folder.
+    is_chief = True
+
+    def strategy(self) -> tf.distribute.Strategy:
+        import tensorflow as tf
+
+        devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+        if len(devices) == 1:
+            return tf.distribute.get_strategy()
+        return tf.distribute.MirroredStrategy([device.name for device in devices])
+
+    def each(self, work: Callable[[], Any]) -> list[Any]:
+        """Every worker's result of `work`, as JSON values, the chief's first.
+
+        If it ends in a user's mistake or a full disk anywhere, all workers raise.
+        """
+        return [work()]
+
+    def chief(self, work: Callable[[], Any]) -> Any:
+        """The chief's result of `work`, for which the others wait."""
+        return self.each(work if self.is_chief else lambda: None)[0]
+
+    def chiefs_arrays(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
+        return arrays
+
+    def watched(self) -> AbstractContextManager[None]:
+        """Turns the loss of a worker into a `ConnectionError`."""
+        return nullcontext()
