@@ -73,7 +73,7 @@ def read_header(path: Path) -> DicomFile:
         raise InputError(f"{path} is deflated as a whole. Export it again, without that option.")
     with _faults_named(path), warnings.catch_warnings(action="ignore"):
         header = pydicom.dcmread(path, defer_size=1024, force=True)
-        pixels = header.get_item("PixelData", keep_deferred=True)
+        pixels: Any = header.get_item("PixelData", keep_deferred=True)
         if pixels is None:
             kind = header.get("SOPClassUID") if len(header) > 3 else None
             if kind and "Image Storage" not in kind.name:

@@ -39,7 +39,7 @@ def read_json(path: Path, limit: int, **options: Any) -> Any:
     except RecursionError:
         raise InputError(f"{path} is not valid JSON: it is nested too deeply.") from None
     except ValueError as error:
-        raise InputError(f"{path} is truncated or is not valid JSON: {error}.") from None
+        raise InputError(f"{path} is not valid JSON, or is truncated: {error}.") from None
 
 
 def read_points_json(path: Path) -> Any:

@@ -1,5 +1,6 @@
 """What NRRD and MetaImage share: lines of text, then the voxels or the name of their file."""
 
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -32,6 +33,20 @@ def detached_file(header: Path, name: str) -> Path:
     if not (header.parent / name).is_file():
         raise InputError(f"{header} keeps its voxels in {name}, which is not beside it.")
     return header.parent / name
+
+
+def warn_of_spare_voxels(
+    header: Path, source: Path, start: int, shape: tuple[int, ...], dtype: np.dtype
+) -> None:
+    """Headers for raw voxels are often typed by hand, and a wrong size or type reads as noise."""
+    held, needed = source.stat().st_size - start, math.prod(shape) * dtype.itemsize
+    # A few bytes more are a line end or padding.
+    if held - needed >= max(math.prod(sorted(shape)[:2]), 16):
+        warnings.warn(
+            f"{header} describes {needed:,} bytes of voxels, but there are {held:,}. Check its "
+            "sizes and its type.",
+            stacklevel=2,
+        )
 
 
 def unit_spacing(path: Path) -> np.ndarray:

@@ -10,7 +10,7 @@ from keras_landmarks.io.limits import DEFLATE_BEST_RATIO, MAX_IMAGE_PIXELS
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 
-_BEST_RATIOS = {
+_BEST_RATIOS: dict[int, float] = {
     tifffile.COMPRESSION.NONE: 1,
     tifffile.COMPRESSION.PACKBITS: 64,
     tifffile.COMPRESSION.ADOBE_DEFLATE: DEFLATE_BEST_RATIO,

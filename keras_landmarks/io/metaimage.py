@@ -14,6 +14,7 @@ from keras_landmarks.io._text_header import (
     header_lines,
     unit_spacing,
     units_to_mm,
+    warn_of_spare_voxels,
 )
 from keras_landmarks.io._types import Scan, StoredScan, three_sizes
 from keras_landmarks.io._voxel_stream import stream_slices, write_slices
@@ -62,9 +63,10 @@ def open_metaimage(path: Path) -> StoredScan:
             skip = source.stat().st_size - start - math.prod(shape) * dtype.itemsize
         else:
             start, skip = header_size or start, 0
-        slices = stream_slices(
-            source, shape, dtype, compressed=_flag(fields, "CompressedData"), start=start, skip=skip
-        )
+        compressed = _flag(fields, "CompressedData")
+        slices = stream_slices(source, shape, dtype, compressed=compressed, start=start, skip=skip)
+        if not compressed:
+            warn_of_spare_voxels(path, source, start + skip, shape, dtype)
         return StoredScan(shape, _affine(path, fields, len(sizes)), slices)
 
 

@@ -18,6 +18,7 @@ from keras_landmarks.io._text_header import (
     header_lines,
     unit_spacing,
     units_to_mm,
+    warn_of_spare_voxels,
 )
 from keras_landmarks.io._types import RAS_TO_LPS, Scan, StoredScan, three_sizes
 from keras_landmarks.io._voxel_stream import stream_slices, write_slices
@@ -70,6 +71,8 @@ def open_nrrd(path: Path) -> StoredScan:
         slices = stream_slices(
             source, shape, dtype, compressed=encoding != "raw", start=start, skip=skip
         )
+        if encoding == "raw":
+            warn_of_spare_voxels(path, source, start + skip, shape, dtype)
         return StoredScan(shape, _affine(path, fields, shape), slices)
 
 

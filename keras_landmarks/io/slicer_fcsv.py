@@ -7,7 +7,14 @@ import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import write_text
-from keras_landmarks.io._cells import Row, csv_text, read_coordinates, read_rows, settings
+from keras_landmarks.io._cells import (
+    Row,
+    csv_text,
+    is_number,
+    read_coordinates,
+    read_rows,
+    settings,
+)
 from keras_landmarks.io._text import plain
 from keras_landmarks.io._types import Landmarks, to_lps
 
@@ -37,6 +44,7 @@ def read_fcsv(path: Path, coordinate_system: str | None) -> Landmarks:
         raise InputError(f"{path}: its '# columns' line must name label, x, y and z, once each.")
     for row in rows:
         _refuse_shifted_cells(path, row, columns)
+    rows = [row for row in rows if not _is_title(row, columns)]
     points = read_coordinates(path, rows, [columns.index(axis) for axis in "xyz"])
     if _may_have_status(columns):
         points[[_is_unplaced(row) for row in rows]] = np.nan
@@ -62,6 +70,11 @@ def write_fcsv(path: Path, landmarks: Landmarks, descriptions: Sequence[str]) ->
 
 def _is_comment(row: Row) -> bool:
     return row.filled[0].startswith("#")
+
+
+def _is_title(row: Row, columns: list[str]) -> bool:
+    """Text alone in the place of the id, which a spreadsheet has padded to a point's length."""
+    return columns[0] == "id" and row.filled == row.cells[:1] and not is_number(row.cells[0])
 
 
 def _header_length(rows: list[Row]) -> int:

@@ -41,6 +41,13 @@ def test_tps_follows_corrections_and_ignores_an_earlier_table(folder):
     ]
 
 
+def test_a_name_cannot_hide_the_scale_from_geomorph(tmp_path):
+    write_landmarks(tmp_path / "RESCALED_LM=2.mrk.json", Landmarks(["a"], [[1, 2, 3]]))
+    lines = table(tmp_path, tmp_path / "all.tps").read_text().splitlines()
+    assert next(line for line in lines if "SCALE" in line) == "SCALE=1"
+    assert not any("LM=" in line for line in lines)
+
+
 @pytest.mark.parametrize(
     ("output", "cause"),
     [("all.csv", "C.csv does not say"), ("weights.csv", "already exists"), ("a.xls", ".tps")],

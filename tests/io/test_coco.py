@@ -85,7 +85,7 @@ def test_faults_name_the_file_and_the_cause(file, values, cause):
 @pytest.mark.parametrize("text", ["", '{"images": [', "[]", "{}"])
 def test_other_json_is_refused(file, text):
     file.write_text(text)
-    with pytest.raises(InputError, match=r"train\.json .*is not valid"):
+    with pytest.raises(InputError, match=r"train\.json is not valid"):
         read_coco(file)
 
 

@@ -77,6 +77,13 @@ def test_lps_and_ras_load_as_one_point(read, system, code, position):
         assert found.points_mm.tolist() == [[10, 20, 30]]
 
 
+def test_a_padded_title_below_the_header_is_not_a_point(read):
+    assert read("a.fcsv", FCSV.replace("NodeID\n", f"NodeID\nSkull 12{',' * 13}\n")).names == [
+        "a",
+        "b",
+    ]
+
+
 def test_a_file_overrules_the_option_and_says_so(read):
     with pytest.warns(UserWarning, match="says that it is LPS"):
         assert read("a.fcsv", FCSV, coordinate_system="RAS").points_mm.tolist() == POINTS

@@ -220,6 +220,17 @@ def tiny(folder, suffix, lines):
     return folder / f"a{suffix}"
 
 
+@pytest.mark.parametrize(
+    ("suffix", "right", "wrong"),
+    [(".mhd", "MET_SHORT", "MET_CHAR"), (".nhdr", "13 10 7", "12 10 7")],
+)
+def test_a_header_that_describes_too_little_warns(tmp_path, scan, suffix, right, wrong):
+    sitk.WriteImage(sitk.GetImageFromArray(scan.array.T), path := tmp_path / f"a{suffix}")
+    path.write_text(path.read_text().replace(right, wrong))
+    with pytest.warns(UserWarning, match="but there are 1,820"):
+        read_scan(path)
+
+
 @pytest.mark.parametrize("centers", ["", "\ncenters: node cell ???"])
 def test_an_older_nrrd_starts_at_its_axis_mins(tmp_path, centers):
     path = tiny(tmp_path, ".nrrd", f"spacings: 2 -3 4\naxis mins: 10 20 30{centers}")
