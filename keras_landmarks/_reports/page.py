@@ -2,7 +2,9 @@
 
 import base64
 import io
-from collections.abc import Iterable, Mapping
+import math
+import statistics
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from html import escape
 from pathlib import Path
@@ -11,18 +13,28 @@ from PIL import Image
 
 from keras_landmarks._files import write_text
 from keras_landmarks._tasks.findings import Gallery, Picture, Section, Table
+from keras_landmarks._tasks.task import Evaluation
 
 MAX_PICTURES = 24
 STYLE = """
-body { font: 15px/1.4 system-ui, sans-serif; color: #1d2430; max-width: 66em; margin: 2em auto;
-  padding: 0 1em }
-h2 { font-size: 1.1em; margin-top: 2em }
-table { border-collapse: collapse }
-th, td { padding: .15em .9em; text-align: left; border-bottom: 1px solid #e3e6ea }
-td.number { font-variant-numeric: tabular-nums }
-td.bar { min-width: 12em; background: linear-gradient(90deg, #bcd9f5 var(--share), #0000 0) }
-figure { display: inline-block; margin: 0 1em 1em 0; vertical-align: top; max-width: 100% }
-img { max-width: 100% }
+body { font: 15px/1.4 system-ui, sans-serif; color: #1d2430; background: white; max-width: 72em;
+  margin: 2em auto; padding: 0 1em }
+h1, h2, figcaption { overflow-wrap: anywhere }
+h1 { font-size: 1.6em }
+h2 { font-size: 1.1em; margin: 2em 0 .5em }
+p { color: #566070; margin: .5em 0 }
+.table { max-width: fit-content; overflow: auto }
+@media screen { .table { max-height: 28em } }
+table { border-collapse: collapse; width: max-content }
+th, td { padding: .15em .8em; text-align: left; border-bottom: 1px solid #e3e6ea;
+  max-width: 40em }
+th { position: sticky; top: 0; background: #f1f3f6 }
+.number { text-align: right; font-variant-numeric: tabular-nums }
+.bar { min-width: 8em; background: linear-gradient(90deg, #bcd9f5 var(--share), #0000 0) }
+.gallery { display: grid; gap: 1em;
+  grid-template-columns: repeat(auto-fill, minmax(min(26em, 100%), 1fr)) }
+figure { margin: 0; break-inside: avoid }
+img { display: block; width: 100%; max-height: 32em; object-fit: contain; object-position: left }
 """
 
 
@@ -41,10 +53,12 @@ def join_sections(sections: Iterable[Section]) -> list[Section]:
     return list(joined.values())
 
 
-def summary(metrics: Mapping[str, float]) -> Table:
-    return Table(
-        "Summary", ["measure", "value"], [[k, format_value(v)] for k, v in metrics.items()]
-    )
+def summary(evaluation: Evaluation) -> Table:
+    rows: list[list[str | int | float]] = [
+        [name, format_value(evaluation.metrics[name]), evaluation.meanings.get(name, "")]
+        for name in evaluation.meanings or evaluation.metrics
+    ]
+    return Table("Summary", ["measure", "value", "meaning"], rows)
 
 
 def format_value(value: str | float) -> str:
@@ -54,33 +68,57 @@ def format_value(value: str | float) -> str:
 def write_report(path: Path, title: str, sections: Iterable[Section]) -> None:
     parts = [
         f"<h2>{escape(section.title)}</h2>\n"
-        + (
-            _table(section)
-            if isinstance(section, Table)
-            else "\n".join(map(_figure, section.pictures))
-        )
+        + (_table(section) if isinstance(section, Table) else _gallery(section))
         for section in join_sections(sections)
+        if (section.rows if isinstance(section, Table) else section.pictures)
     ]
-    head = f'<meta charset="utf-8"><title>{escape(title)}</title><style>{STYLE}</style>'
-    body = "\n".join([f"<h1>{escape(title)}</h1>", *parts])
-    write_text(
-        path, f'<!doctype html>\n<html lang="en"><head>{head}</head><body>{body}</body></html>\n'
+    head = (
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>{escape(title)}</title><style>{STYLE}</style>"
     )
+    body = "\n".join([f"<h1>{escape(title)}</h1>", *parts])
+    page = f'<!doctype html>\n<html lang="en"><head>{head}</head><body>{body}</body></html>\n'
+    # A file's name need not be valid Unicode.
+    write_text(path, page.encode(errors="replace").decode())
 
 
 def _table(table: Table) -> str:
-    """A second column of measurements is also drawn as bars."""
-    lengths = [row[1] for row in table.rows if len(row) > 1 and isinstance(row[1], float)]
-    longest = max(lengths, default=0.0)
+    columns = zip(table.header, zip(*table.rows, strict=True), strict=True)
+    cells = [_column(table, heading, values) for heading, values in columns]
+    rows = "\n".join(f"<tr>{''.join(row)}</tr>" for row in zip(*cells, strict=True))
+    note = f"<p>{escape(table.note)}</p>" if table.note else ""
+    return f'{note}<div class="table"><table>{rows}</table></div>'
 
-    def cell(column: int, value: str | float) -> str:
-        if column == 1 and isinstance(value, float) and longest > 0:
-            return f'<td class="number bar" style="--share: {value / longest:.0%}">{value:.3g}</td>'
-        return f'<td class="number">{escape(format_value(value))}</td>'
 
-    rows = ["".join(f"<th>{escape(name)}</th>" for name in table.header)]
-    rows += ["".join(cell(*entry) for entry in enumerate(row)) for row in table.rows]
-    return "<table>" + "\n".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
+def _column(table: Table, heading: str, values: Sequence[str | int | float]) -> list[str]:
+    """The heading's cell, then the others."""
+    numbers = [value for value in values if not isinstance(value, str)]
+    if len(numbers) < len(values):
+        texts = (escape(format_value(value)) for value in values)
+        return [f"<th>{escape(heading)}</th>", *(f"<td>{text}</td>" for text in texts)]
+    decimals = _decimals(numbers)
+    full_bar = table.full_bar or max(filter(math.isfinite, numbers), default=0)
+    cells = [f'<th class="number">{escape(heading)}</th>']
+    for number in numbers:
+        look = 'class="number"'
+        if heading == table.bars and full_bar > 0 and math.isfinite(number):
+            look = f'class="number bar" style="--share: {number / full_bar:.0%}"'
+        cells.append(f"<td {look}>{number:.{decimals}f}</td>")
+    return cells
+
+
+def _decimals(numbers: Sequence[float]) -> int:
+    """The same for a whole column: three digits of a typical value, or fewer if all are round."""
+    sizes = [abs(number) for number in numbers if number and math.isfinite(number)] or [1]
+    most = min(max(2 - math.floor(math.log10(statistics.median_low(sizes))), 0), 6)
+    return next((n for n in range(most) if all(size == round(size, n) for size in sizes)), most)
+
+
+def _gallery(gallery: Gallery) -> str:
+    is_full = len(gallery.pictures) == MAX_PICTURES
+    note = f"<p>At most {MAX_PICTURES} are shown.</p>" if is_full else ""
+    figures = "\n".join(map(_figure, gallery.pictures))
+    return f'{note}<div class="gallery">{figures}</div>'
 
 
 def _figure(picture: Picture) -> str:

@@ -25,6 +25,12 @@ class Table:
     title: str
     header: list[str]
     rows: list[list[str | int | float]]
+    #: A sentence on how to read it.
+    note: str = ""
+    #: The heading of the column that is also drawn as bars.
+    bars: str | None = None
+    #: The value of a full bar, for shares. By default it is the column's largest.
+    full_bar: float | None = None
 
 
 @dataclass(frozen=True)

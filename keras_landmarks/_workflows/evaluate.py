@@ -31,5 +31,5 @@ def evaluate(
 
 
 def write_evaluation(folder: RunFolder, title: str, evaluation: Evaluation) -> None:
-    write_report(folder.report, title, [summary(evaluation.metrics), *evaluation.sections])
+    write_report(folder.report, title, [summary(evaluation), *evaluation.sections])
     write_json(folder.metrics, {"format": FORMAT, "title": title, "metrics": evaluation.metrics})

@@ -9,8 +9,9 @@ from keras_landmarks.io import Scan
 
 PANEL = 160
 GAP = 4
-FOUND, LABELLED = (255, 120, 0), (0, 200, 255)
-LEGEND = "orange: found, with its 90% radius; blue: labelled; axial, coronal, sagittal"
+PREDICTED, LABELLED = (255, 120, 0), (0, 200, 255)
+LEGEND, LABEL_LEGEND = "orange: predicted, with its 90% radius", "blue: labelled"
+PLANE_NAMES = ("axial", "coronal", "sagittal")
 # The directions, in LPS, of each panel's x and y: as radiologists look at them.
 PLANES = np.array([[[1, 0, 0], [0, 1, 0]], [[1, 0, 0], [0, 0, -1]], [[0, 1, 0], [0, 0, -1]]])
 
@@ -31,10 +32,24 @@ def three_slices(
         pen, middle = ImageDraw.Draw(panel), (centre_of(PANEL),) * 2
         if label_mm is not None:
             pen.circle(tuple(middle + plane @ (label_mm - point_mm) / step), 3, LABELLED)
-        pen.circle(middle, 2, FOUND)
-        pen.circle(middle, float(np.clip(radius_mm / step, 0, PANEL)), outline=FOUND)
+        pen.circle(middle, 2, PREDICTED)
+        pen.circle(middle, float(np.clip(radius_mm / step, 0, PANEL)), outline=PREDICTED)
+        _write(pen, (4, 2), PLANE_NAMES[index])
         picture.paste(panel, (index * (PANEL + GAP), 0))
+    _draw_scale(ImageDraw.Draw(picture), step)
     return np.asarray(picture)
+
+
+def _draw_scale(pen: ImageDraw.ImageDraw, mm_per_pixel: float) -> None:
+    most_mm = PANEL / 3 * mm_per_pixel
+    decade = 10 ** np.floor(np.log10(most_mm))
+    length_mm = max(decade * factor for factor in (0.5, 1, 2, 5) if decade * factor <= most_mm)
+    pen.rectangle((4, PANEL - 8, 4 + length_mm / mm_per_pixel, PANEL - 4), "white", "black")
+    _write(pen, (4, PANEL - 22), f"{length_mm:g} mm")
+
+
+def _write(pen: ImageDraw.ImageDraw, corner: tuple[int, int], text: str) -> None:
+    pen.text(corner, text, "white", font_size=11, stroke_width=1, stroke_fill="black")
 
 
 def _look_up(scan: Scan, positions_mm: np.ndarray) -> np.ndarray:

@@ -10,13 +10,23 @@ from keras_landmarks._progress import track
 from keras_landmarks._tasks.findings import Gallery, Picture, Section, Table
 from keras_landmarks._tasks.landmarks.dataset import Case, LandmarksData, scan_stem
 from keras_landmarks._tasks.landmarks.locate import Located, locate
-from keras_landmarks._tasks.landmarks.pictures import LEGEND, three_slices
+from keras_landmarks._tasks.landmarks.pictures import LABEL_LEGEND, LEGEND, three_slices
 from keras_landmarks._tasks.task import Evaluation, Predictor
 from keras_landmarks.io import Scan
 
 PICTURES_A_SCAN = 6
 VOXELS_A_PICTURE = 48
 RADII_MM = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 1, 2, 3, 4, 10, 20)
+MEANINGS = {
+    "mean_error_mm": "distance from the label, over every labelled point, found or not",
+    "median_error_mm": "half of the points are closer than this",
+    "max_error_mm": "the worst point",
+    "found": "share of the labelled points that the model found",
+    "radius_coverage": "share of the labels within their point's radius; 0.9 is the aim",
+    "mean_radius_mm": "the model's own doubt: the radius meant to hold 90% of true points",
+    "scans": "scans scored",
+    "points": "labelled points scored",
+}
 
 
 def score(predictor: Predictor, cases: Sequence[Case], data: LandmarksData) -> Evaluation:
@@ -57,33 +67,37 @@ def score(predictor: Predictor, cases: Sequence[Case], data: LandmarksData) -> E
     sections: list[Section] = [
         Table(
             "Success rates",
-            ["radius (mm)", "share of points"],
-            [[str(r), s] for r, s in rates.items()],
+            ["error at most", "points (%)"],
+            [[f"{radius} mm", 100 * rate] for radius, rate in rates.items()],
+            bars="points (%)",
+            full_bar=100,
         ),
         _error_table("scan", stems, errors, found),
         _error_table("landmark", results[0].names, errors.T, found.T),
     ]
-    return Evaluation(metrics, [*sections, *galleries])
+    return Evaluation(metrics, [*sections, *galleries], MEANINGS)
 
 
 def pictures(stem: str, scan: Scan, located: Located, labels_mm: np.ndarray | None) -> Gallery:
     """A scan's worst points, or without labels its most doubtful ones."""
     if labels_mm is None:
-        title, measure, ranks = "Most doubtful points", "radius", located.radius_mm
+        title, measure, ranks = f"Most doubtful points ({LEGEND})", "radius", located.radius_mm
     else:
-        title, measure = "Worst points", "error"
+        title, measure = f"Worst points ({LEGEND}; {LABEL_LEGEND})", "error"
         ranks = np.linalg.norm(located.points_mm - labels_mm, axis=-1)
-    side_mm = VOXELS_A_PICTURE * voxel_spacing(scan.affine).prod() ** (1 / 3)
+    least_side_mm = VOXELS_A_PICTURE * voxel_spacing(scan.affine).prod() ** (1 / 3)
     shown = []
     for index in np.argsort(-ranks)[: min(PICTURES_A_SCAN, np.isfinite(ranks).sum())]:
-        caption = f"{stem}, {located.names[index]}: {measure} {ranks[index]:.3g} mm"
+        caption = f"{stem}, landmark {located.names[index]}: {measure} {ranks[index]:.3g} mm"
         label = None if labels_mm is None else labels_mm[index]
+        # Wide enough to show a label that is far off.
+        side_mm = max(least_side_mm, 0 if label is None else 2.5 * ranks[index])
         pixels = three_slices(
             scan, located.points_mm[index], located.radius_mm[index], label, side_mm
         )
         missing = "" if located.found[index] else ", not found"
         shown.append(Picture(caption + missing, pixels, float(ranks[index])))
-    return Gallery(f"{title} ({LEGEND})", shown)
+    return Gallery(title, shown)
 
 
 def doubts(stem: str, located: Located) -> Table:
@@ -92,7 +106,7 @@ def doubts(stem: str, located: Located) -> Table:
     doubtful = located.names[widest] if located.found.any() else ""
     return Table(
         "Scans",
-        ["scan", "mean radius (mm)", "found", "most doubtful", "not found"],
+        ["scan", "mean radius (mm)", "points found", "most doubtful", "not found"],
         [
             [
                 stem,
@@ -102,6 +116,9 @@ def doubts(stem: str, located: Located) -> Table:
                 ", ".join(missing),
             ]
         ],
+        note="A point's radius is meant to hold the true point 9 times in 10. Points that were "
+        "not found are written as not placed.",
+        bars="mean radius (mm)",
     )
 
 
@@ -117,4 +134,10 @@ def _error_table(kind: str, names: list[str], errors: np.ndarray, found: np.ndar
         for name, row, known, hits in zip(names, errors, np.isfinite(errors), found, strict=True)
         if known.any()
     ]
-    return Table(f"Error by {kind}", [kind, "mean (mm)", "largest (mm)", "labelled", "found"], rows)
+    return Table(
+        f"Error by {kind}",
+        [kind, "mean (mm)", "largest (mm)", "points labelled", "found"],
+        sorted(rows, key=lambda row: row[1], reverse=True),
+        note=f"{len(rows)} in all, worst first.",
+        bars="mean (mm)",
+    )

@@ -73,7 +73,12 @@ class PixelTask(Task):
             100 * np.count_nonzero(labels) / labels.size,
         ]
         return [
-            Table("Images", ["image", "width", "height", "foreground (%)"], [row]),
+            Table(
+                "Images",
+                ["image", "width", "height", "foreground (%)"],
+                [row],
+                bars="foreground (%)",
+            ),
             Gallery("Overlays", [Picture(source.name, pictures.thumbnail(overlay))]),
         ]
 

@@ -24,6 +24,14 @@ def count_classes(labels: np.ndarray) -> np.ndarray:
     )
 
 
+MEANINGS = {
+    "dice": "overlap with the mask, as a mean over the images; 1 is perfect",
+    "iou": "intersection over union, as a mean over the images",
+    "pooled_dice": "Dice over all pixels of all images together",
+    "images": "images scored",
+}
+
+
 def overlaps(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """(2, classes - 1): the pixels in both maps, and the pixels in each, added up."""
     shared = count_classes(found * (found == truth))
@@ -68,8 +76,17 @@ def score_pairs(predictor: Predictor, pairs: Sequence[Pair], coding: Coding) -> 
     return Evaluation(
         {"dice": dice, "iou": iou, "pooled_dice": dice_and_iou(pooled)[0], "images": len(pairs)},
         [
-            Table("Classes, over all pixels", ["class", "Dice", "IoU"], class_rows),
+            Table(
+                "Classes, over all pixels",
+                ["class", "Dice", "IoU"],
+                class_rows,
+                bars="Dice",
+                full_bar=1,
+            ),
             Gallery("Worst images (blue: missed; red: wrongly marked)", worst),
-            Table("Images", ["image", "Dice", "IoU"], image_rows),
+            Table(
+                "Images, worst first", ["image", "Dice", "IoU"], image_rows, bars="Dice", full_bar=1
+            ),
         ],
+        MEANINGS,
     )

@@ -12,7 +12,7 @@ from keras_landmarks._tasks.findings import Gallery, Picture, Table
 from keras_landmarks._tasks.pose.checks import in_order_of, require_stated_size
 from keras_landmarks._tasks.pose.conventions import oks_sigmas
 from keras_landmarks._tasks.pose.drawing import draw_poses
-from keras_landmarks._tasks.pose.scoring import Scores, score_poses
+from keras_landmarks._tasks.pose.scoring import MEANINGS, Scores, score_poses
 from keras_landmarks._tasks.task import Arrays, Evaluation, Predictor
 from keras_landmarks.io.images import read_rgb
 from keras_landmarks.io.pose_labels import PoseLabels, Skeleton
@@ -83,7 +83,7 @@ def evaluate_poses(predictor: Predictor, labels: PoseLabels) -> Evaluation:
     skeleton = labels.skeleton
     by_keypoint = Table(
         "Error by keypoint, over the objects that were found",
-        ["keypoint", "sigma", "median px", "90% px"],
+        ["keypoint", "sigma", "median (px)", "90% within (px)"],
         [
             [name, sigma, *np.nanpercentile(errors, [50, 90]).round(2).tolist()]
             for name, sigma, errors in zip(
@@ -91,11 +91,14 @@ def evaluate_poses(predictor: Predictor, labels: PoseLabels) -> Evaluation:
             )
             if np.isfinite(errors).any()
         ],
+        bars="median (px)",
     )
     by_class = Table(
         "AP by class",
         ["class", "AP"],
         [[skeleton.class_names[label], round(ap, 4)] for label, ap in scores.class_ap.items()],
+        bars="AP",
+        full_bar=1,
     )
     faults = scores.missed + scores.spurious
     worst = Gallery("Images with the most faults (labels are white rings)")
@@ -113,4 +116,4 @@ def evaluate_poses(predictor: Predictor, labels: PoseLabels) -> Evaluation:
             f"{scores.spurious[index]} unmatched at OKS 0.5"
         )
         worst.pictures.append(Picture(caption, np.asarray(picture), float(faults[index])))
-    return Evaluation(scores.metrics, [by_keypoint, by_class, worst])
+    return Evaluation(scores.metrics, [by_keypoint, by_class, worst], MEANINGS)

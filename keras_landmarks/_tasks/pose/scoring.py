@@ -15,6 +15,12 @@ from keras_landmarks.io.pose_labels import PoseImage
 
 # COCO scores an image's 20 best detections. Images with more objects than that raise it.
 COCO_MAX_DETECTIONS = 20
+MEANINGS = {
+    "ap": "COCO's keypoint average precision, over OKS 0.5 to 0.95; 1 is perfect",
+    "ap50": "the same where a loose match counts (OKS 0.5)",
+    "ap75": "the same where only a close match counts (OKS 0.75)",
+    "ar": "share of the objects found, over OKS 0.5 to 0.95",
+}
 
 
 @dataclass(frozen=True)
