@@ -16,7 +16,7 @@ task = "landmarks"
 data.path = "train"
 training = { steps = 500, held_back = 0.1, batch_size = 6, learning_rate = 0.01 }
 coarse = { widths = [12, 32], blocks = [0, 2] }
-fine = { widths = [12, 24], blocks = [0, 1], crop = 16, radius_mm = 7.5 }
+fine = { widths = [12, 24], blocks = [0, 1], crop_size = 16, radius_mm = 7.5 }
 """
 SPACING = 1.5
 

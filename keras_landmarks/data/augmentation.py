@@ -15,9 +15,6 @@ class Augmentation:
         shear: The standard deviation of stretch and shear along each axis.
         intensity: Brightness varies by up to this share.
         noise: The largest standard deviation of added noise, for intensities near 1.
-        thick_slices: The share of scans that are given thicker slices. `ScanLandmarker` only.
-        coarse_decoys, fine_decoys: The share of crops that show the specimen in a wrong pose,
-            and teach that nothing is there. `ScanLandmarker` only.
 
     Example:
         >>> upright = Augmentation(rotation=0, noise=0)
@@ -30,9 +27,6 @@ class Augmentation:
     shear: float = 0.05
     intensity: float = 0.4
     noise: float = 0.1
-    thick_slices: float = 0.3
-    coarse_decoys: float = 0.15
-    fine_decoys: float = 0.15
 
     def distortions(self, count: int, rank: int, draws: Draws) -> tf.Tensor:
         """(count, rank, rank) matrices of scale and shear."""

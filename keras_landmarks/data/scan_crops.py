@@ -15,7 +15,7 @@ from keras_landmarks._geometry.tensor_affines import (
 from keras_landmarks._ops.alignment import fit_pose
 from keras_landmarks._ops.draws import Draws
 from keras_landmarks._ops.scans import Volume, compress
-from keras_landmarks.data.augmentation import Augmentation
+from keras_landmarks.data.augmentation import ScanAugmentation
 
 Crops = dict[str, tf.Tensor]
 
@@ -29,7 +29,7 @@ def coarse_crops(
     points_mm: tf.Tensor,
     count: int,
     anatomy: Anatomy,
-    augmentation: Augmentation,
+    augmentation: ScanAugmentation,
     draws: Draws,
 ) -> Crops:
     """{"coarse_crops" (N, S, S, S, 1), "coarse_points" (N, K, 3)}: whole specimens, tilted."""
@@ -62,7 +62,7 @@ def fine_crops(
     points_mm: tf.Tensor,
     count: int,
     anatomy: Anatomy,
-    augmentation: Augmentation,
+    augmentation: ScanAugmentation,
     draws: Draws,
 ) -> Crops:
     """{"fine_crops", "fine_landmarks" (N,), "fine_points" (N, 1, 3)}: one landmark a crop."""
@@ -102,7 +102,7 @@ def fine_crops(
 
 
 def with_thicker_slices(
-    volume: Volume, anatomy: Anatomy, augmentation: Augmentation, draws: Draws
+    volume: Volume, anatomy: Anatomy, augmentation: ScanAugmentation, draws: Draws
 ) -> Volume:
     """Sometimes the volume as a coarser scanner would give it, mostly along one axis."""
     thick = tf.one_hot(draws.choice(1, tf.ones(3))[0], 3) * draws.uniform([], 0.3, 1.2)
@@ -154,7 +154,7 @@ def _field_of_view(distances: tf.Tensor, size: int, draws: Draws) -> tf.Tensor:
 
 
 def _vary_intensity(
-    crops: tf.Tensor, augmentation: Augmentation, draws: Draws
+    crops: tf.Tensor, augmentation: ScanAugmentation, draws: Draws
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Also replaces a few crops by noise, and says which."""
     each = [crops.shape[0], 1, 1, 1, 1]

@@ -9,7 +9,7 @@ from keras_landmarks._geometry.anatomy import Anatomy
 from keras_landmarks._ops.draws import Draws
 from keras_landmarks._ops.scans import Volume
 from keras_landmarks.data._disk_cache import DiskCache, Stored
-from keras_landmarks.data.augmentation import Augmentation
+from keras_landmarks.data.augmentation import ScanAugmentation
 from keras_landmarks.data.scan_crops import Crops, coarse_crops, fine_crops, with_thicker_slices
 
 # Crops cut from a scan each time it is read, and how many such reads are shuffled together.
@@ -49,7 +49,7 @@ def scan_dataset(
     coarse_scans: PreparedScans,
     fine_scans: PreparedScans,
     anatomy: Anatomy,
-    augmentation: Augmentation,
+    augmentation: ScanAugmentation,
     *,
     coarse_batch_size: int,
     fine_batch_size: int,

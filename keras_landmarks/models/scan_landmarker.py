@@ -9,7 +9,7 @@ from keras_landmarks._geometry.anatomy import Anatomy
 from keras_landmarks._geometry.tensor_affines import transform
 from keras_landmarks._ops.draws import Draws
 from keras_landmarks._ops.scans import Volume, working_volumes
-from keras_landmarks.data.augmentation import Augmentation
+from keras_landmarks.data.augmentation import ScanAugmentation
 from keras_landmarks.data.scan_crops import Crops, coarse_crops, fine_crops
 from keras_landmarks.layers._base import register
 from keras_landmarks.metrics import MeanDistance
@@ -110,7 +110,7 @@ class ScanLandmarker(TaskModel):
         self.compute_metrics(inputs, _points_mm(inputs, labels), self(inputs)["points_mm"])
 
     def _crops(self, inputs: Any, labels: dict[str, tf.Tensor], training: bool) -> Crops:
-        anatomy, varied = self.anatomy, Augmentation()
+        anatomy, varied = self.anatomy, ScanAugmentation()
 
         def cut(scan: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> Crops:
             values, affine, points_mm = scan

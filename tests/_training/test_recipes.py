@@ -8,8 +8,8 @@ CLEAN = 'task = "landmarks"\n[data]\npath = "scans"\n[training]\nsteps = 7\n'
 
 def test_paths_are_relative_to_the_recipe_and_settings_win(tmp_path):
     (tmp_path / "a.toml").write_bytes(b"\xef\xbb\xbf" + CLEAN.replace("\n", "\r\n").encode())
-    recipe = read_recipe(tmp_path / "a.toml", {"fine.crop": 16})
-    assert (recipe.data.path, recipe.training.steps, recipe.fine.crop) == (
+    recipe = read_recipe(tmp_path / "a.toml", {"fine.crop_size": 16})
+    assert (recipe.data.path, recipe.training.steps, recipe.fine.crop_size) == (
         tmp_path / "scans",
         7,
         16,

@@ -5,7 +5,7 @@ from keras_landmarks._geometry.affines import compose, index_to_mm
 from keras_landmarks._geometry.anatomy import Anatomy
 from keras_landmarks._ops.draws import Draws
 from keras_landmarks._ops.scans import Volume
-from keras_landmarks.data import Augmentation
+from keras_landmarks.data.augmentation import ScanAugmentation
 from keras_landmarks.data.scan_crops import coarse_crops, fine_crops
 
 SHAPE = np.array([[-9, 0, 0], [9, 0, 0], [0, 12, 0], [0, -3, 10]], float)
@@ -17,7 +17,7 @@ ANATOMY = Anatomy(
     fine_spacing_mm=0.5,
     mirror=[1, 0, 2, 3],
 )
-PLAIN = Augmentation(intensity=0, noise=0, fine_decoys=0)
+PLAIN = ScanAugmentation(intensity=0, noise=0, fine_decoys=0)
 
 
 def specimen():

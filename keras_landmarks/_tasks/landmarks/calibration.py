@@ -8,8 +8,11 @@ COVERAGE = 0.9
 #: The first signs are a point's own. The rest are its scan's, and need several scans to weigh.
 OWN_SIGNS = 2
 SCANS_FOR_ALL_SIGNS = 6
-# An error counts as at most so many times its expected size, so a stray label bends nothing.
-LARGEST_RATIO = 3.0
+# Noise lengthens the errors' tail more than their mean, so the fit aims at the tail. This expectile
+# lies near the 90% quantile, and is steadier than that on a hundred points.
+EXPECTILE = 0.97
+# An error counts as at most so many times the fitted one, so a stray label bends little.
+LARGEST_RATIO = 2.0
 ROUNDS = 300
 
 
@@ -18,15 +21,15 @@ def calibrate(signs: Sequence[np.ndarray], errors: Sequence[np.ndarray]) -> np.n
     all_signs, all_errors = np.concatenate(signs), np.concatenate(errors)
     if len(signs) < SCANS_FOR_ALL_SIGNS:
         weights = np.zeros(all_signs.shape[1])
-        weights[:OWN_SIGNS] = _expected_error(all_signs[:, :OWN_SIGNS], all_errors)
+        weights[:OWN_SIGNS] = _large_error(all_signs[:, :OWN_SIGNS], all_errors)
         expected = all_signs @ weights
     else:
-        weights = _expected_error(all_signs, all_errors)
+        weights = _large_error(all_signs, all_errors)
         # Each scan is judged by a fit to the others, as a new scan will be.
         scans = np.repeat(np.arange(len(signs)), [len(own) for own in errors])
         expected = np.concatenate(
             [
-                own @ _expected_error(all_signs[scans != scan], all_errors[scans != scan])
+                own @ _large_error(all_signs[scans != scan], all_errors[scans != scan])
                 for scan, own in enumerate(signs)
             ]
         )
@@ -35,15 +38,16 @@ def calibrate(signs: Sequence[np.ndarray], errors: Sequence[np.ndarray]) -> np.n
     return weights * np.sort(all_errors / expected)[rank]
 
 
-def _expected_error(signs: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """Non-negative weights that predict errors whose scatter grows with their size.
+def _large_error(signs: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """Non-negative weights that predict the errors' tail, whose scatter grows with its size.
 
-    These are the multiplicative updates for a gamma likelihood.
+    These are the multiplicative updates for a gamma likelihood, weighted towards the tail.
     """
     signs, errors = signs.astype(float) + 1e-9, errors + 1e-9
     weights = np.median(errors) / signs.mean(0) / signs.shape[1]
     for _ in range(ROUNDS):
         expected = signs @ weights
         ratios = np.minimum(errors / expected, LARGEST_RATIO)
-        weights *= (ratios / expected) @ signs / ((1 / expected) @ signs)
+        pull = np.where(ratios > 1, EXPECTILE, 1 - EXPECTILE) / expected
+        weights *= (pull * ratios) @ signs / (pull @ signs)
     return weights

@@ -46,10 +46,12 @@ def derive(
             "coarse": _filled(
                 recipe.coarse,
                 spacing_mm=_round(known.coarse_spacing_mm / scale),
-                crop=known.coarse_size,
+                crop_size=known.coarse_size,
             ),
             "fine": _filled(
-                recipe.fine, spacing_mm=_round(known.fine_spacing_mm / scale), crop=known.fine_size
+                recipe.fine,
+                spacing_mm=_round(known.fine_spacing_mm / scale),
+                crop_size=known.fine_size,
             ),
         }
         recipe = recipe.model_copy(update=stages)
@@ -77,13 +79,13 @@ def derive(
             recipe.coarse,
             spacing_mm=coarse_mm,
             radius_mm=_round(RADIUS_IN_VOXELS["coarse"] * coarse_mm),
-            crop=24 if extent / coarse_mm < 26 else 32,
+            crop_size=24 if extent / coarse_mm < 26 else 32,
         ),
         "fine": _filled(
             recipe.fine,
             spacing_mm=fine_mm,
             radius_mm=_round(RADIUS_IN_VOXELS["fine"] * fine_mm),
-            crop=FINE_CROP,
+            crop_size=FINE_CROP,
         ),
         "augmentation": _filled(
             recipe.augmentation,
@@ -100,8 +102,8 @@ def derive(
         shape_spread_mm=max(spread, fine_mm),
         coarse_spacing_mm=coarse_mm,
         fine_spacing_mm=fine_mm,
-        coarse_size=resolved.coarse.crop,
-        fine_size=resolved.fine.crop,
+        coarse_size=resolved.coarse.crop_size,
+        fine_size=resolved.fine.crop_size,
         mirror=_partner_indices(resolved.specimen.mirror, names),
         background_quantile=resolved.specimen.background_quantile,
         pose=pose,

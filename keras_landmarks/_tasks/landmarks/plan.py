@@ -19,7 +19,7 @@ from keras_landmarks._tasks.landmarks.locate import read_for_model
 from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe, LandmarksTraining, Stage
 from keras_landmarks._tasks.landmarks.scores import score
 from keras_landmarks._tasks.task import TrainingPlan, hold_back
-from keras_landmarks.data import Augmentation
+from keras_landmarks.data.augmentation import ScanAugmentation
 from keras_landmarks.data.scan_dataset import PreparedScans, scan_dataset
 from keras_landmarks.models import ScanLandmarker, VoteLandmarker, unet
 
@@ -134,7 +134,7 @@ def _batches(
             coarse,
             fine,
             anatomy,
-            Augmentation(**recipe.augmentation.model_dump()),
+            ScanAugmentation(**recipe.augmentation.model_dump()),
             coarse_batch_size=training.coarse_batch_size,
             fine_batch_size=training.batch_size,
             seed=training.seed,

@@ -13,7 +13,7 @@ class Stage(Section):
 
     spacing_mm: PositiveFloat | None = None
     radius_mm: PositiveFloat | None = None
-    crop: int | None = Field(default=None, ge=8, le=128)
+    crop_size: int | None = Field(default=None, ge=8, le=128)
     widths: list[PositiveInt] = Field(default=[16, 40, 80], min_length=2)
     blocks: list[NonNegativeInt] = Field(default=[0, 1, 1])
 
@@ -44,7 +44,8 @@ class LandmarksTraining(TrainingSection):
     steps: PositiveInt = 8000
     #: Fine crops a step. By default half the landmarks, from 4 to 12.
     batch_size: PositiveInt | None = None  # type: ignore[assignment]
-    coarse_batch_size: PositiveInt = 2
+    #: A lone crop without the specimen would outweigh all others, and silence the network.
+    coarse_batch_size: int = Field(default=2, ge=2)
 
 
 class LandmarksRecipe(Recipe):

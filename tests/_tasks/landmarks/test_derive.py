@@ -21,7 +21,7 @@ def derived(folder, kept=slice(None), **tables):
 @pytest.mark.parametrize("size_mm", [20, 200])
 def test_sizes_follow_the_specimen_and_given_values_stay(size_mm, tmp_path):
     write_phantoms(tmp_path, range(3), size_mm=size_mm, spacing=np.array([1, 1, 4]) * size_mm / 48)
-    recipe, anatomy = derived(tmp_path, coarse={"crop": 40})
+    recipe, anatomy = derived(tmp_path, coarse={"crop_size": 40})
     assert size_mm / 48 <= recipe.fine.spacing_mm <= 2 * size_mm / 48
     assert size_mm / 40 <= anatomy.coarse_spacing_mm <= size_mm / 24
     assert (anatomy.coarse_size, anatomy.pose, anatomy.mirror) == (40, "aligned", [])

@@ -1,10 +1,16 @@
 import json
 
+import numpy as np
 import pytest
+import SimpleITK as sitk
 
 import keras_landmarks
+from keras_landmarks._tasks.landmarks.dataset import LandmarksData
+from keras_landmarks._tasks.landmarks.locate import locate
 from keras_landmarks._training.recipes import read_recipe
+from keras_landmarks._workflows.load import open_predictor
 from keras_landmarks._workflows.zoo import zoo_folders
+from keras_landmarks.io.folders import find_scans
 from keras_landmarks.layers import VoteAggregation3D
 
 
@@ -21,3 +27,15 @@ def test_the_published_scores_hold(shared_data):
     measured = keras_landmarks.evaluate("mouse_skull", shared_data / "mouse_skull" / "val")
     assert measured["mean_error_mm"] == pytest.approx(published["mean_error_mm"], abs=0.002)
     assert measured["found"] == 1
+
+
+def test_one_skull_in_other_formats_and_axis_orders_gives_the_same_points(shared_data, tmp_path):
+    original = find_scans(shared_data / "mouse_skull" / "val")[0]
+    image = sitk.ReadImage(original)
+    for name, orientation in [("a.nrrd", "SPL"), ("b.mha", "AIR")]:
+        sitk.WriteImage(sitk.DICOMOrient(image, orientation), tmp_path / name)
+    (_, model), data = open_predictor("mouse_skull"), LandmarksData(path=tmp_path)
+    expected, *others = (
+        locate(model, path, data)[1].points_mm for path in [original, *tmp_path.iterdir()]
+    )
+    assert np.linalg.norm(np.array(others) - expected, axis=-1).max() < 0.02
