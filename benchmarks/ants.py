@@ -23,6 +23,7 @@ sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 import numpy as np
 
+from benchmarks.figures import record, resident_gb
 from keras_landmarks._files import write_json
 from keras_landmarks._geometry.affines import best_fit, index_to_mm, mm_to_index, voxel_spacing
 from keras_landmarks.io import read_landmarks, read_scan
@@ -65,6 +66,12 @@ def main() -> None:
             f"{wall:13.1f}  {cpu:12.1f}",
             flush=True,
         )
+        if rank + 1 in (3, options.atlases):
+            peer = f"ANTs, {rank + 1} atlases"
+            record("45 landmarks in a skull", "mean error, mm", {peer: errors.mean()})
+            record("45 landmarks in a skull", "CPU seconds", {peer: cpu})
+    peak = max(run["peak_gb"] for runs in rounds for run in runs)
+    record("45 landmarks in a skull", "peak memory, GB", {"ANTs": peak})
 
 
 def parse_options() -> argparse.Namespace:
@@ -150,6 +157,7 @@ def register(atlas: Path, scan: Path, points: dict, options: argparse.Namespace)
         "points_mm": moved.to_numpy().tolist(),
         "wall_s": time.perf_counter() - wall,
         "cpu_s": time.process_time() - cpu,
+        "peak_gb": resident_gb(),
     }
 
 

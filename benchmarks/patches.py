@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from figures import OURS, record
 from PIL import Image
 
 from keras_landmarks._environment import prepare_tensorflow
@@ -58,6 +59,7 @@ def speed() -> None:
         lambda x: tf.image.extract_patches(x, [1, 3, 3, 1], [1] * 4, [1] * 4, "SAME")
     )
     fast, slow = (best_ms(lambda f=f: f(features), 100) for f in (ours, theirs))
+    record("3 x 3 patches of 8 x 32 x 32 x 192", "ms", {OURS: fast, "tf.image": slow})
     print(
         f"PatchExtract {fast:.1f} ms, tf.image.extract_patches {slow:.1f} ms: {slow / fast:.1f}x; "
         f"identical: {np.array_equal(ours(features), theirs(features))}"
@@ -74,6 +76,7 @@ def speed() -> None:
     slow = len(patches) * best_ms(lambda: classify(batch), 30)
     images = tf.constant(image[None])
     fast = best_ms(lambda: dense(images), 10)
+    record("a 31 x 31 classifier over 256 x 256", "ms", {OURS: fast, "patch by patch": slow})
     print(
         f"dense {fast:.0f} ms, patch by patch {slow:.0f} ms: {slow / fast:.0f}x; "
         f"largest difference {np.abs(dense(images)[0] - np.array(expected)).max():.1e}"

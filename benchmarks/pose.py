@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from figures import OURS, record, resident_gb
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -75,7 +76,8 @@ def run_ours(options: argparse.Namespace) -> dict[str, Any]:
         seconds.append(time.perf_counter() - start)
         found = {key: values[0] for key, values in outputs.items()}
         results += coco_results(found, image.id, labels.skeleton)
-    return {"results": results, "ms": 1000 * statistics.median(seconds[WARM_UP:])}
+    milliseconds = 1000 * statistics.median(seconds[WARM_UP:])
+    return {"results": results, "ms": milliseconds, "peak_gb": resident_gb()}
 
 
 def main() -> None:
@@ -88,11 +90,14 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=25)
     parser.add_argument("--model")
     options = parser.parse_args()
-    sides = {"YOLO11n-pose": run_peer(options), "keras-landmarks": run_ours(options)}
+    sides = {"YOLO11n-pose": run_peer(options), OURS: run_ours(options)}
     print("| model | AP | AP50 | ms an image |\n|---|---|---|---|")
     for name, side in sides.items():
         ap, ap50 = keypoint_ap(options.data / "val.json", side["results"])
         print(f"| {name} | {ap:.3f} | {ap50:.3f} | {side['ms']:.1f} |")
+        record("bees in an image", "keypoint AP", {name: ap}, higher_wins=True)
+        record("bees in an image", "ms", {name: side["ms"]})
+        record("bees in an image", "peak memory, GB", {name: side["peak_gb"]})
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from figures import resident_gb
 
 os.environ["YOLO_OFFLINE"] = "true"
 
@@ -109,7 +110,11 @@ def predict(data: Path, work: Path) -> None:
             }
             for score, keypoints in zip(found.boxes.conf, found.keypoints.data, strict=True)
         ]
-    report = {"results": results, "ms": 1000 * statistics.median(seconds[3:])}
+    report = {
+        "results": results,
+        "ms": 1000 * statistics.median(seconds[3:]),
+        "peak_gb": resident_gb(),
+    }
     (work / "peer.json").write_text(json.dumps(report))
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
+from figures import OURS, record, resident_gb
 
 from keras_landmarks._environment import prepare_tensorflow
 from keras_landmarks._geometry.affines import compose, depth_inside_mm, index_to_mm, mm_to_index
@@ -76,16 +77,21 @@ CHANGES = {
 }
 
 
-def measure(predictor: Callable, specimens: list[Specimen]) -> str:
-    rows, seconds = [], []
+def measure(predictor: Callable, specimens: list[Specimen], change: str) -> str:
+    rows, seconds, cpu_seconds = [], [], []
     for scan, points in specimens:
-        began = time.perf_counter()
+        began, cpu_began = time.perf_counter(), time.process_time()
         outputs = predictor(model_inputs(scan))
         seconds.append(time.perf_counter() - began)
+        cpu_seconds.append(time.process_time() - cpu_began)
         errors = np.linalg.norm(outputs["points_mm"][0] - points, axis=1)
         depths = depth_inside_mm(points, scan.array.shape, scan.affine)
         rows.append(np.stack([errors, depths, outputs["found"][0], outputs["radius_mm"][0]]))
     errors, depths, found, radii = np.concatenate(rows, 1)
+    if change == "plain":
+        record("45 landmarks in a skull", "mean error, mm", {OURS: errors.mean()})
+        record("45 landmarks in a skull", "CPU seconds", {OURS: np.median(cpu_seconds)})
+        record("45 landmarks in a skull", "peak memory, GB", {OURS: resident_gb()})
     seen = depths > -CLEARLY_MM / 4
     columns = [
         (errors[seen], ".3f"),
@@ -118,7 +124,7 @@ def main() -> None:
         rng = np.random.default_rng(0)
         repeats = arguments.repeats if name in ("turned", "cropped", "noise") else 1
         specimens = [CHANGES[name](*original, rng) for original in originals * repeats]
-        print(f"| {name} | {measure(predictor, specimens)} |", flush=True)
+        print(f"| {name} | {measure(predictor, specimens, name)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from figures import OURS, record, resident_gb
 
 LANDMARKS = 3
 # (side, votes): the main case, a tenth of its voxels, and ten times its votes.
@@ -50,8 +51,12 @@ def milliseconds(function: Callable, *inputs: object) -> float:
     return 1000 * float(np.median(timeit.repeat(lambda: function(*inputs), number=1, repeat=7)))
 
 
-def resident_megabytes(field: str) -> float:
-    return int(Path("/proc/self/status").read_text().split(field + ":")[1].split()[0]) / 1000
+def peak_megabytes(function: Callable, *inputs: object) -> float:
+    """What one call adds to the process, its output included."""
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = resident_gb("VmRSS")
+    function(*inputs)
+    return 1000 * (resident_gb() - before)
 
 
 def run_cases() -> None:
@@ -78,18 +83,17 @@ def run_cases() -> None:
     for side, count in CASES:
         arrays = make_votes(side, count)
         tensors = [tf.constant(array) for array in arrays]
-        if not memory and sys.platform == "linux":
-            Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-            before = resident_megabytes("VmRSS")
-            output = np.prod(linear(*tensors).shape) * 4 / 1e6
-            extra = resident_megabytes("VmHWM") - before - output
-            memory = (
-                f"Memory at {side}^3 beyond inputs and the {output:.0f} MB output: {extra:.0f} MB"
-            )
+        job = f"{count:,} votes in {side}^3"
+        if not memory:
+            ours, theirs = peak_megabytes(linear, *tensors), peak_megabytes(numpy_votes, *arrays)
+            record(job, "added memory, MB", {OURS: ours, "NumPy": theirs})
+            output = side**3 * LANDMARKS * 4 / 1e6
+            memory = f"At {side}^3, {ours - output:.0f} MB beyond the {output:.0f} MB output."
         np.testing.assert_allclose(nearest(*tensors), numpy_votes(*arrays), rtol=1e-4)
         times = [milliseconds(numpy_votes, *arrays)]
         times += [milliseconds(nearest, *tensors), milliseconds(linear, *tensors)]
         times.append(milliseconds(floor, tensors[0]))
+        record(job, "ms", {OURS: times[1], "NumPy": times[0]})
         cells = " | ".join(f"{time:.1f}" for time in times)
         votes = np.count_nonzero(arrays[0][..., 1:] >= 0.5)
         print(f"| {side}^3 | {votes:,} | {cells} | {times[0] / times[1]:.1f} |", flush=True)
