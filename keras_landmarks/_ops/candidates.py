@@ -1,55 +1,44 @@
 """A detector's output, read only where it matters.
 
-A candidate's index is `image * N + anchor`. What is read for P indices comes as planes, (F, P).
+A candidate's index is `image * N + anchor`. They come as (B, M), a row for each image. One of an
+earlier image, as an empty slot has, reads values that mean nothing, but never fails.
 """
 
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+import tensorflow as tf
 
-from keras_landmarks._ops.array_libraries import Array, Library, Size
+from keras_landmarks._ops.shapes import sizes
 
 
 class Candidates(Protocol):
-    num_classes: int
-    num_keypoints: int
+    def dense_scores(self) -> tuple[tf.Tensor, int]:
+        """(B, C, N) or (B, N, C), and which axis C is. Nothing else is read at every anchor."""
 
-    def any_score_above(self, thresholds: Array) -> Array:
-        """(B or 1, 1, 1) -> (B, N). This is the only pass over every anchor."""
+    def corners_and_scores(self, indices: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """(4, B, M) as x1, y1, x2, y2, and (C, B, M)."""
 
-    def class_scores(self, indices: Array) -> Array:
-        """(C, P)"""
-
-    def corners(self, indices: Array) -> Array:
-        """(4, P): x1, y1, x2, y2"""
-
-    def keypoints(self, indices: Array) -> Array:
-        """(K, 3, P)"""
+    def keypoints(self, indices: tf.Tensor) -> tf.Tensor:
+        """(B, M, K, 3)"""
 
 
 class SeparateCandidates:
     """Boxes (B, N, 4), scores (B, N, C) and keypoints (B, N, K, 3)."""
 
-    def __init__(self, xp: Library, boxes: Array, scores: Array, keypoints: Array) -> None:
-        self.num_classes, self.num_keypoints = scores.shape[2], keypoints.shape[2]
-        self._xp, self._dense_scores = xp, scores
-        self._boxes = _Rows(xp, boxes, 4)
-        self._scores = _Rows(xp, scores, self.num_classes)
-        self._keypoints = _Rows(xp, keypoints, 3 * self.num_keypoints)
+    def __init__(self, boxes: tf.Tensor, scores: tf.Tensor, keypoints: tf.Tensor) -> None:
+        self._boxes, self._scores, self._keypoints = boxes, scores, keypoints
 
-    def any_score_above(self, thresholds: Array) -> Array:
-        return _any_class(self._xp, self._dense_scores > thresholds, 2)
+    def dense_scores(self) -> tuple[tf.Tensor, int]:
+        return self._scores, 2
 
-    def class_scores(self, indices: Array) -> Array:
-        return self._scores.read(indices, 0, self.num_classes)
+    def corners_and_scores(self, indices: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        corners, scores = (_rows(values, indices) for values in (self._boxes, self._scores))
+        return tf.transpose(corners, [2, 0, 1]), tf.transpose(scores, [2, 0, 1])
 
-    def corners(self, indices: Array) -> Array:
-        return self._boxes.read(indices, 0, 4)
-
-    def keypoints(self, indices: Array) -> Array:
-        planes = self._keypoints.read(indices, 0, 3 * self.num_keypoints)
-        return self._xp.reshape(planes, [self.num_keypoints, 3, -1])
+    def keypoints(self, indices: tf.Tensor) -> tf.Tensor:
+        return _rows(self._keypoints, indices)
 
 
 @dataclass(frozen=True)
@@ -71,79 +60,83 @@ class YoloLayout:
     def channels(self) -> int:
         return self.first_keypoint + self.num_keypoints * self.keypoint_values
 
+    def __call__(self, raw: tf.Tensor) -> "YoloCandidates":
+        """Reads a tensor of this layout."""
+        return YoloCandidates(raw, self)
+
 
 class YoloCandidates:
     """One tensor, (B, channels, N) or (B, N, channels), which is never transposed."""
 
-    def __init__(self, xp: Library, raw: Array, layout: YoloLayout) -> None:
-        self.num_classes, self.num_keypoints = layout.num_classes, layout.num_keypoints
-        self._xp, self._raw, self._layout = xp, raw, layout
-        anchors = xp.sizes(raw)[2] if layout.channels_first else None
-        self._rows = _Rows(xp, raw, layout.channels, anchors)
-
-    def any_score_above(self, thresholds: Array) -> Array:
-        xp, layout = self._xp, self._layout
+    def __init__(self, raw: tf.Tensor, layout: YoloLayout) -> None:
+        self._raw, self._layout = raw, layout
+        self._flat = _flatten_nonempty(raw, layout.channels)
         if layout.channels_first:
-            # TensorFlow copies whole rows at a time only out of a matrix.
-            batch, _, anchors = xp.sizes(self._raw)
-            matrix = xp.reshape(self._raw, [batch, layout.channels * anchors])
-            scores = matrix[:, 4 * anchors : layout.first_keypoint * anchors]
-            scores = xp.reshape(scores, [batch, layout.first_keypoint - 4, anchors])
-            scores = scores[:, :1] * scores[:, 1:] if layout.objectness else scores
+            batch, channels, self._pitch = sizes(raw)
+            self._skipped = tf.expand_dims(tf.range(batch) * ((channels - 1) * self._pitch), 1)
         else:
-            scores = self._raw[:, :, 4 : layout.first_keypoint]
-            scores = scores[:, :, :1] * scores[:, :, 1:] if layout.objectness else scores
-        return _any_class(xp, scores > thresholds, 1 if layout.channels_first else 2)
+            self._pitch = 1
 
-    def class_scores(self, indices: Array) -> Array:
-        scores = self._rows.read(indices, 4, self._layout.first_keypoint)
-        return scores[:1] * scores[1:] if self._layout.objectness else scores
+    def dense_scores(self) -> tuple[tf.Tensor, int]:
+        end = self._layout.first_keypoint
+        if self._layout.channels_first:
+            # A gather copies whole rows at a time, and a slice does not.
+            return self._with_objectness(tf.gather(self._raw, tf.range(4, end), axis=1), 1), 1
+        return self._with_objectness(self._raw[:, :, 4:end], 2), 2
 
-    def corners(self, indices: Array) -> Array:
-        boxes = self._in_pixels(self._rows.read(indices, 0, 4), "xyxy")
-        centres, reach = boxes[:2], boxes[2:] * 0.5
-        return self._xp.concat([centres - reach, centres + reach], 0)
+    def corners_and_scores(self, indices: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        end = self._layout.first_keypoint
+        channels = tf.reshape(tf.range(end), [end, 1, 1])
+        planes = _read(self._flat, self._starts(indices) + channels * self._pitch)
+        centres, extents, scores = tf.split(planes, [2, 2, end - 4])
+        if self._layout.normalized_to is not None:
+            factors = self._to_pixels()[:2, None, None]
+            centres, extents = centres * factors, extents * factors
+        reach = extents * 0.5
+        return tf.concat([centres - reach, centres + reach], 0), self._with_objectness(scores, 0)
 
-    def keypoints(self, indices: Array) -> Array:
-        xp, layout = self._xp, self._layout
-        planes = self._rows.read(indices, layout.first_keypoint, layout.channels)
-        planes = xp.reshape(planes, [self.num_keypoints, layout.keypoint_values, -1])
+    def keypoints(self, indices: tf.Tensor) -> tf.Tensor:
+        layout = self._layout
+        shape = (layout.num_keypoints, layout.keypoint_values)
+        channels = tf.reshape(tf.range(layout.first_keypoint, layout.channels), shape)
+        # Even steps through memory are prefetched, so this order takes half the time of planes.
+        starts = tf.expand_dims(tf.expand_dims(self._starts(indices), 2), 3)
+        keypoints = _read(self._flat, starts + channels * self._pitch)
         if layout.keypoint_values == 2:
-            certain = xp.full([self.num_keypoints, 1, xp.sizes(planes)[2]], 1, planes)
-            planes = xp.concat([planes, certain], 1)
-        return self._in_pixels(planes, "xyc")
+            keypoints = tf.concat([keypoints, tf.ones_like(keypoints[:, :, :, :1])], 3)
+        return keypoints if layout.normalized_to is None else keypoints * self._to_pixels()
 
-    def _in_pixels(self, planes: Array, meanings: str) -> Array:
-        if self._layout.normalized_to is None:
-            return planes
-        factors = dict(zip("yxc", (*self._layout.normalized_to, 1), strict=True))
-        return planes * np.array([[factors[meaning]] for meaning in meanings], np.float32)
+    def _starts(self, indices: tf.Tensor) -> tf.Tensor:
+        """Where channel 0 lies in the flat tensor. Each next one is `_pitch` further on."""
+        layout = self._layout
+        return indices + self._skipped if layout.channels_first else indices * layout.channels
 
+    def _with_objectness(self, scores: tf.Tensor, axis: int) -> tf.Tensor:
+        if not self._layout.objectness:
+            return scores
+        objectness, scores = tf.split(scores, [1, self._layout.num_classes], axis)
+        return objectness * scores
 
-class _Rows:
-    """Reads (B, N, channels), or with `anchors` (B, channels, anchors), by flat offsets."""
-
-    def __init__(
-        self, xp: Library, values: Array, channels: int, anchors: Size | None = None
-    ) -> None:
-        self._xp, self._flat = xp, xp.flatten_nonempty(values)
-        self._channels, self._anchors = channels, anchors
-        self._last = xp.sizes(self._flat)[0] - 1
-
-    def read(self, indices: Array, start: int, stop: int) -> Array:
-        xp = self._xp
-        channels = xp.reshape(xp.arange(start, stop), [-1, 1])
-        if self._anchors is None:
-            offsets = indices * self._channels + xp.minimum(channels, self._last)
-        else:
-            images = indices // xp.maximum(self._anchors, 1)
-            offsets = indices + images * ((self._channels - 1) * self._anchors)
-            offsets = offsets + channels * self._anchors
-        return xp.take(self._flat, offsets)
+    def _to_pixels(self) -> np.ndarray:
+        """Factors for x, y and a confidence."""
+        height, width = self._layout.normalized_to or (1, 1)
+        return np.array([width, height, 1], "float32")
 
 
-def _any_class(xp: Library, above: Array, axis: int) -> Array:
-    if above.shape[axis] > 1:
-        return xp.any(above, axis)
-    shape = xp.sizes(above)
-    return xp.reshape(above, [shape[0], shape[3 - axis]])
+def _rows(values: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
+    """(B, N, *F) -> (B, M, *F)"""
+    row = values.shape[2:]
+    return tf.gather(tf.reshape(_flatten_nonempty(values, row.num_elements()), [-1, *row]), indices)
+
+
+def _read(flat: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
+    """For single values, `tf.gather` takes nearly twice as long."""
+    return tf.gather_nd(flat, tf.expand_dims(offsets, -1))
+
+
+def _flatten_nonempty(values: tf.Tensor, row: int) -> tf.Tensor:
+    """1D, with `row` zeros in place of nothing, so that candidate 0 can always be read."""
+    flat = tf.reshape(values, [-1])
+    if None not in values.shape[1:] and 0 not in values.shape:
+        return flat
+    return tf.pad(flat, [[0, tf.maximum(row - tf.size(flat), 0)]])

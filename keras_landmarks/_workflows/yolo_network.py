@@ -11,6 +11,7 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._export.graph_check import refuse_side_effects
 from keras_landmarks._export.signature import call_by_name, input_specs, name_outputs
 from keras_landmarks._workflows.load import Model, load, model_path
 
@@ -100,7 +101,7 @@ def open_network(source: Model) -> Network:
         return _from_tflite(path)
     except InputError:
         raise
-    except (ValueError, KeyError, OSError, RuntimeError, tf.errors.OpError) as error:
+    except Exception as error:  # Each reader has exceptions of its own for a damaged file.
         raise InputError(f"{path} cannot be loaded: {_first_line(error)}") from error
 
 
@@ -123,6 +124,7 @@ class _Signature(keras.layers.Layer):
 
 
 def _wrap_saved_model(path: Path) -> keras.Model:
+    refuse_side_effects(path)
     loaded = tf.saved_model.load(str(path))
     keys = list(loaded.signatures)
     if "serving_default" not in keys and len(keys) != 1:

@@ -1,24 +1,20 @@
-"""The options of both NMS layers, and the choice of where they run."""
+"""The options of both NMS layers, and their graph for calls outside any other."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import lru_cache
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager.record import could_possibly_record
-from tensorflow.python.framework.ops import EagerTensor
 
-from keras_landmarks._ops.array_libraries import Array, Arrays, Library, Tensors
 from keras_landmarks._ops.candidates import Candidates
-from keras_landmarks._ops.suppression import Rules, suppress
-from keras_landmarks._ops.suppression_of_one import suits_one_image, suppress_one_image
-from keras_landmarks.layers._base import Float32Layer
+from keras_landmarks._ops.suppression import Rules, Threshold, suppress
+from keras_landmarks.layers._base import Float32Layer, Shape
 
-# From this size on, a batch of known size runs as two loops, which TensorFlow gives a core each.
-SMALLEST_SPLIT_BATCH = 8
+Reader = Callable[..., Candidates]
 
 
 class BaseNMS(Float32Layer):
@@ -58,19 +54,14 @@ class BaseNMS(Float32Layer):
         )
         # The number of candidates depends on the data, which XLA cannot compile.
         self.supports_jit = False
-        # Copying a NumPy batch into a tensor would take longer than suppressing it.
-        self._convert_input_args = False
-        self._allow_non_tensor_positional_args = True
 
     def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         # Keras's bookkeeping would be a third of the time for one image, and with concrete
-        # values and no weights it has nothing to keep.
-        if self.built and not kwargs and all(isinstance(x, EagerTensor | np.ndarray) for x in args):
+        # tensors and no weights it has nothing to keep.
+        concrete = tf.executing_eagerly() and all(isinstance(x, tf.Tensor) for x in args)
+        if self.built and concrete and not kwargs:
             return self.call(*args)
         return super().__call__(*args, **kwargs)
-
-    def read(self, xp: Library, *inputs: Array) -> Candidates:
-        raise NotImplementedError
 
     def check_counts(self, num_classes: int, num_keypoints: int) -> None:
         classes, sigmas = self.rules.classes, self.rules.sigmas
@@ -85,38 +76,32 @@ class BaseNMS(Float32Layer):
             )
 
     def detect(
-        self, inputs: Sequence[Array], iou_threshold: Array | None, score_threshold: Array | None
+        self,
+        read: Reader,
+        inputs: Sequence[tf.Tensor],
+        anchor_axis: int,
+        iou_threshold: Any,
+        score_threshold: Any,
     ) -> dict[str, tf.Tensor]:
+        """`read` makes candidates of the inputs. It is a key of the cache of graphs."""
+        inputs = [x if x.dtype == tf.float32 else tf.cast(x, tf.float32) for x in inputs]
         thresholds = [
-            self.iou_threshold if iou_threshold is None else iou_threshold,
-            self.score_threshold if score_threshold is None else score_threshold,
+            float(own) if given is None else tf.reshape(tf.cast(given, tf.float32), [-1])
+            for own, given in [
+                (self.iou_threshold, iou_threshold),
+                (self.score_threshold, score_threshold),
+            ]
         ]
-        values = [*inputs, *thresholds]
-        return self._in_numpy(values) if _numpy_can_run(values) else self._in_tensorflow(values)
-
-    @np.errstate(all="ignore")
-    def _in_numpy(self, values: Sequence[Array]) -> dict[str, tf.Tensor]:
-        *inputs, max_overlap, min_score = (np.asarray(x, np.float32, order="C") for x in values)
-        candidates = self.read(Arrays, *inputs)
-        if len(inputs[0]) == 1 and suits_one_image(candidates, self.rules):
-            found = suppress_one_image(candidates, self.rules, max_overlap, min_score)
-        else:
-            found = suppress(Arrays, candidates, self.rules, max_overlap, min_score)
-        # `tf.constant` would copy, and take as long as suppressing one image does.
-        return {name: EagerTensor(array, "") for name, array in found.items()}
-
-    def _in_tensorflow(self, values: Sequence[Array]) -> dict[str, tf.Tensor]:
-        tensors = [tf.cast(x, tf.float32) for x in values]
-        batch = tensors[0].shape[0]
-        parts = [tensors]
-        if batch is not None and batch >= SMALLEST_SPLIT_BATCH:
-            tensors[-2:] = [tf.reshape(x, [-1]) + tf.zeros(batch) for x in tensors[-2:]]
-            parts = [[x[half] for x in tensors] for half in np.s_[: batch // 2, batch // 2 :]]
-        halves = [
-            suppress(Tensors, self.read(Tensors, *part[:-2]), self.rules, *part[-2:])
-            for part in parts
-        ]
-        return {name: tf.concat([half[name] for half in halves], 0) for name in halves[0]}
+        if not tf.executing_eagerly():
+            return suppress(read(*inputs), self.rules, *thresholds)
+        free = (anchor_axis,) if inputs[0].shape[0] == 1 else (0, anchor_axis)
+        shapes = tuple(
+            tuple(None if axis in free else size for axis, size in enumerate(x.shape))
+            for x in inputs
+        )
+        fixed = tuple(x if isinstance(x, float) else None for x in thresholds)
+        graph = _graph(read, self.rules, shapes, fixed)
+        return graph(*inputs, *(x for x in thresholds if not isinstance(x, float)))
 
     def detections_spec(self, batch: int | None, num_keypoints: int) -> dict[str, Any]:
         rows = (batch, self.rules.max_detections)
@@ -137,10 +122,19 @@ class BaseNMS(Float32Layer):
         }
 
 
-def _numpy_can_run(values: Sequence[Array]) -> bool:
-    """Whether the values are at hand in main memory, and no tape wants their gradient."""
-    return (
-        tf.executing_eagerly()
-        and not could_possibly_record()
-        and all("CPU" in x.device for x in values if isinstance(x, tf.Tensor))
-    )
+@lru_cache(maxsize=32)
+def _graph(
+    read: Reader, rules: Rules, shapes: tuple[Shape, ...], fixed: tuple[float | None, ...]
+) -> Callable[..., dict[str, tf.Tensor]]:
+    """For a lone image or for any batch, with any number of anchors. Op by op is far slower.
+
+    It takes the inputs, then a tensor for each threshold that is not `fixed`.
+    """
+
+    @tf.function(autograph=False)
+    def run(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
+        given = iter(tensors[len(shapes) :])
+        thresholds: list[Threshold] = [next(given) if x is None else x for x in fixed]
+        return suppress(read(*tensors[: len(shapes)]), rules, *thresholds)
+
+    return run.get_concrete_function(*map(tf.TensorSpec, [*shapes, *[[None]] * fixed.count(None)]))

@@ -3,7 +3,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_landmarks._ops.array_libraries import Array, Library
 from keras_landmarks._ops.candidates import SeparateCandidates
 from keras_landmarks.layers._base import register
 from keras_landmarks.layers._nms_base import BaseNMS
@@ -53,11 +52,9 @@ class BatchKeypointNMS(BaseNMS):
         iou_threshold: tf.Tensor | None = None,
         score_threshold: tf.Tensor | None = None,
     ) -> dict[str, tf.Tensor]:
-        self._check_shapes(boxes, scores, keypoints)
-        return self.detect([boxes, scores, keypoints], iou_threshold, score_threshold)
-
-    def read(self, xp: Library, *inputs: Array) -> SeparateCandidates:
-        return SeparateCandidates(xp, *inputs)
+        inputs = [boxes, scores, keypoints]
+        self._check_shapes(*inputs)
+        return self.detect(SeparateCandidates, inputs, 1, iou_threshold, score_threshold)
 
     def compute_output_spec(
         self,

@@ -6,8 +6,7 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._geometry.letterbox import height_and_width
-from keras_landmarks._ops.array_libraries import Array, Library
-from keras_landmarks._ops.candidates import YoloCandidates, YoloLayout
+from keras_landmarks._ops.candidates import YoloLayout
 from keras_landmarks.layers._base import Shape, register
 from keras_landmarks.layers._nms_base import BaseNMS
 
@@ -75,10 +74,8 @@ class YoloPoseNMS(BaseNMS):
         score_threshold: tf.Tensor | None = None,
     ) -> dict[str, tf.Tensor]:
         self._check_shape(tuple(raw.shape))
-        return self.detect([raw], iou_threshold, score_threshold)
-
-    def read(self, xp: Library, *inputs: Array) -> YoloCandidates:
-        return YoloCandidates(xp, inputs[0], self.layout)
+        anchor_axis = 2 if self.layout.channels_first else 1
+        return self.detect(self.layout, [raw], anchor_axis, iou_threshold, score_threshold)
 
     def compute_output_spec(
         self,

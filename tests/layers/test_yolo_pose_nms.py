@@ -1,7 +1,6 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -33,6 +32,19 @@ def test_rows_with_objectness_at_a_fixed_size_in_every_runtime(rng, tmp_path):
         assert_same(runtime({"raw": rows}), expected, 0, name)
 
 
+def test_a_fixed_batch_of_one_in_every_runtime(rng, tmp_path):
+    """TensorFlow gives it to a kernel whose LiteRT twin treats ties and thresholds otherwise."""
+    raw = keras.Input(batch_shape=(1, 11, 40), name="raw")
+    layer = YoloPoseNMS(2, iou_threshold=0.5, max_detections=30)
+    runtimes = every_runtime(keras.Model(raw, layer(raw)), tmp_path)
+    for passing in (0, 40, 1, 40, 40, 0, 40):
+        boxes, scores, keypoints = coarse_candidates(rng, 1, 40)
+        scores[:, 0], scores[:, passing:] = 1, 0
+        expected = reference_nms(boxes, scores, keypoints, iou_threshold=0.5, max_detections=30)
+        for name, runtime in runtimes.items():
+            assert_same(runtime({"raw": as_yolo(boxes, scores, keypoints)}), expected, 0, name)
+
+
 @given(
     seed=st.integers(0, 999),
     num_classes=st.sampled_from([1, 3]),
@@ -58,11 +70,7 @@ def test_every_layout_matches_plain_loops(seed, metric, **layout):
     options = {"metric": metric, "sigmas": [0.1, 0.3]}
     layer = YoloPoseNMS(2, **layout, **options)
     expected = reference_nms(boxes, scores, keypoints, **options)
-    assert_same(layer(raw), expected, 0, "NumPy")
-    with tf.GradientTape() as tape:
-        watched = tf.constant(raw)
-        tape.watch(watched)
-        assert_same(layer(watched), expected, 0, "TensorFlow")
+    assert_same(layer(raw), expected, 0)
 
 
 @pytest.mark.parametrize(("threshold", "scores"), [(0.25, [0]), (0.1, [0.2])])
