@@ -19,13 +19,13 @@ PHANTOM_SIDE = 50
 SIZE_MM = 24  # that of a mouse's head
 
 
-def write_scans(folder: Path, factor: int, suffix: str) -> None:
+def write_scans(folder: Path, factor: int, suffix: str, count: int = 2) -> None:
     from keras_landmarks._geometry.affines import compose
     from keras_landmarks._geometry.grids import voxels_to_cells
     from keras_landmarks.data import make_phantom
     from keras_landmarks.io import Scan, write_landmarks, write_scan
 
-    for seed in range(2):
+    for seed in range(count):
         scan, landmarks = make_phantom(seed, size_mm=SIZE_MM, spacing=SIZE_MM / PHANTOM_SIDE)
         slices = (scan.array.T * 10_000 + 5000).astype(np.uint16)
         array = slices.repeat(factor, 2).repeat(factor, 1).repeat(factor, 0).T

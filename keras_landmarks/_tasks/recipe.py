@@ -1,9 +1,10 @@
 """The part of `recipe.toml` that every task shares."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, field_validator
 
 FORMAT = 1
 
@@ -12,6 +13,21 @@ class Section(BaseModel):
     """A table of a recipe. An unknown key is an error, so a typing mistake is never ignored."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _as_meant(cls, given: Any, validate: Callable[[Any], Any]) -> Any:
+        try:
+            value = validate(given)
+        except ValueError:
+            if not isinstance(given, str):
+                raise
+            value = validate(given.strip().lower())  # a choice, such as "AdamW"
+        if isinstance(given, bool) and not isinstance(value, bool):
+            raise ValueError("expected a number, not true or false")
+        if type(value) is int and value < 1000 and "." in str(given):  # 5.000 may mean 5000
+            raise ValueError("write a whole number without a point")
+        return value
 
 
 class DataSection(Section):

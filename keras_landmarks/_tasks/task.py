@@ -104,6 +104,10 @@ class Task(ABC):
     def find_inputs(self, path: Path) -> list[Path]:
         """The things to predict on in one command-line argument, a file or a folder."""
 
+    def training_images(self, data: Any) -> list[Path]:
+        """The 2D images of a data set's training part, on which an export is calibrated."""
+        return []
+
     def stem(self, source: Path) -> str:
         return source.stem
 

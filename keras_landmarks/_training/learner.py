@@ -56,7 +56,7 @@ class Learner:
     def _step_on_all(self, batch: Any) -> tf.Tensor:
         def step_on_one(share: Any) -> tf.Tensor:
             self.model.reset_metrics()  # or the loss would be a running mean
-            return self.model.train_step(share)["loss"]
+            return tf.reshape(self.model.train_step(share)["loss"], [])
 
         step = tf.autograph.experimental.do_not_convert(step_on_one)
         return self.strategy.reduce("MEAN", self.strategy.run(step, (batch,)), axis=None)

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from keras_landmarks._errors import InputError
+from keras_landmarks._errors import refuse_newer
 
 FORMAT = 1
 
@@ -22,8 +22,7 @@ class Ledger:
                 entry = json.loads(line)
             except ValueError:
                 continue  # cut short by a crash, before its file was put in place
-            if entry["format"] > FORMAT:
-                raise InputError(f"{folder} was written by a newer keras-landmarks.")
+            refuse_newer(entry["format"], FORMAT, self.path)
             self.entries[entry["name"]] = entry
 
     def record(self, name: str, **facts: str) -> None:

@@ -1,14 +1,12 @@
 """Running a model over files, without ever overwriting what is not ours."""
 
 import hashlib
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._files import free_path
+from keras_landmarks._files import free_path, is_out_of_space, remove_abandoned_scratch, scratch_in
 from keras_landmarks._progress import note, track
 from keras_landmarks._reports.page import join_sections, write_report
 from keras_landmarks._tasks.findings import Section
@@ -25,18 +23,27 @@ def predict(
 
     What the same model already made from the same input is skipped, corrected or not. An input
     that cannot be read, or whose result would replace any other file, does not stop the rest:
-    one `InputError` at the end names them all.
+    one `InputError` at the end names them all. After a kill or a full disk, the same call goes on.
     """
     paths = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(path) for path in inputs]
     task, predictor = open_predictor(model)
     sources, faults = _find_sources(task, paths)
     job = _Job(task, predictor, _identity(model), Path(output), data_options)
     results: list[Path] = []
-    for source in track(sources, "Predicting"):
-        try:
-            results += job.run(source)
-        except (InputError, OSError) as error:
-            faults.append(str(error) if str(source) in str(error) else f"{source}: {error}")
+    try:
+        for source in track(sources, "Predicting"):
+            try:
+                results += job.run(source)
+            except (InputError, OSError) as error:
+                if is_out_of_space(error):
+                    raise OSError(
+                        f"{output} has no room for the results of {source}. Free some space, and "
+                        "repeat the command to go on from there."
+                    ) from error
+                faults.append(str(error) if str(source) in str(error) else f"{source}: {error}")
+    except KeyboardInterrupt:
+        job.finish()
+        raise KeyboardInterrupt("Repeat the command to go on.") from None
     faults += job.finish()
     if faults:
         raise InputError("\n".join(faults))
@@ -52,6 +59,7 @@ class _Job:
         self.ledger = Ledger(folder)
         self.sections: list[Section] = []
         self.made = self.skipped = 0
+        remove_abandoned_scratch(folder)
 
     def run(self, source: Path) -> list[Path]:
         results = [self.folder / name for name in self.task.result_names(self.task.stem(source))]
@@ -68,9 +76,10 @@ class _Job:
         if not missing:
             self.skipped += 1
             return results
-        with self._scratch() as scratch:
+        with scratch_in(self.folder) as scratch:
             sections = self.task.predict(self.predictor, source, scratch, self.data)
             for result in missing:
+                # In this order, a kill leaves at worst an entry whose file is made next time.
                 self.ledger.record(result.name, source=str(source.resolve()), **origin)
                 (scratch / result.name).replace(result)
         self.sections = join_sections([*self.sections, *sections])
@@ -85,30 +94,36 @@ class _Job:
                 results.setdefault(Path(entry["source"]), []).append(self.folder / name)
         faults = []
         if results:
-            with self._scratch() as scratch:
+            with scratch_in(self.folder) as scratch:
                 self.task.summarise(results, scratch)
-                for fresh in scratch.iterdir():
+                for fresh in sorted(scratch.iterdir()):
                     target = self.folder / fresh.name
-                    if target.exists() and not self.ledger.says(
-                        target.name, summarises=self.identity, content=digest(target)
-                    ):
+                    if not self._replace_summary(target, fresh):
                         faults.append(f"{target} was edited or is not ours, so it was not updated.")
-                        continue
-                    self.ledger.record(target.name, summarises=self.identity, content=digest(fresh))
-                    fresh.replace(target)
         message = f"{self.folder}: {self.made} predicted, {self.skipped} there already."
         if self.sections:
             report = free_path(self.folder / "report.html")
-            write_report(report, f"Predictions in {self.folder.resolve().name}", self.sections)
+            title = f"Predictions in {self.folder.resolve().name}"
+            if self.skipped:
+                title += f", without the {self.skipped} made earlier"
+            write_report(report, title, self.sections)
             message += f" See {report}"
         note(message)
         return faults
 
-    @contextmanager
-    def _scratch(self) -> Iterator[Path]:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=self.folder) as scratch:
-            yield Path(scratch)
+    def _replace_summary(self, target: Path, fresh: Path) -> bool:
+        """The entry names the old content too: a kill may come before the file is replaced."""
+        old = digest(target) if target.exists() else ""
+        if old and not any(
+            self.ledger.says(target.name, summarises=self.identity, **{key: old})
+            for key in ("content", "replaces")
+        ):
+            return False
+        self.ledger.record(
+            target.name, summarises=self.identity, content=digest(fresh), replaces=old
+        )
+        fresh.replace(target)
+        return True
 
 
 def _find_sources(task: Task, paths: list[Path]) -> tuple[list[Path], list[str]]:

@@ -10,7 +10,13 @@ from keras_landmarks._files import free_path
 from keras_landmarks._progress import note
 from keras_landmarks._tasks.recipe import Recipe
 from keras_landmarks._training.cluster import read_cluster
-from keras_landmarks._training.recipes import data_paths, make_recipe, read_recipe, recipe_content
+from keras_landmarks._training.recipes import (
+    data_paths,
+    is_local_model,
+    make_recipe,
+    read_recipe,
+    recipe_content,
+)
 from keras_landmarks._training.run_folder import RunFolder
 from keras_landmarks._training.team import Team
 from keras_landmarks._workflows.demo import demo
@@ -49,7 +55,7 @@ def train(
         raise InputError(f"--minutes must be a positive number. Received: {minutes}")
     settings = {**(settings or {}), **{f"data.{key}": value for key, value in data_options.items()}}
     if start is not None:
-        is_local = Path(start).is_file() or RunFolder(Path(start)).model.is_file()
+        is_local = is_local_model(Path(start))
         settings["training.start"] = str(Path(start).resolve() if is_local else start)
     cluster = read_cluster()
     if source is None and not resume:
@@ -57,6 +63,8 @@ def train(
             raise InputError("The demo runs on one machine. Unset TF_CONFIG, or name the data.")
         return demo(output, minutes, settings)
 
+    if minutes is not None:
+        settings["training.minutes"] = minutes
     if resume and output is None:
         raise InputError("--resume needs the run folder as --output.")
     run = RunFolder(Path(output or free_path(Path("runs") / Path(source or "").resolve().stem)))
@@ -85,7 +93,7 @@ def train(
         resuming, content = decision
         recipes = []
         team.each(lambda: recipes.append(_with_own_data(content, source, settings)))
-        train_recipe(recipes[0], run, minutes, started, resuming=resuming, team=team)
+        train_recipe(recipes[0], run, None, started, resuming=resuming, team=team)
     return run.path
 
 

@@ -40,6 +40,24 @@ def pose_crops(
         augmentation: By default `PoseAugmentation()`.
         seed: The same seed gives the same batches.
         first_batch: Leaves out so many batches at no cost, to go on with an earlier training.
+
+    Shapes:
+        uint8 crops (B, crop_size, crop_size, 3), and labels in their pixels: "boxes" (B, M, 4),
+        "keypoints" (B, M, K, 2), and "classes", "crowd" and "areas" (B, M). M is the most objects
+        in one crop of the batch, and padding has class -1.
+
+    Example:
+        >>> import pathlib, tempfile, PIL.Image
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "a.png")
+        ...     PIL.Image.new("RGB", (90, 60)).save(path)
+        ...     image = PoseImage(
+        ...         1, path, None, boxes=np.array([[9.0, 9, 40, 30]]), keypoints=np.ones((1, 2, 2)),
+        ...         classes=np.array([0]), crowd=np.array([False]), areas=np.array([651.0]),
+        ...     )
+        ...     (batch,) = pose_crops([image], image_size=96, crop_size=32, batch_size=4).take(1)
+        >>> batch[0].shape
+        TensorShape([4, 32, 32, 3])
     """
     augment = augmentation or PoseAugmentation()
     objects = [

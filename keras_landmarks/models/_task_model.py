@@ -47,13 +47,13 @@ class TaskModel(keras.Model):
             loss = self._tracked_loss(inputs, labels, training=True)
             scaled = self.optimizer.scale_loss(loss)
         self.optimizer.apply(tape.gradient(scaled, self.trainable_weights), self.trainable_weights)
-        return {"loss": self._loss_tracker.result()}
+        return _reducible({"loss": self._loss_tracker.result()})
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
         inputs, labels, _ = keras.utils.unpack_x_y_sample_weight(data)
         self._tracked_loss(inputs, labels, training=False)
         self.validate(inputs, labels)
-        return self.get_metrics_result()
+        return _reducible(self.get_metrics_result())
 
     def get_metrics_result(self) -> dict[str, tf.Tensor]:
         # `fit` asks after every epoch, but compiled metrics exist only once validation has run.
@@ -77,3 +77,13 @@ class TaskModel(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "TaskModel":
         return cls(**keras.saving.deserialize_keras_object(config))
+
+
+def _reducible(logs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    """Among several workers, Keras averages a step's logs along an axis that scalars lack."""
+    strategy = tf.distribute.get_strategy()
+    if isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy) and (
+        strategy.cluster_resolver.cluster_spec().jobs
+    ):
+        return {name: tf.expand_dims(value, 0) for name, value in logs.items()}
+    return logs

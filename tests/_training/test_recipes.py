@@ -18,17 +18,34 @@ def test_paths_are_relative_to_the_recipe_and_settings_win(tmp_path):
     assert read_recipe(tmp_path / "elsewhere" / "b.toml", {}) == recipe
 
 
+def test_letter_case_and_backslashes_give_the_same_recipe(tmp_path):
+    clean = CLEAN.replace("scans", "a/b") + 'optimizer = "adamw"\nheld_back = 0\nstart = "m.keras"'
+    typed = "Task = 'Landmarks'\n[DATA]\nPath = 'a\\b'\n[Training]\nSTEPS = 7\nheld-back = 0\n"
+    (tmp_path / "m.keras").touch()
+    (tmp_path / "a.toml").write_text(clean)
+    (tmp_path / "b.toml").write_text(typed + "optimizer = 'AdamW'\nstart = '.\\m.keras'")
+    recipe = read_recipe(tmp_path / "b.toml", {})
+    assert recipe == read_recipe(tmp_path / "a.toml", {})
+    assert recipe.training.start == str(tmp_path / "m.keras")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         (CLEAN + "stepz = 3", "training.stepz: there is no such setting"),
-        (CLEAN + "learning_rate = 0,5", "not valid TOML"),
+        (CLEAN + "learning_rate = 0,5", "not valid TOML.*0,5\n.*with a point"),
+        (CLEAN.replace('"scans"', '"data\\train"'), "path holds a control character"),
+        (CLEAN.replace('"scans"', '"C:\\Users"'), "line 3.*\n.*forward slashes"),
+        (CLEAN.replace('"scans"', "\u201cscans\u201d"), "line 3.*\n.*straight"),
+        (CLEAN.replace("7", "7.000"), "training.steps.*without a point"),
+        (CLEAN.replace("7", "true"), "training.steps.*not true"),
+        (CLEAN + "Steps = 8", "steps twice"),
         (CLEAN.replace("7", "-1"), "training.steps"),
         (CLEAN.replace("landmarks", "faces"), "task must be one of"),
-        ("format = 99\n" + CLEAN, "newer keras-landmarks"),
+        ("format = 99\n" + CLEAN, "format 99"),
     ],
 )
 def test_a_fault_names_the_file_and_the_cause(text, message, tmp_path):
-    (tmp_path / "a.toml").write_text(text)
+    (tmp_path / "a.toml").write_text(text, encoding="utf-8")
     with pytest.raises(InputError, match=f"a.toml.*{message}"):
         read_recipe(tmp_path / "a.toml", {})

@@ -34,3 +34,5 @@ def test_batches_differ_and_repeat_with_the_seed(rng):
     )
     np.testing.assert_array_equal(first, again)
     assert not np.array_equal(*first)
+    (resumed,) = crops_of(labels, labels * 99, 2).dataset(2, "uint8", first_batch=1).take(1)
+    np.testing.assert_array_equal(resumed[0], first[1])

@@ -67,6 +67,14 @@ def test_a_bad_flip_table_is_refused(flip, cause):
         PoseAugmentation(flip=flip)
 
 
+def test_crops_go_on_from_a_given_batch(tmp_path):
+    images = read_coco(write_coco(tmp_path)).images
+    options = {"image_size": 96, "crop_size": 32, "batch_size": 2}
+    _, second = pose_crops(images, **options).take(2).as_numpy_iterator()
+    (resumed,) = pose_crops(images, first_batch=1, **options).take(1).as_numpy_iterator()
+    np.testing.assert_equal(resumed, second)
+
+
 def test_crops_are_seeded_padded_and_true_to_the_resized_image(tmp_path):
     images = read_coco(write_coco(tmp_path)).images
     options = {"image_size": 144, "crop_size": 64, "batch_size": 16}

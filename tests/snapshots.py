@@ -1,0 +1,23 @@
+"""The states in which a kill can leave a folder, without a process to kill."""
+
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+
+@contextmanager
+def before_each_rename(folder):
+    """Yields a list that gains (the name about to be replaced, a copy of `folder` just then)."""
+    copies, replace = [], Path.replace
+
+    def copy_first(source, target):
+        if Path(target).parent == folder:
+            copy = shutil.copytree(folder, folder.with_name(f"{folder.name}-{len(copies)}"))
+            copies.append((Path(target).name, copy))
+        return replace(source, target)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Path, "replace", copy_first)
+        yield copies
