@@ -1,7 +1,9 @@
 """One way to call a model, whether it is a Keras model, a SavedModel or a TFLite file."""
 
+import hashlib
 import json
 import os
+import threading
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,27 +14,47 @@ import numpy as np
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
-from keras_landmarks._errors import InputError
+from keras_landmarks._errors import InputError, refuse_newer
 from keras_landmarks._export.signature import (
+    LONE_OUTPUT,
     METADATA_FILE,
     METADATA_FORMAT,
     SAVED_MODEL_METADATA,
+    Specs,
     call_by_name,
+    declared_outputs,
     input_specs,
     metadata_of,
-    name_outputs,
+    with_export_names,
 )
 from keras_landmarks._tasks.task import Arrays
+
+#: In the metadata of a static network: the checksum of the decoder that was written with it.
+DECODER_KEY = "decoder_sha256"
+
+_FIRST_INTERPRETER = threading.Lock()
+
+#: Name -> (shape with None for a free size, dtype).
+Described = dict[str, tuple[tuple[int | None, ...], np.dtype]]
 
 
 class Runtime:
     """Checks and casts the inputs; a subclass runs them."""
 
     metadata: dict[str, Any]
-    inputs: dict[str, tuple[tuple[int | None, ...], np.dtype]]
-    output_names: list[str]
+    inputs: Described
+    outputs: Described
+
+    @property
+    def output_names(self) -> list[str]:
+        """As the tasks know them: a lone output is "probabilities", whatever its own name."""
+        return list(self.outputs) if len(self.outputs) > 1 else [LONE_OUTPUT]
 
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> Arrays:
+        """`run`, with the outputs under `output_names`."""
+        return dict(zip(self.output_names, self.run(inputs).values(), strict=True))
+
+    def run(self, inputs: Mapping[str, np.ndarray]) -> Arrays:
         arrays = {}
         for name, (shape, dtype) in self.inputs.items():
             if name not in inputs:
@@ -41,31 +63,26 @@ class Runtime:
             if not tf.TensorShape(shape).is_compatible_with(arrays[name].shape):
                 raise InputError(
                     f"The model takes {name} of shape {shape}. Received: {arrays[name].shape}"
+                    + (". It was made for that one size." if all(shape) else "")
                 )
-        return {name: np.asarray(value) for name, value in self._run(arrays).items()}
+        outputs = self._run(arrays)
+        return {name: np.asarray(outputs[name]) for name in self.outputs}
 
     def _run(self, inputs: Arrays) -> Mapping[str, Any]:
         raise NotImplementedError
-
-    def _describe(self, specs: Mapping[str, tf.TensorSpec]) -> None:
-        self.inputs = {
-            name: (tuple(spec.shape), np.dtype(spec.dtype.as_numpy_dtype))
-            for name, spec in specs.items()
-        }
 
 
 class KerasRuntime(Runtime):
     """Traces once, and follows the model's weights as they change."""
 
-    def __init__(self, model: keras.Model) -> None:
-        specs = input_specs(model)
-        self._describe(specs)
+    def __init__(self, model: keras.Model, specs: Specs | None = None) -> None:
+        specs = specs or input_specs(model)
+        self.inputs, self.outputs = _described(specs), _described(declared_outputs(model))
         self.metadata = metadata_of(model)
-        self.output_names = list(
-            name_outputs(model.outputs if isinstance(model, keras.Sequential) else model.output)
-        )
         self._function = tf.function(
-            lambda inputs: call_by_name(model, inputs), input_signature=[specs], autograph=False
+            lambda inputs: with_export_names(model, call_by_name(model, inputs)),
+            input_signature=[specs],
+            autograph=False,
         )
 
     def _run(self, inputs: Arrays) -> Mapping[str, Any]:
@@ -74,43 +91,110 @@ class KerasRuntime(Runtime):
 
 class SavedModelRuntime(Runtime):
     def __init__(self, path: Path) -> None:
-        self._loaded = tf.saved_model.load(str(path))
-        self._signature = self._loaded.signatures["serving_default"]
-        self._describe(self._signature.structured_input_signature[1])
-        self.output_names = list(self._signature.structured_outputs)
         self.metadata = _read_metadata(path / SAVED_MODEL_METADATA, path)
+        self._loaded = tf.saved_model.load(str(path))
+        self.signatures = self._loaded.signatures
+        self._signature = self.signatures["serving_default"]
+        self.inputs = _described(self._signature.structured_input_signature[1])
+        self.outputs = _described(self._signature.structured_outputs)
 
     def _run(self, inputs: Arrays) -> Mapping[str, Any]:
         return self._signature(**{name: tf.constant(value) for name, value in inputs.items()})
 
 
-class TFLiteRuntime(Runtime):
+class TFLiteFile(Runtime):
+    """One file. Its inputs and outputs are in the order of the interpreter's indices."""
+
     def __init__(self, path: Path) -> None:
-        self._interpreter = Interpreter(model_path=str(path), num_threads=os.cpu_count())
-        self._runner = self._interpreter.get_signature_runner()
-        self.inputs = {
-            name: (
-                tuple(None if size < 0 else int(size) for size in detail["shape_signature"]),
-                np.dtype(detail["dtype"]),
-            )
-            for name, detail in self._runner.get_input_details().items()
-        }
-        self.output_names = list(self._runner.get_output_details())
         self.metadata = {}
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 self.metadata = _read_metadata(zipfile.Path(archive, METADATA_FILE), path)
+        interpreter = open_interpreter(model_path=str(path))
+        self._runner = runner = interpreter.get_signature_runner()
+        self.inputs = _in_order(runner.get_input_details(), interpreter.get_input_details())
+        self.outputs = _in_order(runner.get_output_details(), interpreter.get_output_details())
 
     def _run(self, inputs: Arrays) -> Mapping[str, Any]:
         return self._runner(**inputs)
+
+
+class TFLiteRuntime(Runtime):
+    """A file, and after it the decoder that was written beside it, if there is one."""
+
+    def __init__(self, path: Path) -> None:
+        network = TFLiteFile(path)
+        self.files = {path.name: network}
+        self.metadata, self.inputs, self.outputs = network.metadata, network.inputs, network.outputs
+        if expected := self.metadata.pop(DECODER_KEY, None):
+            beside = decoder_path(path)
+            if not beside.is_file() or checksum(beside) != expected:
+                cause = "belongs to another export" if beside.exists() else "is missing"
+                raise InputError(f"{path} is a network whose decoder, {beside}, {cause}.")
+            self.files[beside.name] = decoder = TFLiteFile(beside)
+            self.inputs = network.inputs | _without(decoder.inputs, network.outputs)
+            self.outputs = decoder.outputs | _without(network.outputs, decoder.inputs)
+
+    def _run(self, inputs: Arrays) -> Mapping[str, Any]:
+        for file in self.files.values():
+            inputs = inputs | file.run(inputs)
+        return inputs
+
+
+def decoder_path(network: Path) -> Path:
+    return network.with_suffix(".decoder.tflite")
+
+
+def checksum(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def open_interpreter(**source: Any) -> Interpreter:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    interpreter = Interpreter(**source, num_threads=cores)
+    if not _FIRST_INTERPRETER.acquire(blocking=False):
+        return interpreter
+    # LiteRT announces XNNPACK on stderr, once a process, and has no setting against that.
+    stderr = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        interpreter.allocate_tensors()
+    except RuntimeError:
+        pass  # Not every network takes the sizes that a file starts with.
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+    return Interpreter(**source, num_threads=cores)
+
+
+def _described(tensors: Mapping[str, Any]) -> Described:
+    return {
+        name: (tuple(x.shape), np.dtype(tf.as_dtype(x.dtype).as_numpy_dtype))
+        for name, x in tensors.items()
+    }
+
+
+def _in_order(named: Mapping[str, dict], indexed: list[dict]) -> Described:
+    order = [detail["index"] for detail in indexed]
+    return {
+        name: (
+            tuple(None if size < 0 else int(size) for size in detail["shape_signature"]),
+            np.dtype(detail["dtype"]),
+        )
+        for name, detail in sorted(named.items(), key=lambda item: order.index(item[1]["index"]))
+    }
+
+
+def _without(tensors: Described, others: Described) -> Described:
+    return {name: described for name, described in tensors.items() if name not in others}
 
 
 def _read_metadata(file: Path | zipfile.Path, export: Path) -> dict[str, Any]:
     if not file.exists():
         return {}
     metadata = json.loads(file.read_bytes())
-    if metadata.pop("format") > METADATA_FORMAT:
-        raise InputError(f"{export} was written by a newer keras-landmarks. Upgrade to use it.")
+    refuse_newer(metadata.pop("format", None), METADATA_FORMAT, export)
     return metadata
 
 

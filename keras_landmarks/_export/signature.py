@@ -31,8 +31,7 @@ def trace(model: keras.Model, specs: Specs | None = None) -> tf.types.experiment
 
 def call_as_exported(model: keras.Model, inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
     with rewritten(model, FOR_EXPORT):
-        outputs = call_by_name(model, inputs)
-    return dict(zip(output_names(model), outputs.values(), strict=True))
+        return with_export_names(model, call_by_name(model, inputs))
 
 
 def input_specs(model: keras.Model) -> dict[str, tf.TensorSpec]:
@@ -45,20 +44,30 @@ def input_specs(model: keras.Model) -> dict[str, tf.TensorSpec]:
     return {name: tf.TensorSpec(x.shape, x.dtype, name) for name, x in inputs.items()}
 
 
-def fixed_specs(model: keras.Model, shape: Sequence[int]) -> dict[str, tf.TensorSpec]:
-    """`shape` is the spatial sizes of the images, for a batch of one, or their whole shape."""
+def fixed_specs(model: keras.Model, shape: Sequence[int] | None) -> dict[str, tf.TensorSpec]:
+    """`shape` is the spatial sizes of the images, for a batch of one, or their whole shape.
+
+    Without it, the model must fix the spatial sizes itself.
+    """
     specs = input_specs(model)
     rank = max(spec.shape.rank for spec in specs.values())
     images = [spec for spec in specs.values() if spec.shape.rank == rank]
+    if shape is None:
+        shape = [images[0].shape[0] or 1, *images[0].shape[1:]]
+        if None in shape:
+            raise InputError(
+                f"The model takes {images[0].name} of shape {images[0].shape}, "
+                "so --static needs --input-shape."
+            )
     if len(shape) not in (rank - 2, rank):
         raise InputError(
             f"The model takes {images[0].name} of shape {images[0].shape}, so --input-shape needs "
             f"{rank - 2} spatial sizes, or all {rank}. Received: {tuple(shape)}"
         )
-    whole = shape if len(shape) == rank else [images[0].shape[0] or 1, *shape, None]
+    whole = list(shape) if len(shape) == rank else [images[0].shape[0] or 1, *shape, None]
     fixed = {}
     for name, spec in specs.items():
-        wanted = whole if spec in images else [whole[0], *spec.shape[1:]]
+        wanted = whole if spec.shape.rank == rank else [whole[0], *spec.shape[1:]]
         if not spec.shape.is_compatible_with(wanted):
             raise InputError(
                 f"The model takes {name} of shape {spec.shape}. "
@@ -68,21 +77,22 @@ def fixed_specs(model: keras.Model, shape: Sequence[int]) -> dict[str, tf.Tensor
     return fixed
 
 
-def output_names(model: keras.Model) -> list[str]:
-    """A dictionary's keys, or else the names that the user gave the output layers."""
-    outputs = _functional(model)._outputs_struct
-    names = list(name_outputs(outputs))
+def declared_outputs(model: keras.Model) -> dict[str, keras.KerasTensor]:
+    return with_export_names(model, name_outputs(_functional(model)._outputs_struct))
+
+
+def with_export_names(model: keras.Model, outputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Outputs that are in no dictionary take the names that the user gave their layers."""
+    structure = _functional(model)._outputs_struct
+    declared = name_outputs(structure)
+    layers = [tensor._keras_history.operation for tensor in declared.values()]
     # A dense model's last layer is a part of the patch classifier.
-    if isinstance(outputs, Mapping) or "patch_size" in metadata_of(model):
-        return names
-    layers = [tensor._keras_history.operation for tensor in keras.tree.flatten(outputs)]
-    taken = [*names, *input_specs(model)]
-    return [
-        layer.name
-        if _is_named(layer) and layers.count(layer) == 1 and layer.name not in taken
-        else name
-        for layer, name in zip(layers, names, strict=True)
-    ]
+    keeps_keys = isinstance(structure, Mapping) or "patch_size" in metadata_of(model)
+    named = {}
+    for key, layer in zip(declared, layers, strict=True):
+        renames = not keeps_keys and _is_named(layer) and layers.count(layer) == 1
+        named[layer.name if renames and layer.name not in declared else key] = outputs[key]
+    return named
 
 
 def _is_named(layer: keras.Operation) -> bool:
@@ -99,7 +109,15 @@ def call_by_name(model: keras.Model, inputs: Mapping[str, tf.Tensor]) -> dict[st
 
 def name_outputs(outputs: Any) -> dict[str, Any]:
     if isinstance(outputs, Mapping):
-        return dict(outputs)
+        return {
+            "_".join(map(str, (key, *path))): tensor
+            for key, value in outputs.items()
+            for path, tensor in (
+                keras.tree.flatten_with_path(value)
+                if keras.tree.is_nested(value)
+                else [((), value)]
+            )
+        }
     flat = keras.tree.flatten(outputs)
     if len(flat) == 1:
         return {LONE_OUTPUT: flat[0]}

@@ -3,21 +3,18 @@
 import shlex
 import time
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from keras_landmarks._errors import InputError
-from keras_landmarks._files import free_path, written_whole
+from keras_landmarks._files import free_path
 from keras_landmarks._progress import note
 from keras_landmarks._reports.sheet import write_sheet
 from keras_landmarks._tasks.findings import Gallery
 from keras_landmarks._tasks.landmarks import TASK
 from keras_landmarks._tasks.landmarks.dataset import LandmarksData
-from keras_landmarks._tasks.landmarks.locate import model_inputs
 from keras_landmarks._training.run_folder import RunFolder
 from keras_landmarks._workflows.evaluate import write_evaluation
-from keras_landmarks._workflows.export import COORDINATE_TOLERANCE, differences
+from keras_landmarks._workflows.export import export
 from keras_landmarks._workflows.load import load
 from keras_landmarks._workflows.training_run import recipe_for, train_recipe
 
@@ -31,10 +28,8 @@ def demo(output: str | Path | None, minutes: float | None, settings: Mapping[str
     run = RunFolder(Path(output or free_path(Path("runs") / "demo")))
     run.refuse_unless_empty()
     note(f"The demo trains on generated phantoms, into {run.path}. It takes about four minutes.")
-    from keras_landmarks._export.runtimes import KerasRuntime, SavedModelRuntime, TFLiteRuntime
-    from keras_landmarks._export.writers import convert_to_tflite, write_saved_model
+    from keras_landmarks._export.runtimes import KerasRuntime
     from keras_landmarks.data import write_phantoms
-    from keras_landmarks.io import read_scan
 
     training, unseen = run.path / "phantoms" / "train", run.path / "phantoms" / "unseen"
     write_phantoms(training, TRAINING_SEEDS)
@@ -53,19 +48,9 @@ def demo(output: str | Path | None, minutes: float | None, settings: Mapping[str
     error = evaluation.metrics["mean_error_mm"]
     note(f"Mean error on {len(UNSEEN_SEEDS)} unseen phantoms: {error:.2f} voxels (of 1 mm).")
 
-    inputs = model_inputs(read_scan(sample))
-    expected = reference(inputs)
-    saved_model, tflite = run.path / "saved_model", run.path / "model.tflite"
-    for path, write, runtime in [
-        (saved_model, partial(write_saved_model, model), SavedModelRuntime),
-        (tflite, partial(convert_to_tflite, saved_model), TFLiteRuntime),
-    ]:
-        with written_whole(path) as temporary:
-            write(temporary)
-            apart = differences(runtime(temporary)(inputs), expected)["points"]
-            if not apart <= COORDINATE_TOLERANCE:
-                raise InputError(f"{path} differs from Keras by {apart:.3g} voxels.")
-        note(f"{path} agrees with Keras within {apart:.1e} voxels.")
+    for name in ("saved_model", "model.tflite"):
+        done = export(model, run.path / name, data=sample)
+        note(f"{done.path} agrees with Keras within {done.difference:.1e} voxels.")
 
     command = ["keras-landmarks", "predict", run.path, sample, "--output", run.path / "predicted"]
     note(f"See {run.path / 'slices.png'}, then try:\n  {shlex.join(map(str, command))}")

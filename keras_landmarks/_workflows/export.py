@@ -1,115 +1,202 @@
 """Exporting, proven in the real runtime before the file gets its name."""
 
-import time
-from collections.abc import Mapping
+from __future__ import annotations
+
+import operator
+import re
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, Literal
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._export import versions
 from keras_landmarks._files import refuse_existing, written_whole
-from keras_landmarks._tasks import task_for_outputs
-from keras_landmarks._tasks.task import Arrays, Predictor
 from keras_landmarks._workflows.load import Model, load
 
+if TYPE_CHECKING:
+    from keras_landmarks._export.runtimes import Described, Runtime
+    from keras_landmarks._tasks.task import Arrays
+
 FORMATS = ("saved_model", "tflite")
-# In pixels or voxels. Outputs that are no coordinates get the finer limit.
-COORDINATE_TOLERANCE = 0.01
-TOLERANCES = {"probabilities": 1e-4, "scores": 1e-3}
+QUANTIZATIONS = ("float16", "int8")
 
 
 @dataclass(frozen=True)
-class Exported:
+class ExportedFile:
     path: Path
     megabytes: float
-    #: For one call on the probe, after a first one.
-    milliseconds: float
-    #: The largest over all outputs, against Keras.
-    difference: float
-    #: Name -> its shape and type, as text.
+    #: Name -> its shape and type, as text. For TFLite, in the order of the interpreter's indices.
     inputs: dict[str, str]
     outputs: dict[str, str]
 
 
-def export(model: Model, output: str | Path, *, format: str = "saved_model") -> Exported:
+@dataclass(frozen=True)
+class Exported(ExportedFile):
+    #: The second file of a static export.
+    decoder: ExportedFile | None
+    #: The names of a SavedModel's signatures, or of a TFLite file's one.
+    signatures: list[str]
+    #: For one example, once warm.
+    milliseconds: float
+    #: The largest over all outputs, against Keras.
+    difference: float
+    #: For a quantised export: what moved, with its unit -> by how much.
+    drift: dict[str, float]
+
+
+def export(
+    model: Model,
+    output: str | Path,
+    *,
+    format: Literal["saved_model", "tflite"] | None = None,
+    quantize: Literal["float16", "int8"] | None = None,
+    data: Any = None,
+    input_shape: str | Sequence[int] | None = None,
+    static: bool = False,
+    next_version: bool = False,
+    **data_options: Any,
+) -> Exported:
     """Writes MODEL as a SavedModel or as builtin-only TFLite, with its decoder inside.
 
     The written file is run and compared with Keras. If they disagree, no file is left.
+
+    Args:
+        format: By default "tflite" for an `output` that ends so, and otherwise "saved_model".
+        quantize: Smaller TFLite files. Inputs, outputs, geometry and decoding keep their types.
+        data: What to compare on, and to calibrate "int8" on: a data set, a folder of images or
+            scans, a `.npy` or `.npz` file, an array, a dictionary of arrays by input name, or an
+            iterable of those, such as a `tf.data.Dataset`.
+        input_shape: Fixes the spatial sizes, for a batch of one; or the images' whole shape.
+        static: Writes a TFLite network with only static tensors, for GPU delegates. Its decoder
+            goes into a second file, `NAME.decoder.tflite`.
+        next_version: Writes a SavedModel as the next numbered folder inside `output`.
+        **data_options: As for `evaluate`, such as the `spacing` of slice stacks.
     """
-    path = Path(output)
-    if format not in FORMATS:
-        raise InputError(f"The format must be one of {FORMATS}. Received: {format!r}")
-    if format == "tflite" and path.suffix != ".tflite":
-        raise InputError(f"{path} must end in .tflite.")
+    path, shape = Path(output), None if input_shape is None else _sizes(input_shape)
+    format = format or ("tflite" if path.suffix == ".tflite" else "saved_model")
+    _check_options(path, format, quantize, static, next_version)
+    if data is None and (quantize == "int8" or data_options):
+        need = "--quantize int8" if quantize == "int8" else f"--{next(iter(data_options))}"
+        raise InputError(f"{need} needs --data: the training data, or some images or scans.")
+    path = versions.next_version(path) if next_version else path
     refuse_existing(path)
     keras_model = load(model)
-    from keras_landmarks._export.runtimes import RUNTIMES, KerasRuntime
-    from keras_landmarks._export.writers import WRITERS
+    from keras_landmarks._export import proof, runtimes, signature
+    from keras_landmarks._export.samples import Samples, read_samples
+    from keras_landmarks._export.serving_proof import prepare_for_serving
+    from keras_landmarks._export.writers import write_saved_model, write_tflite
 
-    reference = KerasRuntime(keras_model)
+    specs = signature.input_specs(keras_model)
+    if shape or static:
+        specs = signature.fixed_specs(keras_model, shape)
+    if static:
+        refuse_existing(runtimes.decoder_path(path))
+    reference = runtimes.KerasRuntime(keras_model, specs)
+    if data is None:
+        samples, cases = Samples([], []), [proof.generated_case(reference)]
+    else:
+        samples = read_samples(reference, data, data_options)
+        cases = proof.cases_of(reference, (read() for read in samples.compared))
+
     with written_whole(path) as temporary:
-        WRITERS[format](keras_model, temporary)
-        runtime = RUNTIMES[format](temporary)
-        probe, difference = _prove(runtime, reference, path)
-        began = time.perf_counter()
-        outputs = runtime(probe)
-        milliseconds = (time.perf_counter() - began) * 1000
-        files = temporary.rglob("*") if temporary.is_dir() else [temporary]
-        megabytes = sum(file.stat().st_size for file in files) / 1e6
+        try:
+            if format == "tflite":
+                examples = (read() for read in samples.calibrating)
+                write_tflite(
+                    keras_model,
+                    temporary,
+                    specs,
+                    quantize=quantize,
+                    samples=examples,
+                    static=static,
+                )
+            else:
+                write_saved_model(keras_model, temporary, specs, for_serving=True)
+            runtime = runtimes.RUNTIMES[format](temporary)
+            if quantize:
+                proven = proof.prove_close(runtime, cases)
+            else:
+                proven = proof.prove_equal(runtime, reference, cases)
+            if proven.is_empty and format == "tflite":
+                apart = proof.prove_network(keras_model, specs, cases[0][0], temporary.parent)
+                proven.difference = max(proven.difference, apart or 0)
+        except InputError as error:
+            raise InputError(f"{path} was not written. {error}") from error
+        if isinstance(runtime, runtimes.SavedModelRuntime):
+            # Warm-up requests travel with the export, so they never hold the user's data.
+            probe, _ = cases[0] if data is None else proof.generated_case(reference)
+            prepare_for_serving(temporary, runtime.signatures, runtime, probe)
+        milliseconds, outputs = proof.timed(runtime, cases[0][0])
+        first, *others = (
+            _describe(path.with_name(name), temporary.with_name(name), part, reference, outputs)
+            for name, part in getattr(runtime, "files", {path.name: runtime}).items()
+        )
+        signatures = list(getattr(runtime, "signatures", ["serving_default"]))
+        del runtime  # Windows cannot move a file that is mapped.
+        for other in others:
+            temporary.with_name(other.path.name).replace(other.path)
+    if proven.is_empty and (quantize or data is not None):
+        warnings.warn(
+            "Keras finds nothing in the inputs that were compared, so how far results move is "
+            "unknown. Give --data that shows what the model looks for.",
+            stacklevel=2,
+        )
     return Exported(
-        path,
-        megabytes,
-        milliseconds,
-        difference,
-        {name: f"{shape} {dtype}" for name, (shape, dtype) in runtime.inputs.items()},
-        {name: f"{array.shape} {array.dtype}" for name, array in outputs.items()},
+        **vars(first),
+        decoder=next(iter(others), None),
+        signatures=signatures,
+        milliseconds=milliseconds,
+        difference=proven.difference,
+        drift=proven.drift,
     )
 
 
-def differences(
-    actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]
-) -> dict[str, float]:
-    return {
-        name: float(np.abs(actual[name].astype(float) - wanted).max(initial=0))
-        if actual[name].shape == wanted.shape
-        else np.inf
-        for name, wanted in expected.items()
-    }
+def _check_options(
+    path: Path, format: str, quantize: str | None, static: bool, next_version: bool
+) -> None:
+    if format not in FORMATS:
+        raise InputError(f"The format must be one of {FORMATS}. Received: {format!r}")
+    if quantize not in (None, *QUANTIZATIONS):
+        raise InputError(f"quantize must be one of {QUANTIZATIONS}. Received: {quantize!r}")
+    if format == "tflite" and path.suffix != ".tflite":
+        raise InputError(f"{path} must end in .tflite.")
+    if format == "tflite" and next_version:
+        raise InputError("--next-version needs --format saved_model.")
+    if format != "tflite" and path.suffix.lower() in (".tflite", ".keras"):
+        raise InputError(f"A SavedModel is a folder, so {path} must not end in {path.suffix}.")
+    if format != "tflite" and (quantize or static):
+        raise InputError(f"--{'quantize' if quantize else 'static'} needs --format tflite.")
 
 
-def _prove(runtime: Predictor, reference: Predictor, path: Path) -> tuple[Arrays, float]:
-    task = task_for_outputs(reference.output_names)
-    probe = task.probe(reference) if task else _noise(reference)
-    # On a made-up input, rounding can tip a near tie between two peaks or boxes. That is chance,
-    # and does not recur on a mirrored input; a faulty conversion does.
-    for axis in (None, 1, 2):
-        tried = {k: np.flip(x, axis) if axis and np.ndim(x) > 3 else x for k, x in probe.items()}
-        expected = reference(tried)
-        found = differences(runtime(tried), expected)
-        off = {
-            name: difference
-            for name, difference in found.items()
-            if not difference
-            <= TOLERANCES.get(name, COORDINATE_TOLERANCE) * _magnitude(name, expected[name])
-        }
-        if not off:
-            return tried, max(found.values())
-    raise InputError(f"{path} was not written: its outputs differ from Keras's by {off}.")
+def _sizes(shape: str | Sequence[int]) -> tuple[int, ...]:
+    try:
+        if isinstance(shape, str):
+            sizes = tuple(map(int, re.split(r"\s*[,xX\s]\s*", shape.strip("()[] "))))
+        else:
+            sizes = tuple(map(operator.index, shape))
+    except (TypeError, ValueError):
+        sizes = ()
+    if min(sizes, default=0) < 1:
+        raise InputError(f"--input-shape is sizes like 360,640 or 96,96,64. Received: {shape!r}")
+    return sizes
 
 
-def _magnitude(name: str, values: np.ndarray) -> float:
-    # A bare tensor goes by the name "probabilities" even when it holds logits.
-    return max(float(np.abs(values).max(initial=0)), 1.0) if name in TOLERANCES else 1.0
+def _describe(
+    path: Path, written: Path, part: Runtime, reference: Runtime, results: Arrays
+) -> ExportedFile:
+    files = written.rglob("*") if written.is_dir() else [written]
+    # A runtime leaves the sizes after a loop open, even those that Keras knows.
+    is_fixed = all(all(shape) for shape, _ in reference.inputs.values())
+    known = {x: results[x].shape if is_fixed else y[0] for x, y in reference.outputs.items()}
+    return ExportedFile(
+        path,
+        sum(file.stat().st_size for file in files) / 1e6,
+        _as_text(part.inputs, {}),
+        _as_text(part.outputs, known),
+    )
 
 
-def _noise(predictor: Predictor) -> Arrays:
-    rng = np.random.default_rng(0)
-    return {
-        name: rng.uniform(
-            0,
-            255 if dtype == np.uint8 else 1,
-            [size or (32 if axis else 1) for axis, size in enumerate(shape)],
-        )
-        for name, (shape, dtype) in predictor.inputs.items()
-    }
+def _as_text(tensors: Described, shapes: Mapping[str, tuple]) -> dict[str, str]:
+    return {name: f"{shapes.get(name, shape)} {dtype}" for name, (shape, dtype) in tensors.items()}

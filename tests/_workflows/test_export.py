@@ -1,31 +1,29 @@
+import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
+from PIL import Image
 
 import keras_landmarks
 from keras_landmarks import InputError
-from keras_landmarks._export import writers
+from keras_landmarks._export import proof, writers
+from keras_landmarks._export.runtimes import RUNTIMES, KerasRuntime
 from keras_landmarks._tasks.landmarks.locate import model_inputs
+from keras_landmarks._tasks.pose.drawing import draw_clutter
+from keras_landmarks._workflows.zoo import zoo_folders
 from keras_landmarks.io import read_scan
+from keras_landmarks.io.images import read_rgb
+from keras_landmarks.layers import YoloPoseNMS
+from tests.exported import convolutions_in_int8, run_alone
 from tests.phantom_run import run_cli
 
-WITHOUT_OUR_PACKAGE = """
-import sys, numpy as np
-path, folder = sys.argv[1:]
-if path.endswith(".tflite"):
-    from ai_edge_litert.interpreter import Interpreter
-    run = Interpreter(path).get_signature_runner()
-else:
-    import tensorflow as tf
-    run = tf.saved_model.load(path).signatures["serving_default"]
-for name in "ab":
-    inputs = {key: x.astype("float32") for key, x in np.load(f"{folder}/{name}.npz").items()}
-    np.savez(f"{folder}/{name}_out.npz", **run(**inputs))
-assert "keras_landmarks" not in sys.modules
-"""
+DOCS = Path(__file__).parents[2] / "docs" / "deployment.md"
 
 
 @pytest.mark.parametrize("name", ["saved_model", "model.tflite"])
@@ -37,35 +35,151 @@ def test_an_export_gives_the_same_points_alone(name, phantom_run, phantom_model,
     second = {key: np.concatenate([value, value]) for key, value in first.items()}
     second["images"] = second["images"][:, :-3, :, :-1]
     second["affine"][1, :3, 3] += 500
-    for stem, inputs in [("a", first), ("b", second)]:
-        np.savez(tmp_path / stem, **inputs)
-    subprocess.run([sys.executable, "-c", WITHOUT_OUR_PACKAGE, path, tmp_path], check=True)
-    for stem, inputs in [("a", first), ("b", second)]:
-        served = np.load(tmp_path / f"{stem}_out.npz")
+    cases = [first, second]
+    for inputs, served in zip(cases, run_alone(path, cases, tmp_path), strict=True):
         for key, expected in phantom_model[1](inputs).items():
             np.testing.assert_allclose(served[key] * 1.0, expected, atol=0.01, err_msg=key)
     assert keras_landmarks.evaluate(path, phantom_run.unseen)["mean_error_mm"] < 1.5
+
+
+def test_int8_reaches_the_networks_in_a_scan_models_loops(phantom_run, tmp_path):
+    path, data = tmp_path / "model.tflite", phantom_run.run.parent / "train"
+    done = keras_landmarks.export(phantom_run.run, path, quantize="int8", data=data)
+    assert 0 < done.drift["median shift of a point (mm)"] < 0.2
+    main, *loops = convolutions_in_int8(path)
+    assert not main
+    assert any(loops)
+    assert all(map(all, loops))
+    assert keras_landmarks.evaluate(path, phantom_run.unseen)["mean_error_mm"] < 1.5
+
+
+@pytest.mark.parametrize(
+    ("name", "val", "measure", "loss"),
+    [("bee_pose", "", "ap", 0.02), ("nuclei", "val", "dice", 0.01)],
+)
+def test_zoo_models_as_tflite(name, val, measure, loss, shared_data, tmp_path):
+    data, model = shared_data / name, keras_landmarks.load(name)
+    full = keras_landmarks.export(model, tmp_path / "float.tflite")
+    image = read_rgb(max((data / val / "images").rglob("*.*")))[None]
+    cases = [{"images": image}, {"images": np.concatenate([image, image])[:, 11:, :-30]}]
+    reference = KerasRuntime(model)
+    for inputs, served in zip(cases, run_alone(full.path, cases, tmp_path), strict=True):
+        for key, expected in reference(inputs).items():
+            assert np.any(expected) or key == "classes"
+            tolerance = 0.01 if key in ("boxes", "keypoints") else 1e-4
+            np.testing.assert_allclose(served[key], expected, atol=tolerance, err_msg=key)
+
+    small = keras_landmarks.export(model, tmp_path / "int8.tflite", quantize="int8", data=data)
+    assert small.megabytes <= 0.35 * full.megabytes
+    card = json.loads((zoo_folders()[name] / "metrics.json").read_text())["metrics"]
+    assert keras_landmarks.evaluate(small.path, data / val)[measure] > card[measure] - loss
+
+
+def test_the_documented_calls_run_without_the_package(tmp_path):
+    path = tmp_path / "bees.tflite"
+    options = ["--format", "tflite", "--input-shape", "360,640", "--static", "--output", path]
+    command = [sys.executable, "-m", "keras_landmarks", "export", "bee_pose", *options]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stderr == ""
+    listed = re.findall(r"^  (?:in|out)put +\d.*", done.stdout, re.MULTILINE)
+    assert len(listed) == 16
+    assert all(line in DOCS.read_text() for line in listed)
+
+    Image.fromarray(draw_clutter(360, 640, 0)).save(tmp_path / "hive.jpg")
+    (example,) = re.findall(r"```python\n(import json.*?)```", DOCS.read_text(), re.DOTALL)
+    code = f"import sys; sys.modules.update(keras_landmarks=None, tensorflow=None)\n{example}"
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+
+    Image.new("RGB", (100, 80)).save(tmp_path / "small.png")
+    images = [tmp_path / "hive.jpg", tmp_path / "small.png"]
+    result = run_cli("predict", path, *images, "--output", tmp_path / "results")
+    found = json.loads((tmp_path / "results" / "hive.pose.json").read_text())
+    assert done.stdout.count("\n") == len(found) > 0
+    assert re.search(r"small\.png.*made for that one size", result.stderr)
 
 
 def scaling(factor):
     return keras.Sequential([keras.Input((None, None, 1)), keras.layers.Rescaling(factor)])
 
 
+@pytest.mark.parametrize("name", ["saved_model", "model.tflite"])
+def test_named_inputs_and_outputs_keep_their_names(name, tmp_path):
+    scan, age = keras.Input((None, None, 1), name="scan"), keras.Input((1,), name="age")
+    mask = keras.layers.Conv2D(1, 1, name="mask")(scan)
+    model = keras.Model([scan, age], [keras.layers.Dense(2, name="risk")(age), mask, mask * 2, age])
+    done = keras_landmarks.export(model, tmp_path / name, input_shape="6x7")
+    assert done.inputs == {"scan": "(1, 6, 7, 1) float32", "age": "(1, 1) float32"}
+    assert done.outputs.keys() == {"risk", "mask", "output_2", "age"}
+    if done.path.is_file():
+        interpreter = Interpreter(str(done.path))
+        for described, details, order in [
+            (done.inputs, interpreter.get_input_details(), ["scan", "age"]),
+            (
+                done.outputs,
+                interpreter.get_output_details(),
+                ["risk", "mask", "output_2", "age"],
+            ),
+        ]:
+            assert list(described) == [detail["name"] for detail in details] == order
+
+
+def test_a_lone_named_output_keeps_its_name_and_still_predicts_in_tiles(rng, tmp_path):
+    layer = keras.layers.Conv2D(2, 3, padding="same", activation="softmax", name="mask")
+    model = keras.Sequential([keras.Input((None, None, 1)), keras.layers.Rescaling(0.01), layer])
+    done = keras_landmarks.export(model, tmp_path / "model.tflite", input_shape=(32, 48))
+    assert list(done.outputs) == list(RUNTIMES["tflite"](done.path).outputs) == ["mask"]
+    Image.fromarray(rng.integers(256, size=(70, 50), dtype=np.uint8)).save(tmp_path / "a.png")
+    for source, folder in [(model, "keras"), (done.path, "fixed")]:
+        keras_landmarks.predict(source, tmp_path / "a.png", tmp_path / folder)
+    labels = [(tmp_path / folder / "a_labels.png").read_bytes() for folder in ("keras", "fixed")]
+    assert labels[0] == labels[1]
+
+
 def test_an_export_that_disagrees_leaves_no_file(monkeypatch, tmp_path):
-    monkeypatch.setitem(
-        writers.WRITERS, "tflite", lambda _, path: writers.write_tflite(scaling(2), path)
-    )
+    write = writers.write_tflite
+    monkeypatch.setattr(writers, "write_tflite", lambda _, path, *a, **k: write(scaling(2), path))
     with pytest.raises(InputError, match="differ from Keras"):
         keras_landmarks.export(scaling(1), tmp_path / "model.tflite", format="tflite")
     assert not list(tmp_path.iterdir())
 
 
-def test_an_existing_path_is_refused(tmp_path):
-    with pytest.raises(InputError, match="already exists"):
-        keras_landmarks.export(scaling(1), tmp_path)
+def test_a_detector_that_finds_nothing_is_compared_before_decoding(monkeypatch, tmp_path):
+    raw = keras.Input((8, None), name="raw")
+    model = keras.Model(raw, YoloPoseNMS(1)(keras.layers.Rescaling(0.125)(raw)))
+    convert = proof.convert
+
+    def faulty(part):
+        return convert(type(part)(lambda x: part.call({"raw": x["raw"] * 0.5}), part.specs))
+
+    monkeypatch.setattr(proof, "convert", faulty)
+    with pytest.raises(InputError, match="Before decoding"):
+        keras_landmarks.export(model, tmp_path / "model.tflite")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "cause"),
+    [
+        ("", {}, "already exists"),
+        ("a.tflite", {"quantize": "int8"}, "int8 needs --data"),
+        ("a.tflite", {"quantize": "int4"}, "must be one of"),
+        ("a", {"quantize": "float16"}, "needs --format tflite"),
+        ("a.tflite", {"format": "saved_model"}, "must not end in .tflite"),
+        ("a.tflite", {"input_shape": "4,0"}, "is sizes like"),
+        ("a.tflite", {"input_shape": "4,5,6"}, "needs 2 spatial sizes"),
+        ("a.tflite", {"input_shape": (1, 4, 5, 3)}, "takes images of shape"),
+    ],
+)
+def test_mistakes_are_named(name, options, cause, tmp_path):
+    with pytest.raises(InputError, match=cause):
+        keras_landmarks.export(scaling(1), tmp_path / name, **options)
 
 
 def test_an_op_that_tflite_lacks_is_named(tmp_path):
-    model = keras.Sequential([keras.Input((4, 4, 4, 1)), keras.layers.MaxPooling3D()])
-    with pytest.raises(InputError, match="no builtin op for MaxPool3D"):
+    matrices = keras.Input((4, 4))
+    model = keras.Model(matrices, keras.ops.inv(matrices))
+    with pytest.raises(InputError, match="no builtin op for MatrixInverse"):
         keras_landmarks.export(model, tmp_path / "model.tflite", format="tflite")

@@ -52,6 +52,10 @@ class PixelTask(Task):
     def find_inputs(self, path: Path) -> list[Path]:
         return folders.images_to_predict(path)
 
+    def training_images(self, data: PixelData) -> list[Path]:
+        found = folders.locate(data.path, folders.TRAIN) or folders.locate(data.path, folders.VAL)
+        return folders.images_to_predict(found[0]) if found else []
+
     def result_names(self, stem: str) -> list[str]:
         return [f"{stem}_labels.png", f"{stem}_overlay.png"]
 

@@ -22,7 +22,7 @@ from keras_landmarks._tasks.pose.inference import (
     stored_skeleton,
 )
 from keras_landmarks._tasks.pose.recipe import PoseData, PoseRecipe
-from keras_landmarks._tasks.pose.sources import label_files, split_to_score
+from keras_landmarks._tasks.pose.sources import find_splits, label_files, split_to_score
 from keras_landmarks._tasks.task import Arrays, Evaluation, Predictor, Task, TrainingPlan
 from keras_landmarks.io.coco import coco_results, read_coco, read_coco_results, write_coco_results
 from keras_landmarks.io.images import find_images, read_rgb
@@ -61,6 +61,10 @@ class PoseTask(Task):
         if not path.is_dir():
             return [path]
         return [image for image in find_images(path) if not image.name.endswith(PICTURE_SUFFIX)]
+
+    def training_images(self, data: PoseData) -> list[Path]:
+        splits = find_splits(data)
+        return [image.path for image in splits.get("train", next(iter(splits.values())))().images]
 
     def result_names(self, stem: str) -> list[str]:
         return [stem + RESULTS_SUFFIX, stem + PICTURE_SUFFIX]

@@ -1,0 +1,61 @@
+"""Generated inputs, for when the user has given no data."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from keras_landmarks._errors import InputError
+from keras_landmarks._tasks import task_for_outputs
+from keras_landmarks._tasks.task import Arrays, Predictor
+
+# Multiples of the strides that users' U-Nets have, by the rank of the input.
+NOISE_SIDES = {4: (64, 256), 5: (32, 64)}
+GROWTH = {4: 32, 5: 16}
+
+
+def probes(predictor: Predictor) -> Iterator[Arrays]:
+    """The most telling first. A user's model may refuse the size of one, and take the next."""
+    task, rank = task_for_outputs(predictor.output_names), image_rank(predictor)
+    if task and rank in NOISE_SIDES:
+        with suppress(InputError):  # It gives a task's results, from inputs of its own.
+            yield task.probe(predictor)
+    for side in NOISE_SIDES.get(rank, (64,)):
+        yield _noise(predictor, side)
+
+
+def image_rank(predictor: Predictor) -> int:
+    return max(len(shape) for shape, _ in predictor.inputs.values())
+
+
+def enlarged(predictor: Predictor, inputs: Arrays) -> Arrays | None:
+    """With a larger batch and larger images, as far as those are free."""
+    shapes = {name: shape for name, (shape, _) in predictor.inputs.items()}
+    has_free_batch = all(shape[:1] == (None,) for shape in shapes.values())
+    larger = {}
+    for name, shape in shapes.items():
+        array = inputs[name]
+        if growth := GROWTH.get(len(shape)):
+            margins = [(0, 0 if size else growth) for size in shape[1:-1]]
+            array = np.pad(array, [(0, 0), *margins, (0, 0)], "edge")
+        larger[name] = np.concatenate([array, _mirror(array, 1)]) if has_free_batch else array
+    return larger if any(x.shape != inputs[name].shape for name, x in larger.items()) else None
+
+
+def mirrored(inputs: Arrays, axis: int) -> Arrays:
+    return {name: _mirror(array, axis) for name, array in inputs.items()}
+
+
+def _mirror(array: np.ndarray, axis: int) -> np.ndarray:
+    return np.flip(array, axis) if array.ndim in GROWTH else array
+
+
+def _noise(predictor: Predictor, side: int) -> Arrays:
+    rng, arrays = np.random.default_rng(0), {}
+    for name, (shape, dtype) in predictor.inputs.items():
+        sizes = [size or (side if axis else 1) for axis, size in enumerate(shape)]
+        if dtype.kind == "f":
+            arrays[name] = rng.uniform(size=sizes)
+        else:  # Integers that are no image are sizes or indices.
+            arrays[name] = rng.integers(256, size=sizes) if len(shape) > 2 else np.ones(sizes)
+    return arrays
