@@ -15,8 +15,11 @@ def sample(image: tf.Tensor, grids: tf.Tensor, shape: list) -> tf.Tensor:
     `grids` (N, D + 1, D + 1) maps a grid's index to the image's.
     """
     rank = len(shape)
-    padded = tf.pad(image, [[1, 1]] * rank + [[0, 0]])
-    *extent, channels = sizes(padded)
+    *grid, channels = sizes(image)
+    # LiteRT pads one row of the last axis at a time, so the channels join the axis before them.
+    rows = tf.reshape(image, [*grid[:-1], grid[-1] * channels])
+    padded = tf.pad(rows, [[1, 1]] * (rank - 1) + [[channels, channels]])
+    extent = [size + 2 for size in grid]
     start, fractions = 0, []
     for axis in range(rank):
         position = grids[:, axis, rank:] + 1

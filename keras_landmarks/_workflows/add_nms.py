@@ -10,10 +10,10 @@ import tensorflow as tf
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._export.signature import call_by_name
-from keras_landmarks._export.writers import WRITERS
 from keras_landmarks._files import refuse_existing, written_whole
 from keras_landmarks._geometry.letterbox import height_and_width, place
 from keras_landmarks._ops.candidates import YoloLayout
+from keras_landmarks._workflows.export import export
 from keras_landmarks._workflows.load import Model
 from keras_landmarks._workflows.yolo_layout import (
     Stated,
@@ -53,7 +53,8 @@ def add_nms(
 
     Args:
         model: A Keras model, a `.keras` file, a SavedModel folder or a `.tflite` file.
-        output: A `.keras` or `.tflite` file. Any other name becomes a SavedModel folder.
+        output: A `.keras` or `.tflite` file. Any other name becomes a SavedModel folder. An
+            export is checked as by `export`.
         num_keypoints, num_classes, objectness, channels_first, keypoint_values, coordinates: The
             layout of the raw output, as far as its shape and values leave it open.
         raw_output: Which output is the raw one, if there are several.
@@ -230,10 +231,8 @@ def _with_known_channels(raw: keras.KerasTensor, layout: YoloLayout) -> keras.Ke
 
 
 def _write(model: keras.Model, path: Path) -> None:
-    with written_whole(path) as temporary:
-        if path.suffix == ".keras":
+    if path.suffix == ".keras":
+        with written_whole(path) as temporary:
             model.save(temporary)
-        else:
-            WRITERS["tflite" if path.suffix.lower() == ".tflite" else "saved_model"](
-                model, temporary
-            )
+    else:
+        export(model, path, format="tflite" if path.suffix.lower() == ".tflite" else "saved_model")

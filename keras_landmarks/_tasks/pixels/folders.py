@@ -6,13 +6,13 @@ from pathlib import Path
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._tasks.findings import Finding
+from keras_landmarks._tasks.splits import SPLIT_NAMES
 from keras_landmarks.io.images import find_images
 
 EXPECTED = "a folder `images` beside a folder `labels` or `masks` of images with the same names"
 IMAGE_FOLDERS = ("images", "image", "imgs", "img")
 MASK_FOLDERS = ("labels", "masks", "label", "mask", "annotations")
-TRAIN = ("train", "training")
-VAL = ("val", "valid", "validation", "test")
+TRAIN, VAL = SPLIT_NAMES["train"], SPLIT_NAMES["val"] + SPLIT_NAMES["test"]
 MASK_ENDING = re.compile(r"[-_. ](masks?|labels?|seg|gt)$")
 
 

@@ -8,19 +8,13 @@ from pathlib import Path
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._tasks.pose.recipe import PoseData
+from keras_landmarks._tasks.splits import SPLIT_NAMES
 from keras_landmarks.io.coco import read_coco
 from keras_landmarks.io.pose_labels import PoseLabels, read_label_bytes
 from keras_landmarks.io.yolo_pose import read_yolo_pose, yolo_pose_splits
 
 YAML_SUFFIXES = (".yaml", ".yml")
-SPLIT_WORDS = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-}
+SPLIT_WORDS = {word: split for split, words in SPLIT_NAMES.items() for word in words}
 
 
 def label_files(path: Path) -> list[Path]:
