@@ -21,7 +21,7 @@ CALLS = {
     "predict": lambda model, inputs: model.predict(inputs, verbose=0),
     "predict_on_batch": lambda model, inputs: model.predict_on_batch(inputs),
 }
-STEADY_CALLS = 3
+STEADY_CALLS = 5
 
 
 def real_input(name: str, data: Path) -> Any:

@@ -3,6 +3,7 @@
 import copy
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from PIL import ExifTags, Image
 from keras_landmarks._errors import InputError
 from keras_landmarks._export.bytes_signature import BYTES_SIGNATURE, BYTES_SUFFIX
 from keras_landmarks._export.saved_model import DEFAULT_SIGNATURE
-from keras_landmarks._export.warm_up_requests import write_warm_up_requests
+from keras_landmarks._export.warm_up_requests import blank_at_working_size, write_warm_up_requests
 from keras_landmarks._tasks.pixels.intensities import read_for
 from keras_landmarks._tasks.task import Arrays, Predictor
 
@@ -27,9 +28,13 @@ def prepare_for_serving(
 ) -> None:
     """`signatures` and `runtime` are those of the SavedModel at `path`, proven on `probe`."""
     arrays = {name: np.asarray(probe[name], dtype) for name, (_, dtype) in runtime.inputs.items()}
-    requests = {DEFAULT_SIGNATURE: arrays}
+    requests = [(DEFAULT_SIGNATURE, arrays)]
+    if blank := blank_at_working_size(runtime, arrays):
+        with suppress(tf.errors.InvalidArgumentError):  # A request that fails stops the server.
+            runtime(blank)
+            requests.append((DEFAULT_SIGNATURE, blank))
     if BYTES_SIGNATURE in signatures:
-        requests[BYTES_SIGNATURE] = _prove_bytes(signatures, runtime, arrays)
+        requests.append((BYTES_SIGNATURE, _prove_bytes(signatures, runtime, arrays)))
     write_warm_up_requests(path, requests)
 
 
@@ -53,12 +58,17 @@ def _prove_bytes(signatures: Mapping[str, Any], runtime: Predictor, probe: Array
         batch = np.broadcast_to(image, probe[name].shape).astype(probe[name].dtype)
         for key, wanted in _call(signatures[DEFAULT_SIGNATURE], others | {name: batch}).items():
             rows = np.split(found[key], len(images))[index]
-            if not np.allclose(rows, wanted[: len(rows)], TOLERANCE, TOLERANCE, equal_nan=True):
+            if not _agree(rows, wanted[: len(rows)]):
                 raise InputError(
                     f"The export was not written: from the bytes of a {files[index].suffix} file, "
                     f"its {key} differ from those for the same image as an array."
                 )
     return request
+
+
+def _agree(found: np.ndarray, wanted: np.ndarray) -> bool:
+    limit = TOLERANCE * max(np.nanmax(np.abs(wanted), initial=0), 1)
+    return found.shape == wanted.shape and np.allclose(found, wanted, 0, limit, equal_nan=True)
 
 
 def _picture(image: np.ndarray) -> Image.Image:

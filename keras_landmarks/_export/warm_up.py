@@ -4,7 +4,9 @@ Calling it once is not enough: Keras traces `predict` anew for a second size, an
 by op. So both go through one graph with free sizes, which is traced and run here.
 """
 
+import gc
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import keras
@@ -12,25 +14,33 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager.record import could_possibly_record
 
+from keras_landmarks._export.probes import probes
+from keras_landmarks._export.proof import REFUSALS
 from keras_landmarks._export.runtimes import KerasRuntime
-from keras_landmarks._export.signature import call_by_name, input_specs
-from keras_landmarks._tasks import task_for_outputs
+from keras_landmarks._export.signature import call_by_name, with_export_names
+from keras_landmarks._export.warm_up_requests import blank_at_working_size
 from keras_landmarks._tasks.task import Arrays
 
-FREE_SIZE = 64
+KERAS_BATCH = 32
 
 
 def warm_up(model: keras.Model) -> None:
     runtime = _EagerRuntime(model)
     functional = getattr(model, "_functional", None) or model
     _call_through_one_graph(model, functional)
-    task = task_for_outputs(runtime.output_names)
-    probe = task.probe(runtime) if task else _zeros(runtime)
-    runtime(probe)
-    arrays = {name: np.asarray(probe[name], dtype) for name, (_, dtype) in runtime.inputs.items()}
-    if not isinstance(structure := functional._inputs_struct, dict):
-        arrays = keras.tree.pack_sequence_as(structure, [arrays[k] for k in input_specs(model)])
-    model.predict(arrays, verbose=0)
+    _predict_through_call(model)
+    for probe in probes(runtime):
+        inputs = {key: np.asarray(probe[key], dtype) for key, (_, dtype) in runtime.inputs.items()}
+        if not isinstance(structure := functional._inputs_struct, dict):
+            inputs = keras.tree.pack_sequence_as(structure, list(inputs.values()))
+        # A user's model may reject every generated size. Its graph is optimised by then.
+        with suppress(*REFUSALS):
+            model.predict(inputs, verbose=0)
+            if blank := blank_at_working_size(runtime, probe):
+                runtime(blank)
+            break
+    # Tracing leaves so much garbage that a full collection would fall on an early call.
+    gc.collect()
 
 
 def _call_through_one_graph(model: keras.Model, functional: keras.Model) -> None:
@@ -52,17 +62,32 @@ def _call_through_one_graph(model: keras.Model, functional: keras.Model) -> None
         return layer_by_layer(inputs, *args, **options)
 
     model.call = call
-    # An eager `predict` only hands each batch to `call`.
+
+
+def _predict_through_call(model: keras.Model) -> None:
+    batch_by_batch = type(model).predict.__get__(model)
+
+    def predict(
+        x: Any,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        steps: int | None = None,
+        callbacks: Any = None,
+    ) -> Any:
+        # Keras builds a tf.data pipeline for each call: 60 ms, and at random 80 more to stop it.
+        is_one_batch = all(
+            isinstance(array, np.ndarray | tf.Tensor) and len(array) <= (batch_size or KERAS_BATCH)
+            for array in keras.tree.flatten(x)
+        )
+        if is_one_batch and steps is None and not callbacks:
+            return model.predict_on_batch(x)
+        return batch_by_batch(x, batch_size, verbose, steps, callbacks)
+
+    model.predict = predict
+    # Made for eager running, Keras's function only hands each batch to `call`.
     run_eagerly, model.run_eagerly = model.run_eagerly, True
     model.make_predict_function(force=True)
     model.run_eagerly = run_eagerly
-
-
-def _zeros(runtime: KerasRuntime) -> Arrays:
-    return {
-        name: np.zeros([size or (FREE_SIZE if axis else 1) for axis, size in enumerate(shape)])
-        for name, (shape, _) in runtime.inputs.items()
-    }
 
 
 class _EagerRuntime(KerasRuntime):
@@ -73,4 +98,4 @@ class _EagerRuntime(KerasRuntime):
         self._model = model
 
     def _run(self, inputs: Arrays) -> Mapping[str, Any]:
-        return call_by_name(self._model, inputs)
+        return with_export_names(self._model, call_by_name(self._model, inputs))

@@ -121,7 +121,8 @@ def test_a_warmed_model_never_runs_its_layers_in_python_again(build, rng):
     assert keras_landmarks.load(model, warm_up=True) is model
     calls = Counting.calls
     for inputs, expected in cases:
-        for found in (model(inputs), model.predict(inputs), model.predict_on_batch(inputs)):
+        predicted = [model.predict(inputs, batch_size) for batch_size in (None, 2)]
+        for found in (model(inputs), model.predict_on_batch(inputs), *predicted):
             keras.tree.map_structure(
                 lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), found, expected
             )
