@@ -174,6 +174,7 @@ def scan_cases(model: str, reference: Predictor, scan: Arrays) -> list[Case]:
         "Received: ['images']": request(small),
         "transposed": request(small, as_list("affine", (affine + np.eye(4, k=3)).mT)),
         "no volume": request(small, as_list("affine", affine * [0, 1, 1, 1])),
+        "mm across": request(small, as_list("affine", np.diag([1e4, 1e4, 1e4, 1])[None])),
         "its own affine": request(small, as_list("affine", affine.repeat(2, 0))),
     }
     good = Case(

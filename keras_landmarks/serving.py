@@ -5,6 +5,7 @@ It needs only tensorflow and mlserver, so a copy of this one file serves without
 
 import asyncio
 import base64
+import json
 import math
 import os
 import re
@@ -34,6 +35,9 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 __all__ = ["MLServerRuntime"]
+
+#: In coarse voxels, the widest scan that a `ScanLandmarker` searches.
+MAX_SEARCH_SIDE = 192
 
 
 class MLServerRuntime(MLModel):
@@ -88,8 +92,8 @@ class MLServerRuntime(MLModel):
         if not set(wanted) <= set(offered):
             raise InferenceError(f"The model gives {offered}. Received a request for: {wanted}")
         inputs = {given.name: _tensor(given, specs[given.name]) for given in request.inputs}
-        if "affine" in inputs and inputs["affine"].shape[1:] == (4, 4):
-            _check_affines(inputs)
+        if spacing := json.loads(self._metadata).get("coarse_spacing_mm"):
+            _check_scans(inputs["images"].shape, inputs["affine"].numpy(), spacing)
         try:
             outputs = signature(**inputs)
         except (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError) as error:
@@ -130,7 +134,7 @@ def _describe(specs: dict[str, tf.TensorSpec]) -> list[types.MetadataTensor]:
 
 
 def _tensor(given: types.RequestInput, spec: tf.TensorSpec) -> tf.Tensor:
-    name, shape, data = given.name, given.shape, given.data.root
+    name, shape = given.name, given.shape
     if (types.Datatype(given.datatype) == types.Datatype.BYTES) != (spec.dtype == tf.string):
         kind = "BYTES" if spec.dtype == tf.string else "a numeric datatype"
         raise InferenceError(f"{name} must have {kind}.")
@@ -142,7 +146,7 @@ def _tensor(given: types.RequestInput, spec: tf.TensorSpec) -> tf.Tensor:
     ):
         raise InferenceError(f"The model takes {name} of shape {spec.shape}. Received: {shape}")
     try:
-        values = _files(data) if spec.dtype == tf.string else _numbers(given)
+        values = _files(given) if spec.dtype == tf.string else _numbers(given)
     except (TypeError, ValueError, OverflowError) as error:
         raise InferenceError(f"The data of {name} cannot be read: {str(error)[:200]}") from None
     if values.shape not in ((math.prod(shape),), tuple(shape)):
@@ -152,11 +156,14 @@ def _tensor(given: types.RequestInput, spec: tf.TensorSpec) -> tf.Tensor:
     return tf.constant(values.reshape(shape), spec.dtype)
 
 
-def _files(data: Any) -> np.ndarray:
-    """JSON carries each file as base64 text. gRPC carries it as it is."""
-    if not isinstance(data, list):
+def _files(given: types.RequestInput) -> np.ndarray:
+    """JSON carries each file as base64 text. gRPC carries it as it is, unless it says otherwise."""
+    if not isinstance(files := given.data.root, list):
         raise TypeError("it must be a list of files")
-    return np.array([x if isinstance(x, bytes) else base64.b64decode(x) for x in data], object)
+    says_base64 = given.parameters and given.parameters.content_type == "base64"
+    if says_base64 or not all(isinstance(file, bytes) for file in files):
+        files = [base64.b64decode(file) for file in files]
+    return np.array(files, object)
 
 
 def _numbers(given: types.RequestInput) -> np.ndarray:
@@ -177,15 +184,20 @@ def _cast(values: np.ndarray, dtype: np.dtype, name: str) -> np.ndarray:
     return cast
 
 
-def _check_affines(inputs: dict[str, tf.Tensor]) -> None:
-    """A transposed or empty affine would give points that look right."""
-    affines = inputs["affine"].numpy()
-    if len({len(tensor) for tensor in inputs.values()}) > 1:
+def _check_scans(shape: tf.TensorShape, affines: np.ndarray, coarse_spacing_mm: float) -> None:
+    """A wrong affine would give points that look right, or keep the model busy for a minute."""
+    if len(affines) != shape[0]:
         raise InferenceError(f"Each scan needs its own affine. Received: {len(affines)}")
     if not np.allclose(affines[:, 3], [0, 0, 0, 1], atol=1e-5):
         raise InferenceError("The last row of an affine must be 0, 0, 0, 1. Is it transposed?")
     if (np.linalg.matrix_rank(affines[:, :3, :3]) < 3).any():
         raise InferenceError("An affine gives its voxels no volume.")
+    widest = (np.abs(affines[:, :3, :3]) @ (np.array(shape[1:4]) - 1)).max()
+    if widest > (limit := MAX_SEARCH_SIDE * coarse_spacing_mm):
+        raise InferenceError(
+            f"A scan is {widest:.0f} mm across, and this model searches at most {limit:.0f} mm. "
+            "Check that its affine is in millimetres, or crop it."
+        )
 
 
 def _cause(error: tf.errors.OpError) -> str:

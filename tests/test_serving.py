@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -15,9 +16,12 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import keras_landmarks
 from benchmarks import serving
+from keras_landmarks import InputError
+from keras_landmarks._export import encoded_images
 from keras_landmarks._export.saved_model import write_saved_model
 from keras_landmarks._export.serving_proof import prepare_for_serving
 from keras_landmarks._export.warm_up_requests import WARM_UP_FILE
+from keras_landmarks._geometry.anatomy import MAX_SEARCH_SIDE
 from keras_landmarks._workflows.load import open_predictor
 from tests.conftest import skip_unless_required
 
@@ -112,23 +116,38 @@ def test_warm_up_requests_are_as_tensorflow_serving_defines_them(root, exports):
     from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
     predictor, probe = exports["bee_pose"]
-    requests = {}
-    for record in tf.data.TFRecordDataset(root / "bee_pose" / "10" / WARM_UP_FILE):
+    file, requests = root / "bee_pose" / "10" / WARM_UP_FILE, []
+    for record in tf.data.TFRecordDataset(file):
         request = PredictionLog.FromString(record.numpy()).predict_log.request
-        inputs = {name: tf.make_ndarray(tensor) for name, tensor in request.inputs.items()}
-        requests[request.model_spec.signature_name] = inputs
-    assert set(requests) == set(predictor.signatures) == {"serving_default", "serving_bytes"}
-    np.testing.assert_array_equal(
-        requests["serving_default"]["images"], probe["images"], strict=True
-    )
-    files = tf.constant(requests["serving_bytes"]["images_bytes"])
-    assert predictor.signatures["serving_bytes"](images_bytes=files)["boxes"].shape[0] == 2
+        ((name, tensor),) = request.inputs.items()
+        # TensorFlow's own parser, as in the server.
+        values = tf.io.parse_tensor(tensor.SerializeToString(), tensor.dtype)
+        predictor.signatures[request.model_spec.signature_name](**{name: values})
+        requests.append(values)
+    np.testing.assert_array_equal(requests[0], probe["images"], strict=True)
+    assert [x.shape for x in requests[1:]] == [(1, 512, 512, 3), (2,)]
+    assert file.stat().st_size < probe["images"].size + 512 * 512
+
+
+def test_export_checks_the_bytes_signature_and_numbers_its_versions(monkeypatch, tmp_path):
+    model = keras.Sequential([keras.Input((None, None, 1)), keras.layers.Rescaling(0.5)])
+    (tmp_path / "9").mkdir()
+    assert keras_landmarks.export(model, tmp_path, next_version=True).path == tmp_path / "10"
+    assert (tmp_path / "10" / WARM_UP_FILE).is_file()
+    with pytest.raises(InputError, match="is a SavedModel"):
+        keras_landmarks.export(model, tmp_path / "10", next_version=True)
+
+    monkeypatch.setattr(encoded_images, "_upright", lambda pixels, _: pixels)
+    with pytest.raises(InputError, match="from the bytes of a"):
+        keras_landmarks.export(model, tmp_path, next_version=True)
+    assert {path.name for path in tmp_path.iterdir()} == {"9", "10"}
 
 
 def test_the_runtime_stands_alone_and_names_its_extra():
     source = RUNTIME_FILE.read_text()
     assert "import keras" not in source
     assert "from keras" not in source
+    assert f"MAX_SEARCH_SIDE = {MAX_SEARCH_SIDE}\n" in source
     code = "import sys; sys.modules['mlserver'] = None; import keras_landmarks.serving"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "keras-landmarks[serve]" in done.stderr.splitlines()[-1]

@@ -15,6 +15,8 @@ BYTES_SIGNATURE = "serving_bytes"
 BYTES_SUFFIX = "_bytes"
 #: For a model that works at the image's own size, where a few kB of PNG can cost gigabytes.
 MAX_FULL_SIZE_PIXELS = 25_000_000
+#: A dense model needs about a kilobyte for each pixel that it is given at once.
+STRIP_PIXELS = 500_000
 
 
 def bytes_signature(
@@ -30,6 +32,7 @@ def bytes_signature(
     if spec.shape[-1] not in (1, 3) or (letterboxes and spec.dtype != tf.uint8):
         return None
     copies = spec.shape[0] or 1
+    is_dense = metadata.get("padding") == "same" and spec.shape[1] is None and len(outputs) == 1
 
     @tf.function(autograph=False)
     def serve_bytes(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -45,9 +48,16 @@ def bytes_signature(
         def answer(index: tf.Tensor) -> dict[str, tf.Tensor]:
             header = Header(*tf.unstack(headers[index], len(Header._fields)))
             pixels = decode_for(spec, metadata.get("intensity_range"), files[index], header)
-            row = {key: x[index % tf.shape(x)[0]] for key, x in inputs.items()} | {name: pixels}
-            found = signature(**{key: tf.stack([x] * copies) for key, x in row.items()})
-            return found if copies == 1 else {key: x[:1] for key, x in found.items()}
+            row = {key: x[index % tf.shape(x)[0]] for key, x in inputs.items()}
+
+            def run(image: tf.Tensor) -> dict[str, tf.Tensor]:
+                given = row | {name: image}
+                found = signature(**{key: tf.stack([x] * copies) for key, x in given.items()})
+                return found if copies == 1 else {key: x[:1] for key, x in found.items()}
+
+            if is_dense:
+                return _in_strips(run, pixels, metadata["patch_size"][0], outputs)
+            return run(pixels)
 
         return _answer_each(answer, count, outputs)
 
@@ -98,6 +108,24 @@ def _checked_headers(
 
 def _area(size: tf.Tensor) -> tf.Tensor:
     return tf.reduce_prod(tf.cast(size, tf.float64))
+
+
+def _in_strips(
+    run: Callable, pixels: tf.Tensor, patch_height: int, outputs: Mapping[str, tf.TensorSpec]
+) -> dict[str, tf.Tensor]:
+    """Each strip comes with all the rows that its patches see, so there are no seams."""
+    ((key, output),) = outputs.items()
+    height, width = tf.shape(pixels)[0], tf.shape(pixels)[1]
+    step = tf.maximum(STRIP_PIXELS // width, patch_height)
+
+    def turn(top: tf.Tensor, strips: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+        first = tf.maximum(top - (patch_height - 1) // 2, 0)
+        found = run(pixels[first : top + step + patch_height // 2])[key]
+        return top + step, strips.write(top // step, found[0, top - first : top - first + step])
+
+    empty = tf.TensorArray(output.dtype, (height + step - 1) // step, infer_shape=False)
+    _, strips = tf.while_loop(lambda top, _: top < height, turn, (0, empty), parallel_iterations=1)
+    return {key: tf.expand_dims(strips.concat(), 0)}
 
 
 def _answer_each(

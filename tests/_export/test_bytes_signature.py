@@ -129,6 +129,17 @@ def test_answers_of_different_sizes_are_padded_with_zeros(rgb):
     np.testing.assert_array_equal(tall, wide.swapaxes(0, 1))
 
 
+def test_a_dense_model_runs_in_strips_without_seams(monkeypatch):
+    def sum_of_patch(images):
+        return {"sums": tf.nn.conv2d(images, tf.ones([4, 3, 3, 1]), 1, "SAME")}
+
+    monkeypatch.setattr("keras_landmarks._export.bytes_signature.STRIP_PIXELS", 170)
+    metadata = {"patch_size": [4, 3], "padding": "same"}
+    served = serve((None, None, None, 3), "float32", metadata, sum_of_patch)
+    expected = sum_of_patch(NOISE[None, ..., :3].astype("float32"))["sums"]
+    np.testing.assert_array_equal(served([PNG])["sums"], expected)
+
+
 REFUSED = {
     "no image": [],
     "Image 1 is neither": [PNG, b""],
