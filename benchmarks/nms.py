@@ -30,6 +30,7 @@ from keras_landmarks._workflows.add_nms import add_nms  # noqa: E402
 from keras_landmarks.layers import Letterbox, YoloPoseNMS  # noqa: E402
 
 BATCH, ANCHORS, KEYPOINTS = 32, 8400, 17
+CHANNELS = 5 + 3 * KEYPOINTS
 LOADS = [(5, 10), (30, 10), (30, 60)]  # People in an image, and candidates for each.
 ROUNDS = 5
 
@@ -54,7 +55,7 @@ class Peer:
 def crowd(people: int, each: int, batch: int = BATCH) -> np.ndarray:
     """A raw output with `each` jittered candidates for every person, at random anchors."""
     rng = np.random.default_rng(people * each)
-    raw = rng.random((batch, 5 + 3 * KEYPOINTS, ANCHORS), np.float32)
+    raw = rng.random((batch, CHANNELS, ANCHORS), np.float32)
     raw *= 640
     raw[:, 4] = rng.uniform(0, 0.05, (batch, ANCHORS))
     for image in raw:
@@ -87,9 +88,11 @@ def require_same(found: dict[str, tf.Tensor], folder: Path) -> None:
 def speed(peer: Peer, threads: int, clock: str) -> None:
     """Rounds alternate between the two sides. The peer gets its better number of threads."""
     layer = YoloPoseNMS(KEYPOINTS)
-    ways = {"eager": layer, "tf.function": tf.function(layer)}
-    print("| batch | people x candidates | Ultralytics ms | eager ms | tf.function ms |")
-    print("|---|---|---|---|---|")
+    # Exports leave the batch size open, unless they are given an input shape.
+    any_batch = tf.function(layer, input_signature=[tf.TensorSpec((None, CHANNELS, ANCHORS))])
+    ways = {"eager": layer, "tf.function": tf.function(layer), "any batch": any_batch}
+    print(f"| batch | people x candidates | Ultralytics ms | {' ms | '.join(ways)} ms |")
+    print("|---|---|---|---|---|---|")
     for batch in (BATCH, 1):
         ratios, calls = [], 5 if batch > 1 else 40
         for load in LOADS:
@@ -116,7 +119,8 @@ def speed(peer: Peer, threads: int, clock: str) -> None:
 
 
 def new_counts(clock: str) -> None:
-    layer = YoloPoseNMS(KEYPOINTS)
+    # Layers with equal options share a graph, and the other parts have traced the default one.
+    layer = YoloPoseNMS(KEYPOINTS, max_detections=299)
     for name, way in {"eager": layer, "tf.function": tf.function(layer)}.items():
         first = timed(partial(way, tf.constant(crowd(2, 3))), 3, clock)[0]
         ratios = []

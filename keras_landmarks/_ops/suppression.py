@@ -12,6 +12,7 @@ empty, since LiteRT copes badly with those.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -26,7 +27,7 @@ from keras_landmarks._ops.shapes import sizes
 ALIGNMENT = 16
 
 #: A number, or a tensor with one value or one for each image.
-Threshold = float | tf.Tensor
+Threshold: TypeAlias = float | tf.Tensor
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ def _overlap_with(
     if rules.metric == "oks":
         keypoints = tf.stop_gradient(_finite_keypoints(candidates, indices))
         planes = tf.concat(tf.unstack(tf.transpose(keypoints, [3, 2, 0, 1]))[:2], 0)
-        measure = partial(keypoint_similarity, sigmas=rules.sigmas)
+        measure = partial(keypoint_similarity, sigmas=rules.sigmas or ())
     count = planes.shape[0]
     table = tf.reshape(tf.concat([planes, area], 0), [count + 1, -1])
     return lambda picked: measure(
