@@ -66,8 +66,8 @@ def _of_points(pairs: Pairs) -> Iterator[Drift]:
         if key in expected:
             shifts = np.linalg.norm(actual[key] - expected[key], axis=-1)[found]
             is_broken = key == "points" and np.median(shifts) > MOST_VOXELS
-            yield Drift(f"median shift of a point ({unit})", np.median(shifts), is_broken)
-            yield Drift(f"largest shift of a point ({unit})", shifts.max())
+            yield Drift(f"median difference of a point ({unit})", np.median(shifts), is_broken)
+            yield Drift(f"largest difference of a point ({unit})", shifts.max())
     if "scores" in expected:
         yield _of_scores((actual["scores"] - expected["scores"])[found])
 
@@ -98,15 +98,17 @@ def _of_detections(pairs: Pairs) -> Iterator[Drift]:
     yield Drift("objects that are new (%)", 100 * added, added > MOST_LOST)
     if measured["pixels"]:
         is_broken = np.median(measured["shares"]) > MOST_KEYPOINT_SHIFT
-        yield Drift("median shift of a keypoint (pixels)", np.median(measured["pixels"]), is_broken)
-        yield Drift("largest shift of a keypoint (pixels)", max(measured["pixels"]))
+        yield Drift(
+            "median difference of a keypoint (pixels)", np.median(measured["pixels"]), is_broken
+        )
+        yield Drift("largest difference of a keypoint (pixels)", max(measured["pixels"]))
     if matched:
         yield _of_scores(np.array(measured["scores"]))
 
 
 def _of_scores(changes: np.ndarray) -> Drift:
     change = np.median(np.abs(changes))
-    return Drift("median change of a score", change, change > MOST_SCORE_CHANGE)
+    return Drift("median difference of a score", change, change > MOST_SCORE_CHANGE)
 
 
 def _of_tensor(name: str, pairs: Pairs) -> Iterator[Drift]:
@@ -125,8 +127,8 @@ def _of_tensor(name: str, pairs: Pairs) -> Iterator[Drift]:
     slack = 0.02 * np.maximum(np.abs(expected).mean(0), min(np.abs(expected).max(), 1))
     limits = MOST_ERROR * expected.std(0) + slack
     is_broken = (np.sqrt(np.square(errors).mean(0)) > limits).any()
-    yield Drift(f"mean change of {name}", errors.mean(), is_broken)
-    yield Drift(f"largest change of {name}", errors.max())
+    yield Drift(f"mean difference of {name}", errors.mean(), is_broken)
+    yield Drift(f"largest difference of {name}", errors.max())
     if first.ndim > 3 and expected.min() >= 0 and expected.max() <= 1:
         classes = [x.argmax(1) if channels > 1 else x > 0.5 for x in (actual, expected)]
         yield Drift(f"cells of {name} that change class (%)", 100 * np.not_equal(*classes).mean())

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._export.drift import measure_drift
-from keras_landmarks._export.probes import enlarged, mirrored, probes
+from keras_landmarks._export.probes import REFUSALS, enlarged, mirrored, probes
 from keras_landmarks._export.runtimes import Runtime, TFLiteFile
 from keras_landmarks._export.signature import Specs
 from keras_landmarks._export.split import split
@@ -25,7 +25,6 @@ COORDINATES = ("points", "points_mm", "spread", "radius_mm", "boxes", "keypoints
 # Other outputs, as a share of their largest value where that is over 1.
 PROBABILITY_TOLERANCE, OTHER_TOLERANCE = 1e-4, 1e-3
 ROUNDING = 1e-5
-REFUSALS = (ValueError, RuntimeError, tf.errors.OpError)
 
 #: An input, and what Keras makes of it.
 Case = tuple[Arrays, Arrays]
@@ -35,8 +34,6 @@ Case = tuple[Arrays, Arrays]
 class Proof:
     #: The largest, over all outputs.
     difference: float
-    #: Whether Keras found nothing in any input, so that only padding was compared.
-    is_empty: bool
     drift: dict[str, float] = field(default_factory=dict)
 
 
@@ -74,7 +71,7 @@ def prove_equal(runtime: Runtime, reference: Runtime, cases: list[Case]) -> Proo
         if off:
             raise InputError(f"Its outputs differ from Keras's by {off}.")
         largest = max(largest, *found.values())
-    return Proof(largest, _finds_nothing(cases))
+    return Proof(largest)
 
 
 def prove_close(runtime: Runtime, cases: list[Case]) -> Proof:
@@ -86,7 +83,7 @@ def prove_close(runtime: Runtime, cases: list[Case]) -> Proof:
             "Check that the data is like the training data, or quantise less."
         )
     largest = max(max(differences(*pair).values()) for pair in pairs)
-    return Proof(largest, _finds_nothing(cases), {x.label: float(x.value) for x in drifts})
+    return Proof(largest, {x.label: float(x.value) for x in drifts})
 
 
 def prove_network(model: keras.Model, specs: Specs, inputs: Arrays, folder: Path) -> float | None:
@@ -105,6 +102,20 @@ def prove_network(model: keras.Model, specs: Specs, inputs: Arrays, folder: Path
     if off := _beyond_tolerance(found, expected):
         raise InputError(f"Before decoding, its values differ from Keras's by {off}.")
     return max(found.values())
+
+
+def finds_nothing(cases: list[Case]) -> bool:
+    return _all_zero(cases, ("num_detections", "found", "mass"))
+
+
+def is_all_padding(cases: list[Case]) -> bool:
+    """A point that is not found still tells of the network, unless it has no vote at all."""
+    return finds_nothing(cases) and _all_zero(cases, ("num_detections", "scores", "mass"))
+
+
+def _all_zero(cases: list[Case], keys: tuple[str, ...]) -> bool:
+    arrays = [outputs[key] for _, outputs in cases for key in keys if key in outputs]
+    return bool(arrays) and not any(map(np.any, arrays))
 
 
 def timed(runtime: Runtime, inputs: Arrays) -> tuple[float, Arrays]:
@@ -149,7 +160,7 @@ def _with_mirrors(reference: Runtime, case: Case) -> Iterator[Case]:
     for axis in (1, 2):
         inputs = mirrored(case[0], axis)
         expected = reference(inputs)
-        if _finds_nothing([case]) or not _finds_nothing([(inputs, expected)]):
+        if is_all_padding([case]) or not is_all_padding([(inputs, expected)]):
             yield inputs, expected
 
 
@@ -158,11 +169,6 @@ def _run(runtime: Runtime, inputs: Arrays) -> Arrays:
         return runtime(inputs)
     except REFUSALS as error:
         raise InputError(f"It does not run: {_cause(error)}") from error
-
-
-def _finds_nothing(cases: list[Case]) -> bool:
-    signs = [x[key] for _, x in cases for key in ("num_detections", "found", "mass") if key in x]
-    return bool(signs) and not any(map(np.any, signs))
 
 
 def _cause(error: Exception | None) -> str:

@@ -86,8 +86,7 @@ def with_export_names(model: keras.Model, outputs: Mapping[str, Any]) -> dict[st
     structure = _functional(model)._outputs_struct
     declared = name_outputs(structure)
     layers = [tensor._keras_history.operation for tensor in declared.values()]
-    # A dense model's last layer is a part of the patch classifier.
-    keeps_keys = isinstance(structure, Mapping) or "patch_size" in metadata_of(model)
+    keeps_keys = isinstance(structure, Mapping) or _is_dense(model)
     named = {}
     for key, layer in zip(declared, layers, strict=True):
         renames = not keeps_keys and _is_named(layer) and layers.count(layer) == 1
@@ -96,7 +95,13 @@ def with_export_names(model: keras.Model, outputs: Mapping[str, Any]) -> dict[st
 
 
 def _is_named(layer: keras.Operation) -> bool:
-    return not re.fullmatch(rf"{to_snake_case(type(layer).__name__)}(_\d+)?", layer.name)
+    automatic = rf"{to_snake_case(type(layer).__name__)}(_\d+)?"
+    return not (re.fullmatch(automatic, layer.name) or _is_dense(layer))
+
+
+def _is_dense(model: keras.Operation) -> bool:
+    """Its own name and those of its layers come from the patch classifier."""
+    return "patch_size" in metadata_of(model)
 
 
 def call_by_name(model: keras.Model, inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:

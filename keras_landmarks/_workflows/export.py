@@ -83,11 +83,13 @@ def export(
     path = versions.next_version(path) if next_version else path
     refuse_existing(path)
     keras_model = load(model)
-    from keras_landmarks._export import proof, runtimes, signature
+    from keras_landmarks._export import precision, proof, runtimes, signature
     from keras_landmarks._export.samples import Samples, read_samples
     from keras_landmarks._export.serving_proof import prepare_for_serving
     from keras_landmarks._export.writers import write_saved_model, write_tflite
 
+    if format == "tflite":
+        keras_model = precision.in_float32(keras_model)
     specs = signature.input_specs(keras_model)
     if shape or static:
         specs = signature.fixed_specs(keras_model, shape)
@@ -119,7 +121,7 @@ def export(
                 proven = proof.prove_close(runtime, cases)
             else:
                 proven = proof.prove_equal(runtime, reference, cases)
-            if proven.is_empty and format == "tflite":
+            if proof.is_all_padding(cases) and format == "tflite":
                 apart = proof.prove_network(keras_model, specs, cases[0][0], temporary.parent)
                 proven.difference = max(proven.difference, apart or 0)
         except InputError as error:
@@ -137,7 +139,7 @@ def export(
         del runtime  # Windows cannot move a file that is mapped.
         for other in others:
             temporary.with_name(other.path.name).replace(other.path)
-    if proven.is_empty and (quantize or data is not None):
+    if proof.finds_nothing(cases) and (quantize or data is not None):
         warnings.warn(
             "Keras finds nothing in the inputs that were compared, so how far results move is "
             "unknown. Give --data that shows what the model looks for.",

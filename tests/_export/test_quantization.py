@@ -7,7 +7,7 @@ import keras_landmarks
 from keras_landmarks import InputError
 from keras_landmarks._export.drift import measure_drift
 from keras_landmarks._export.runtimes import TFLiteRuntime
-from keras_landmarks.layers import YoloPoseNMS
+from keras_landmarks.layers import PlanarConv, ResidualBlock, YoloPoseNMS
 from tests.exported import convolutions_in_int8
 
 
@@ -62,12 +62,38 @@ def test_a_users_3d_unet_shrinks_and_stays_close(unet, rng, tmp_path):
     assert convolutions_in_int8(path) == [[True] * 4 + [False]]
 
 
+def test_a_mixed_precision_model_of_many_2d_layers_is_quantised(rng, tmp_path):
+    keras.config.set_dtype_policy("mixed_float16")
+    try:
+        stack = [
+            layers.SeparableConv2D(16, 3, activation="relu6"),
+            layers.UpSampling2D(interpolation="bilinear"),
+            PlanarConv(16, 3, dilation_rate=2),
+            layers.AveragePooling2D(2),
+            layers.Conv2DTranspose(16, 3, activation="swish"),
+            ResidualBlock(16, strides=2),
+            layers.UpSampling2D(),
+            layers.Conv2D(32, 1),
+            layers.GlobalAveragePooling2D(),
+            layers.Dense(64, "relu"),
+            layers.Dense(20),
+        ]
+        model = keras.Sequential([keras.Input((None, None, 3)), *stack])
+    finally:
+        keras.config.set_dtype_policy("float32")
+    data = rng.normal(size=(8, 12, 14, 3)) + rng.normal(size=(8, 1, 1, 3))
+    keras_landmarks.export(model, tmp_path / "model.tflite", quantize="int8", data=data)
+    assert all(convolutions_in_int8(tmp_path / "model.tflite")[0])
+    found = TFLiteRuntime(tmp_path / "model.tflite")({"images": data})["probabilities"]
+    assert np.std(found - np.asarray(model(data))) < 0.1 * np.std(found)
+
+
 def test_an_export_that_int8_breaks_is_refused(rng, tmp_path):
     # The second channel is lost in the first one's steps, and it alone reaches the output.
     model = keras.Sequential([keras.Input((8, 8, 1)), layers.Conv2D(2, 1), layers.Conv2D(1, 1)])
     kernels = np.reshape([1000, 1], (1, 1, 1, 2)), np.reshape([0, 1], (1, 1, 2, 1))
     model.set_weights([kernels[0], np.zeros(2), kernels[1], np.zeros(1)])
-    with pytest.raises(InputError, match=r"differ too much.*mean change of probabilities"):
+    with pytest.raises(InputError, match=r"differ too much.*mean difference of probabilities"):
         keras_landmarks.export(
             model, tmp_path / "model.tflite", quantize="int8", data=rng.random((4, 8, 8, 1))
         )
@@ -90,10 +116,10 @@ def test_detections_are_matched_by_place_and_judged_in_pixels():
     swapped = {key: x[:, [1, 0, 2]] if x.ndim > 1 else x - 1 for key, x in expected.items()}
     figures = {drift.label: drift.value for drift in measure_drift([(swapped, expected)])}
     assert figures["objects no longer found (%)"] == pytest.approx(100 / 3)
-    assert figures["largest shift of a keypoint (pixels)"] == 0
+    assert figures["largest difference of a keypoint (pixels)"] == 0
     assert not broken(swapped, expected)
     moved = expected | {"keypoints": expected["keypoints"] + 4}
-    assert broken(moved, expected) == ["median shift of a keypoint (pixels)"]
+    assert broken(moved, expected) == ["median difference of a keypoint (pixels)"]
     empty = expected | {"num_detections": np.array([0])}
     assert broken(empty, expected) == ["objects no longer found (%)"]
 

@@ -45,7 +45,7 @@ def test_an_export_gives_the_same_points_alone(name, phantom_run, phantom_model,
 def test_int8_reaches_the_networks_in_a_scan_models_loops(phantom_run, tmp_path):
     path, data = tmp_path / "model.tflite", phantom_run.run.parent / "train"
     done = keras_landmarks.export(phantom_run.run, path, quantize="int8", data=data)
-    assert 0 < done.drift["median shift of a point (mm)"] < 0.2
+    assert 0 < done.drift["median difference of a point (mm)"] < 0.2
     main, *loops = convolutions_in_int8(path)
     assert not main
     assert any(loops)

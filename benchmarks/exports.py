@@ -1,0 +1,154 @@
+"""Each zoo model in every export format: size, speed, memory, agreement with Keras, and accuracy.
+
+    python benchmarks/exports.py ../shared/data WORK [--models mouse_skull] [--forms tflite int8]
+
+int8 is calibrated on `train`. The rest is measured on `val`, in a process without this package, on
+two inputs of different sizes. "conv_3d" is a scan model's TFLite file with CONV_3D ops in place of
+their 2D form. Files in WORK are used again; delete them after a change.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import keras_landmarks
+from keras_landmarks._environment import prepare_tensorflow
+from keras_landmarks._tasks.landmarks.locate import model_inputs
+from keras_landmarks.io import read_scan
+from keras_landmarks.io.coco import read_coco
+from keras_landmarks.io.images import find_images, read_rgb
+
+#: Model -> its val data, and the measure of accuracy.
+MODELS = {
+    "mouse_skull": ("val", "mean_error_mm"),
+    "bee_pose": ("", "ap"),
+    "nuclei": ("val", "dice"),
+}
+FORMS = ("saved_model", "tflite", "float16", "int8", "conv_3d")
+COMPARED = ("points", "keypoints", "boxes", "scores", "probabilities")
+ALONE = """
+import json, sys, time, numpy as np
+path, repeats, *cases = sys.argv[1:]
+if path.endswith(".tflite"):
+    from ai_edge_litert.interpreter import Interpreter
+    run = Interpreter(path, num_threads=1).get_signature_runner()
+else:
+    import tensorflow as tf
+    tf.config.threading.set_intra_op_parallelism_threads(1)
+    tf.config.threading.set_inter_op_parallelism_threads(1)
+    run = tf.saved_model.load(path).signatures["serving_default"]
+for case in reversed(cases):
+    inputs = dict(np.load(case))
+    np.savez(case + ".out", **run(**inputs))
+seconds = []
+for _ in range(int(repeats)):
+    began = time.process_time()
+    run(**inputs)
+    seconds.append(time.process_time() - began)
+assert "keras_landmarks" not in sys.modules
+peak = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) * 1024
+print(json.dumps([min(seconds) * 1000, peak / 1e9]))
+"""
+
+
+def val_inputs(name: str, data: Path) -> list[dict[str, np.ndarray]]:
+    """A whole example, and another cut to a second size."""
+    if name == "mouse_skull":
+        scans = [model_inputs(read_scan(x)) for x in sorted((data / "val").glob("*.nii.gz"))[:2]]
+        cases = [{key: x.astype(np.float32) for key, x in scan.items()} for scan in scans]
+    elif name == "bee_pose":
+        cases = [
+            {"images": read_rgb(x.path)[None]} for x in read_coco(data / "val.json").images[:2]
+        ]
+    else:
+        cases = [{"images": read_rgb(x)[None]} for x in find_images(data / "val" / "images")[:2]]
+    cases[1]["images"] = cases[1]["images"][:, :-7, :-10]
+    return cases
+
+
+def write_with_conv_3d(name: str, path: Path) -> None:
+    import tensorflow as tf
+
+    from keras_landmarks._export.rewrites import rewritten
+    from keras_landmarks._export.tflite import write_tflite
+    from keras_landmarks.layers import PlanarConv
+
+    def convolve(layer: PlanarConv, _: object, volumes: tf.Tensor, **__: object) -> tf.Tensor:
+        padding, reach = "SAME", layer.kernel_size - 1
+        if layer.strides > 1:
+            margins = [[reach // 2, reach - reach // 2]] * 3
+            padding, volumes = "VALID", tf.pad(volumes, [[0, 0], *margins, [0, 0]])
+        outputs = tf.nn.conv3d(volumes, layer.kernel, [1, *[layer.strides] * 3, 1], padding)
+        return outputs + layer.bias if layer.use_bias else outputs
+
+    model = keras_landmarks.load(name)
+    with rewritten(model, [(PlanarConv, "call", convolve)]):
+        write_tflite(model, path)
+
+
+def write(name: str, form: str, data: Path, work: Path) -> Path:
+    path = work / (name if form == "saved_model" else f"{name}_{form}.tflite")
+    if path.exists():
+        return path
+    if form == "conv_3d":
+        write_with_conv_3d(name, path)
+    elif form in ("float16", "int8"):
+        keras_landmarks.export(name, path, quantize=form, data=data)
+    else:
+        keras_landmarks.export(name, path)
+    return path
+
+
+def measure(name: str, forms: list[str], data: Path, work: Path) -> None:
+    from keras_landmarks._export.proof import differences
+    from keras_landmarks._export.runtimes import KerasRuntime
+
+    cases, reference = val_inputs(name, data), KerasRuntime(keras_landmarks.load(name))
+    files = [work / f"{name}_{index}.npz" for index in range(len(cases))]
+    for file, inputs in zip(files, cases, strict=True):
+        np.savez(file, **inputs)
+    expected = [reference(inputs) for inputs in cases]
+    is_3d, (val, key) = "affine" in reference.inputs, MODELS[name]
+    for form in (form for form in forms if is_3d or form != "conv_3d"):
+        path = write(name, form, data, work)
+        command = [sys.executable, "-c", ALONE, path, "2" if is_3d else "10", *files]
+        output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+        milliseconds, gigabytes = json.loads(output)
+        found = [
+            differences(np.load(f"{file}.out.npz"), wanted)
+            for file, wanted in zip(files, expected, strict=True)
+        ]
+        apart = [f"{x} {max(each[x] for each in found):.0e}" for x in COMPARED if x in found[0]]
+        size = sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
+        cells = [name, form, f"{size / 1e6:.3f}", f"{milliseconds:.0f}", f"{gigabytes:.2f}"]
+        cells.append("" if form in ("float16", "int8") else ", ".join(apart))
+        is_scored = form in ("tflite", "float16", "int8")
+        cells.append(
+            f"{key} {keras_landmarks.evaluate(path, data / val)[key]:.4f}" if is_scored else ""
+        )
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data", type=Path, help="holds a data set for each model")
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--forms", nargs="+", choices=FORMS, default=FORMS)
+    options = parser.parse_args()
+    prepare_tensorflow()
+    options.work.mkdir(parents=True, exist_ok=True)
+    print("| model | form | MB | ms on one thread | peak GB | largest difference | on `val` |")
+    print("|---" * 7 + "|")
+    for name in options.models:
+        measure(name, options.forms, options.data / name, options.work)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""A mixed-precision model in float32, because LiteRT's builtin ops compute in nothing narrower."""
+
+from typing import Any
+
+import keras
+
+from keras_landmarks._errors import InputError
+
+NARROW_POLICIES = ("mixed_float16", "mixed_bfloat16", "float16", "bfloat16")
+
+
+def in_float32(model: keras.Model) -> keras.Model:
+    """The model itself, or a copy with its weights."""
+    layers = list(model._flatten_layers())
+    if all(layer.dtype_policy.name not in NARROW_POLICIES for layer in layers):
+        return model
+    try:
+        config = _widened(keras.saving.serialize_keras_object(model))
+        classes = {type(layer).__name__: type(layer) for layer in layers}
+        twin = keras.saving.deserialize_keras_object(config, custom_objects=classes)
+        twin.set_weights(model.get_weights())
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise InputError(
+            f"TFLite computes in float32, and the model {model.name!r} cannot be copied from its "
+            "config. Build it under the float32 policy, and give it these weights."
+        ) from error
+    return twin
+
+
+def _widened(config: Any) -> Any:
+    if isinstance(config, dict):
+        return {key: _widened(value) for key, value in config.items()}
+    if isinstance(config, list | tuple):
+        return type(config)(map(_widened, config))
+    return "float32" if isinstance(config, str) and config in NARROW_POLICIES else config
