@@ -90,7 +90,7 @@ def _exposed(graph: Graph) -> set[int]:
 
 
 def _has_own_weights(graph: Graph, op: Op) -> bool:
-    weights = [graph.constant(tensor) for tensor in op.inputs[1:] if tensor >= 0]
-    if any(values is None for values in weights) or graph.constant(op.inputs[0]) is not None:
+    data, kernel, *bias = (graph.constant(tensor) for tensor in op.inputs if tensor >= 0)
+    if data is not None or kernel is None or any(values is None for values in bias):
         return False
-    return graph.kind(op) != "FULLY_CONNECTED" or weights[0].size >= SMALLEST_MATRIX  # type: ignore[union-attr]
+    return graph.kind(op) != "FULLY_CONNECTED" or kernel.size >= SMALLEST_MATRIX

@@ -6,7 +6,7 @@ be promised. The limits here are on typical values, and tell a broken export fro
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, SupportsFloat
 
 import numpy as np
 
@@ -30,8 +30,8 @@ Pairs = list[tuple[Arrays, Arrays]]
 class Drift(NamedTuple):
     #: What was measured, with its unit.
     label: str
-    value: float
-    is_broken: bool = False
+    value: SupportsFloat
+    is_broken: bool | np.bool = False
 
 
 def measure_drift(pairs: Pairs) -> list[Drift]:

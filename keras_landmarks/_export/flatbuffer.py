@@ -3,13 +3,13 @@
 import copy
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-Op = schema.OperatorT
+Op: TypeAlias = schema.OperatorT
 TYPES = {
     np.dtype("float32"): schema.TensorType.FLOAT32,
     np.dtype("float16"): schema.TensorType.FLOAT16,

@@ -54,7 +54,8 @@ def _mirror(array: np.ndarray, axis: int) -> np.ndarray:
 
 
 def _noise(predictor: Predictor, side: int) -> Arrays:
-    rng, arrays = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    arrays: Arrays = {}
     for name, (shape, dtype) in predictor.inputs.items():
         sizes = [size or (side if axis else 1) for axis, size in enumerate(shape)]
         if dtype.kind == "f":

@@ -77,7 +77,9 @@ def prove_equal(runtime: Runtime, reference: Runtime, cases: list[Case]) -> Proo
 def prove_close(runtime: Runtime, cases: list[Case]) -> Proof:
     pairs = [(_run(runtime, inputs), expected) for inputs, expected in cases]
     drifts = measure_drift(pairs)
-    if broken := [f"{drift.label}: {drift.value:.3g}" for drift in drifts if drift.is_broken]:
+    if broken := [
+        f"{drift.label}: {float(drift.value):.3g}" for drift in drifts if drift.is_broken
+    ]:
         raise InputError(
             f"Quantised, its outputs differ too much from Keras's ({'; '.join(broken)}). "
             "Check that the data is like the training data, or quantise less."

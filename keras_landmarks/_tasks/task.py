@@ -28,8 +28,10 @@ class Predictor(Protocol):
     metadata: dict[str, Any]
     #: Name -> (shape with None for a free size, dtype).
     inputs: dict[str, tuple[tuple[int | None, ...], np.dtype]]
-    #: A model that returns one bare tensor calls it "probabilities".
-    output_names: list[str]
+
+    @property
+    def output_names(self) -> list[str]:
+        """A model that returns one tensor calls it "probabilities"."""
 
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> Arrays: ...
 
