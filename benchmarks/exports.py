@@ -32,23 +32,24 @@ FORMS = ("saved_model", "tflite", "float16", "int8", "conv_3d")
 COMPARED = ("points", "keypoints", "boxes", "scores", "probabilities")
 ALONE = """
 import json, sys, time, numpy as np
-path, repeats, *cases = sys.argv[1:]
+path, threads, repeats, *cases = sys.argv[1:]
+clock = time.process_time if threads == "1" else time.perf_counter
 if path.endswith(".tflite"):
     from ai_edge_litert.interpreter import Interpreter
-    run = Interpreter(path, num_threads=1).get_signature_runner()
+    run = Interpreter(path, num_threads=int(threads)).get_signature_runner()
 else:
     import tensorflow as tf
-    tf.config.threading.set_intra_op_parallelism_threads(1)
-    tf.config.threading.set_inter_op_parallelism_threads(1)
+    tf.config.threading.set_intra_op_parallelism_threads(int(threads))
+    tf.config.threading.set_inter_op_parallelism_threads(int(threads))
     run = tf.saved_model.load(path).signatures["serving_default"]
 for case in reversed(cases):
     inputs = dict(np.load(case))
     np.savez(case + ".out", **run(**inputs))
 seconds = []
 for _ in range(int(repeats)):
-    began = time.process_time()
+    began = clock()
     run(**inputs)
-    seconds.append(time.process_time() - began)
+    seconds.append(clock() - began)
 assert "keras_landmarks" not in sys.modules
 peak = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) * 1024
 print(json.dumps([min(seconds) * 1000, peak / 1e9]))
@@ -103,7 +104,7 @@ def write(name: str, form: str, data: Path, work: Path) -> Path:
     return path
 
 
-def measure(name: str, forms: list[str], data: Path, work: Path) -> None:
+def measure(name: str, forms: list[str], data: Path, work: Path, threads: int) -> None:
     from keras_landmarks._export.proof import differences
     from keras_landmarks._export.runtimes import KerasRuntime
 
@@ -115,7 +116,7 @@ def measure(name: str, forms: list[str], data: Path, work: Path) -> None:
     is_3d, (val, key) = "affine" in reference.inputs, MODELS[name]
     for form in (form for form in forms if is_3d or form != "conv_3d"):
         path = write(name, form, data, work)
-        command = [sys.executable, "-c", ALONE, path, "2" if is_3d else "10", *files]
+        command = [sys.executable, "-c", ALONE, path, str(threads), "3" if is_3d else "10", *files]
         output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
         milliseconds, gigabytes = json.loads(output)
         found = [
@@ -141,13 +142,14 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--forms", nargs="+", choices=FORMS, default=FORMS)
+    parser.add_argument("--threads", type=int, default=1, help="one is timed in CPU time")
     options = parser.parse_args()
     prepare_tensorflow()
     options.work.mkdir(parents=True, exist_ok=True)
-    print("| model | form | MB | ms on one thread | peak GB | largest difference | on `val` |")
+    print("| model | form | MB | ms | peak GB | largest difference | on `val` |")
     print("|---" * 7 + "|")
     for name in options.models:
-        measure(name, options.forms, options.data / name, options.work)
+        measure(name, options.forms, options.data / name, options.work, options.threads)
 
 
 if __name__ == "__main__":

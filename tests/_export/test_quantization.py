@@ -8,6 +8,7 @@ from keras_landmarks import InputError
 from keras_landmarks._export.drift import measure_drift
 from keras_landmarks._export.runtimes import TFLiteRuntime
 from keras_landmarks.layers import PlanarConv, ResidualBlock, YoloPoseNMS
+from keras_landmarks.models import SlidingWindow
 from tests.exported import convolutions_in_int8
 
 
@@ -86,6 +87,19 @@ def test_a_mixed_precision_model_of_many_2d_layers_is_quantised(rng, tmp_path):
     assert all(convolutions_in_int8(tmp_path / "model.tflite")[0])
     found = TFLiteRuntime(tmp_path / "model.tflite")({"images": data})["probabilities"]
     assert np.std(found - np.asarray(model(data))) < 0.1 * np.std(found)
+
+
+def test_a_network_in_a_loop_is_calibrated_on_every_turn(rng, tmp_path):
+    stack = [layers.Conv2D(8, 3, activation="relu"), layers.Flatten(), layers.Dense(2)]
+    model = SlidingWindow(keras.Sequential([keras.Input((5, 5, 1)), *stack]), batch_size=16)
+    images = rng.random((1, 24, 16, 1), "f")
+    images[:, 10:13] *= 4  # Neither the first turn nor the last sees these rows.
+    keras_landmarks.export(model, tmp_path / "model.tflite", quantize="int8", data=images)
+    main, *loops = convolutions_in_int8(tmp_path / "model.tflite")
+    assert not main
+    assert [True] in loops
+    found = TFLiteRuntime(tmp_path / "model.tflite")({"images": images})["probabilities"]
+    np.testing.assert_allclose(found, model(images), atol=0.03 * np.abs(found).max())
 
 
 def test_an_export_that_int8_breaks_is_refused(rng, tmp_path):

@@ -20,7 +20,7 @@ from keras_landmarks._workflows.zoo import zoo_folders
 from keras_landmarks.io import read_scan
 from keras_landmarks.io.images import read_rgb
 from keras_landmarks.layers import YoloPoseNMS
-from tests.exported import convolutions_in_int8, run_alone
+from tests.exported import run_alone
 from tests.phantom_run import run_cli
 
 DOCS = Path(__file__).parents[2] / "docs" / "deployment.md"
@@ -42,22 +42,8 @@ def test_an_export_gives_the_same_points_alone(name, phantom_run, phantom_model,
     assert keras_landmarks.evaluate(path, phantom_run.unseen)["mean_error_mm"] < 1.5
 
 
-def test_int8_reaches_the_networks_in_a_scan_models_loops(phantom_run, tmp_path):
-    path, data = tmp_path / "model.tflite", phantom_run.run.parent / "train"
-    done = keras_landmarks.export(phantom_run.run, path, quantize="int8", data=data)
-    assert 0 < done.drift["median difference of a point (mm)"] < 0.2
-    main, *loops = convolutions_in_int8(path)
-    assert not main
-    assert any(loops)
-    assert all(map(all, loops))
-    assert keras_landmarks.evaluate(path, phantom_run.unseen)["mean_error_mm"] < 1.5
-
-
-@pytest.mark.parametrize(
-    ("name", "val", "measure", "loss"),
-    [("bee_pose", "", "ap", 0.02), ("nuclei", "val", "dice", 0.01)],
-)
-def test_zoo_models_as_tflite(name, val, measure, loss, shared_data, tmp_path):
+@pytest.mark.parametrize(("name", "val"), [("bee_pose", ""), ("nuclei", "val")])
+def test_zoo_models_as_tflite_equal_keras_alone(name, val, shared_data, tmp_path):
     data, model = shared_data / name, keras_landmarks.load(name)
     full = keras_landmarks.export(model, tmp_path / "float.tflite")
     image = read_rgb(max((data / val / "images").rglob("*.*")))[None]
@@ -69,10 +55,11 @@ def test_zoo_models_as_tflite(name, val, measure, loss, shared_data, tmp_path):
             tolerance = 0.01 if key in ("boxes", "keypoints") else 1e-4
             np.testing.assert_allclose(served[key], expected, atol=tolerance, err_msg=key)
 
-    small = keras_landmarks.export(model, tmp_path / "int8.tflite", quantize="int8", data=data)
-    assert small.megabytes <= 0.35 * full.megabytes
-    card = json.loads((zoo_folders()[name] / "metrics.json").read_text())["metrics"]
-    assert keras_landmarks.evaluate(small.path, data / val)[measure] > card[measure] - loss
+    if name == "bee_pose":  # benchmarks/exports.py scores the other models' int8 files.
+        small = keras_landmarks.export(model, tmp_path / "int8.tflite", quantize="int8", data=data)
+        assert small.megabytes <= 0.35 * full.megabytes
+        card = json.loads((zoo_folders()[name] / "metrics.json").read_text())["metrics"]
+        assert keras_landmarks.evaluate(small.path, data)["ap"] > card["ap"] - 0.02
 
 
 def test_the_documented_calls_run_without_the_package(tmp_path):
