@@ -97,7 +97,8 @@ def measure(task: str, folder: Path, kills: int) -> None:
         unreadable = sum(not is_readable(file) for file in run.glob("[!.]*"))
         status = Training(recipe, run, "--resume").process.wait()
         finished = status == 0 and (run / "metrics.json").exists()
-        temporary = [path for path in (folder / "temporary").rglob("*") if path.is_file()]
+        # TensorFlow's own "__autograph" snippets, of a few kB, outlive any kill.
+        temporary = [path for path in (folder / "temporary").rglob("[!_]*") if path.is_file()]
         left = len([*run.glob(".*"), *temporary])
         apart = weight_difference(run, whole.run)
         cells = [task, phase, f"{killed.seconds:.1f}", unreadable, finished, left, f"{apart:.1e}"]

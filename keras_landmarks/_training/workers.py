@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._progress import note
-from keras_landmarks._training.cluster import Cluster
+from keras_landmarks._training.cluster import ROLES, Cluster
 from keras_landmarks._training.interrupts import on_interrupt
 from keras_landmarks._training.team import Team
 
@@ -21,6 +22,8 @@ GROUP_KEY = MESSAGES_KEY = 2**30
 ARRAYS_KEY = MESSAGES_KEY + 1
 # TensorFlow keeps a record of each key, so all traffic goes through two, in pieces of one size.
 MESSAGE_PIECE, ARRAY_PIECE = 256, 2**17
+# TensorFlow's own limits are an hour to join, and ten seconds, which a busy machine exceeds.
+JOINING_SECONDS, SILENCE_SECONDS = 600, 90
 LOST = (
     tf.errors.UnavailableError,
     tf.errors.DeadlineExceededError,
@@ -101,6 +104,7 @@ def _connect(cluster: Cluster) -> tf.distribute.Strategy:
     own = cluster.addresses[cluster.rank]
     others = ", ".join(address for address in cluster.addresses if address != own)
     note(f"This is the {'worker' if cluster.rank else 'chief'} at {own}. Waiting for {others}.")
+    _set_time_limits()
     try:
         # Python's own handler would run only once the wait is over.
         with on_interrupt(signal.SIG_DFL):
@@ -110,8 +114,26 @@ def _connect(cluster: Cluster) -> tf.distribute.Strategy:
             "With TF_CONFIG set, call train before anything else uses TensorFlow."
         ) from error
     except LOST as error:
-        raise ConnectionError(f"Not all of {others} joined. Check TF_CONFIG on each.") from error
+        raise ConnectionError(
+            f"Not all of {others} joined in time. Check TF_CONFIG on each."
+        ) from error
     except tf.errors.OpError as error:
         raise InputError(
             f"TF_CONFIG: cannot join as {own}. Is its port in use? {error.message.splitlines()[0]}"
         ) from error
+
+
+def _set_time_limits() -> None:
+    """The strategy has no arguments for them, but keeps a service that is set up already."""
+    spec = tf.distribute.cluster_resolver.TFConfigClusterResolver().cluster_spec()
+    jobs = [role for role in ROLES if role in spec.jobs]
+    context.context().configure_coordination_service(
+        "standalone",
+        f"/job:{jobs[0]}/replica:0/task:0",
+        cluster_register_timeout_in_ms=1000 * JOINING_SECONDS,
+        heartbeat_timeout_in_ms=1000 * SILENCE_SECONDS,
+    )
+    for job in jobs:
+        context.context().coordination_service.coordinated_job_list.add(
+            name=job, num_tasks=spec.num_tasks(job)
+        )
