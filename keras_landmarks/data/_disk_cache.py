@@ -38,7 +38,7 @@ class DiskCache:
         return shutil.disk_usage(self._folder).free > SPARE_BYTES
 
     def store(self, array: np.ndarray) -> Stored:
-        rest = memoryview(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+        rest = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
         if not rest:
             return lambda: array
         with self._lock:
