@@ -15,7 +15,7 @@ from keras_landmarks._workflows.load import open_predictor
 
 HEAD = {"size_mm": 200, "spacing": (3, 3, 9)}
 TRAINING_SEEDS, UNSEEN_SEEDS = range(60), range(1000, 1100)
-SETTINGS = {"training.steps": 900, "training.held_back": 0.33, "training.batch_size": 6}
+SETTINGS = {"training.steps": 900, "training.held_back": 0.4, "training.batch_size": 6}
 
 
 def noise_of(seed: int) -> float:

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from figures import OURS, record
 from PIL import Image
 
 from keras_landmarks._environment import prepare_tensorflow
@@ -111,6 +112,8 @@ def speed(peer: Peer, threads: int, clock: str) -> None:
             ms = {key: 1000 * np.median(values) for key, values in times.items()}
             theirs = min(ms[1], ms[threads])
             ratios.append([theirs / ms[name] for name in ways])
+            job = f"NMS, batch of {batch}, {load[0] * load[1]} candidates each"
+            record(job, "ms", {OURS: ms["any batch"], "Ultralytics": theirs})
             ours = " | ".join(f"{ms[name]:.2f} ({theirs / ms[name]:.1f}x)" for name in ways)
             print(f"| {batch} | {load[0]} x {load[1]} | {theirs:.2f} | {ours} |")
         means = " | ".join(f"{mean:.1f}x" for mean in np.exp(np.log(ratios).mean(0)))

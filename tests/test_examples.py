@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-NAMESPACES = ["layers", "models", "losses", "metrics", "data", "io"]
+NAMESPACES = ["", ".layers", ".models", ".losses", ".metrics", ".data", ".io"]
 PUBLIC = {
     name: getattr(module, name)
-    for module in (importlib.import_module(f"keras_landmarks.{space}") for space in NAMESPACES)
+    for module in (importlib.import_module(f"keras_landmarks{space}") for space in NAMESPACES)
     for name in module.__all__
 }
 

@@ -1,0 +1,112 @@
+"""Writes the fixtures that are missing, and never one that exists.
+
+python -m tests.frozen.add_fixtures
+"""
+
+import hashlib
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from keras_landmarks._environment import prepare_tensorflow
+
+prepare_tensorflow()
+
+import keras  # noqa: E402
+import numpy as np  # noqa: E402
+
+import keras_landmarks  # noqa: E402
+from keras_landmarks._export.runtimes import KerasRuntime  # noqa: E402
+from keras_landmarks._tasks import all_tasks  # noqa: E402
+from keras_landmarks._tasks.landmarks.locate import model_inputs  # noqa: E402
+from keras_landmarks.io import read_rgb, read_scan  # noqa: E402
+from tests.frozen.small_models import SMALL_MODELS  # noqa: E402
+from tests.layer_check import assert_same  # noqa: E402
+from tests.tiny_runs import write_task  # noqa: E402
+
+FOLDER = Path(__file__).with_name("format_1")
+CHECKSUMS = Path(__file__).with_name("checksums.txt")
+# An untrained search is all near ties, which another CPU would settle otherwise.
+LANDMARKS_SETTINGS = {
+    "training.steps": 600,
+    "training.batch_size": 6,
+    "training.learning_rate": 0.01,
+    **{f"{stage}.widths": [8, 16] for stage in ("coarse", "fine")},
+    **{f"{stage}.blocks": [0, 1] for stage in ("coarse", "fine")},
+    "coarse.crop_size": 24,
+}
+MAY_BE_ZERO = ("classes", "scores", "found")
+
+
+def write_expected(model, inputs, path):
+    runtime, weights = KerasRuntime(model), model.get_weights()
+    outputs = runtime(inputs)
+    assert all(np.any(x) for name, x in outputs.items() if name not in MAY_BE_ZERO), path
+    # Outputs that rounding can tip would differ on another CPU.
+    rng = np.random.default_rng(0)
+    for _ in range(3):
+        model.set_weights([x * rng.normal(1, 1e-6, x.shape) for x in weights])
+        assert_same(runtime(inputs), outputs, atol=1e-3, where=str(path))
+    model.set_weights(weights)
+    arrays = {f"input/{name}": value for name, value in inputs.items()}
+    np.savez_compressed(path, **arrays, **{f"output/{name}": x for name, x in outputs.items()})
+
+
+def add_model(name, folder):
+    keras.utils.set_random_seed(0)
+    rng = np.random.default_rng(0)
+    model, inputs = SMALL_MODELS[name](rng)
+    # Fresh biases and statistics are all alike, and would hide two weights that changed places.
+    model.set_weights([x + rng.uniform(-0.05, 0.05, x.shape) for x in model.get_weights()])
+    model.save(folder / "model.keras")
+    write_expected(model, inputs, folder / "expected.npz")
+
+
+def add_run(task, folder):
+    """A recipe, its data, its run, results of `predict`, and for pixels both exports."""
+    os.chdir(folder)
+    recipe = write_task(Path(), task)
+    settings = LANDMARKS_SETTINGS if task == "landmarks" else {}
+    keras_landmarks.train(recipe, "run", settings=settings)
+    stored = Path("run/recipe.toml")
+    stored.write_text(re.sub(r'(?m)^path = ".*"', f'path = "../{task}"', stored.read_text()))
+
+    source = next(p for p in sorted(Path(task).rglob("*")) if p.suffix in (".gz", ".png", ".tif"))
+    keras_landmarks.predict("run", source, "results")
+    ledger = Path("results/.keras-landmarks.jsonl")
+    ledger.write_text(ledger.read_text().replace(str(Path.cwd()), "/data"))
+    model = keras_landmarks.load("run")
+    if task == "landmarks":
+        inputs = model_inputs(read_scan(source))
+    else:
+        inputs = {"images": read_rgb(source)[None, ..., : model.inputs[0].shape[-1]]}
+    if task == "pose":
+        # Twenty steps teach no detection, so only the weights are compared.
+        np.savez_compressed("weights.npz", *model.get_weights())
+    else:
+        write_expected(model, inputs, "expected.npz")
+    if task == "pixels":
+        keras_landmarks.export(model, "saved_model", format="saved_model")
+        keras_landmarks.export(model, "model.tflite", format="tflite")
+
+
+def main():
+    jobs = [(FOLDER / "models" / name, add_model) for name in SMALL_MODELS]
+    jobs += [(FOLDER / "runs" / task, add_run) for task in all_tasks()]
+    for folder, add in jobs:
+        if folder.exists():
+            continue
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
+            (staged := Path(temporary) / folder.name).mkdir()
+            add(folder.name, staged)
+            staged.rename(folder)
+        with CHECKSUMS.open("a") as checksums:
+            for file in sorted(path for path in folder.rglob("*") if path.is_file()):
+                name = file.relative_to(CHECKSUMS.parent).as_posix()
+                print(f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {name}", file=checksums)
+
+
+if __name__ == "__main__":
+    main()
