@@ -40,10 +40,10 @@ def yolo_network():
 
 def poses():
     def five_keypoints(content):
-        for category in content["categories"]:
-            category["keypoints"] = list("abcde")
+        content["categories"] = [{"id": 1, "name": "bee", "keypoints": list("abcde")}]
         for annotation in content["annotations"]:
             annotation["keypoints"] += [0] * 6
+            annotation["category_id"] = 1
 
     edit_json(write_coco(Path()), five_keypoints)
     labels = {"boxes": [[[2.0, 2, 30, 30]]], "keypoints": np.full((1, 1, 5, 2), 9, "float32")}

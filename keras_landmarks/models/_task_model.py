@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._ops.replicas import replica_count
+from keras_landmarks.models._arguments import saved_arguments
 
 
 class TaskModel(keras.Model):
@@ -76,7 +77,7 @@ class TaskModel(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "TaskModel":
-        return cls(**keras.saving.deserialize_keras_object(config))
+        return cls(**saved_arguments(config))
 
 
 def _reducible(logs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:

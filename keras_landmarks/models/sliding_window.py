@@ -9,6 +9,7 @@ from keras_landmarks._ops.sliding import slide
 from keras_landmarks.layers._base import register
 from keras_landmarks.layers._windows import PerAxis
 from keras_landmarks.layers.patch_extract import PatchExtract
+from keras_landmarks.models._arguments import saved_arguments
 from keras_landmarks.models._dense.pixel_model import classify, describe, padded_images, patch_input
 
 
@@ -73,7 +74,7 @@ class SlidingWindow(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "SlidingWindow":
-        return cls(**keras.saving.deserialize_keras_object(config))
+        return cls(**saved_arguments(config))
 
 
 class _PatchLoop(keras.layers.Layer):

@@ -58,3 +58,12 @@ def test_reads_the_stride_of_any_backbone():
     cropping = keras.Sequential([keras.Input((None, None, 1)), keras.layers.Conv2D(2, 9)])
     with pytest.raises(ValueError, match="one whole stride"):
         VoteLandmarker(cropping, 2, radius=8)
+
+
+def test_a_sequential_backbone_reloads(tmp_path, rng):
+    stack = [keras.Input((None, None, 1)), keras.layers.Conv2D(4, 2, strides=2, padding="same")]
+    model = VoteLandmarker(keras.Sequential(stack), 2, radius=4)
+    model.save(tmp_path / "model.keras")
+    images = rng.random((1, 12, 10, 1), "float32")
+    reloaded = keras.saving.load_model(tmp_path / "model.keras")
+    np.testing.assert_array_equal(reloaded(images)["points"], model(images)["points"])
