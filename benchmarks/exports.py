@@ -80,7 +80,7 @@ def write_with_conv_3d(name: str, path: Path) -> None:
 
     def convolve(layer: PlanarConv, _: object, volumes: tf.Tensor, **__: object) -> tf.Tensor:
         padding, reach = "SAME", layer.kernel_size - 1
-        if layer.strides > 1:
+        if layer.strides > 1 + reach % 2:
             margins = [[reach // 2, reach - reach // 2]] * 3
             padding, volumes = "VALID", tf.pad(volumes, [[0, 0], *margins, [0, 0]])
         outputs = tf.nn.conv3d(volumes, layer.kernel, [1, *[layer.strides] * 3, 1], padding)

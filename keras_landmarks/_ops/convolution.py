@@ -27,12 +27,14 @@ def convolve(
 
     size, channels, filters = kernel.shape[0], kernel.shape[3], kernel.shape[4]
     batch, depth, height, width, _ = sizes(inputs)
-    slabs = tf.reshape(inputs, [batch, depth, height * width, channels])
+    # Runtimes pad and slice one row of the last axis at a time, so that axis is a whole plane.
+    slabs = tf.reshape(inputs, [batch, depth, height * width * channels])
     if reach:
-        slabs = tf.pad(slabs, [[0, 0], margin, [0, 0], [0, 0]])
+        slabs = tf.pad(slabs, [[0, 0], margin, [0, 0]])
     starts = depth + reach - (size - 1) * dilation
     taps = [slabs[:, tap * dilation : tap * dilation + starts : stride] for tap in range(size)]
-    planes = tf.reshape(tf.concat(taps, -1), [-1, height, width, size * channels])
+    cells = tf.concat([tf.reshape(tap, [-1, channels]) for tap in taps], -1)
+    planes = tf.reshape(cells, [-1, height, width, size * channels])
     stacked = tf.reshape(tf.transpose(kernel, [1, 2, 0, 3, 4]), [size, size, -1, filters])
     outputs = _convolve_planes(planes, stacked, stride, dilation, margin)
     return tf.reshape(outputs, [batch, (starts - 1) // stride + 1, *sizes(outputs)[1:]])
@@ -66,8 +68,9 @@ def convolve_for_training(inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 def _convolve_planes(
     planes: tf.Tensor, kernel: tf.Tensor, stride: int, dilation: int, margin: list[int]
 ) -> tf.Tensor:
-    if stride == dilation == 1 and any(margin):
-        return tf.nn.conv2d(planes, kernel, 1, "SAME")
+    # TensorFlow's rule is also ours at stride 2, if the kernel is even.
+    if dilation == 1 and any(margin) and stride <= 1 + margin[1] - margin[0]:
+        return tf.nn.conv2d(planes, kernel, stride, "SAME")
     if any(margin):
         planes = tf.pad(planes, [[0, 0], margin, margin, [0, 0]])
     # A dilated conv2d has no gradient on some CPUs; this form has one on all.

@@ -15,9 +15,12 @@ def heaviest_window(heatmaps: tf.Tensor, window: int) -> tuple[tf.Tensor, tf.Ten
     before = (window - 1) // 2
     sums = tf.stop_gradient(heatmaps)
     for axis, size in enumerate(grid, start=1):
-        lines = tf.reshape(sums, [-1, size, math.prod(shape[axis + 1 :])])
-        lines = tf.pad(lines, [[0, 0], [before, window - 1 - before], [0, 0]])
-        sums = sum((lines[:, step : step + size] for step in range(1, window)), lines[:, :size])
+        # Runtimes copy one row of the last axis at a time, so all later axes join this one.
+        inner = math.prod(shape[axis + 1 :])
+        lines = tf.reshape(sums, [-1, size * inner])
+        lines = tf.pad(lines, [[0, 0], [before * inner, (window - 1 - before) * inner]])
+        shifted = [lines[:, step * inner : (step + size) * inner] for step in range(window)]
+        sums = sum(shifted[1:], shifted[0])
     best = tf.argmax(tf.reshape(sums, [batch, -1, landmarks]), 1, output_type=tf.int32)
 
     steps = list(itertools.product(range(-before, window - before), repeat=len(grid)))

@@ -8,6 +8,8 @@ from keras_landmarks._geometry.grids import cells_to_voxels
 from keras_landmarks._geometry.tensor_affines import compose
 from keras_landmarks._ops.shapes import sizes
 
+FAR_OUTSIDE = 1e20
+
 
 def sample(image: tf.Tensor, grids: tf.Tensor, shape: list) -> tf.Tensor:
     """Linear samples of (*S, C) on N grids of `shape` -> (N, *shape, C). Outside is zero.
@@ -18,8 +20,10 @@ def sample(image: tf.Tensor, grids: tf.Tensor, shape: list) -> tf.Tensor:
     *grid, channels = sizes(image)
     # LiteRT pads one row of the last axis at a time, so the channels join the axis before them.
     rows = tf.reshape(image, [*grid[:-1], grid[-1] * channels])
-    padded = tf.pad(rows, [[1, 1]] * (rank - 1) + [[channels, channels]])
-    extent = [size + 2 for size in grid]
+    padded = tf.pad(rows, [[1, 2]] * (rank - 1) + [[channels, 2 * channels]])
+    extent = [size + 3 for size in grid]
+    # No NaN may reach an index. Bounding the indices instead is slow: LiteRT has no fast integers.
+    grids = tf.where(tf.abs(grids) < FAR_OUTSIDE, grids, -FAR_OUTSIDE)
     start, fractions = 0, []
     for axis in range(rank):
         position = grids[:, axis, rank:] + 1
@@ -27,12 +31,11 @@ def sample(image: tf.Tensor, grids: tf.Tensor, shape: list) -> tf.Tensor:
             steps = grids[:, axis, along : along + 1] * tf.cast(tf.range(size), tf.float32)
             position = tf.expand_dims(position, 2) + tf.expand_dims(steps, 1)
             position = tf.reshape(position, [tf.shape(grids)[0], -1])
-        last = tf.cast(extent[axis] - 1, tf.float32)
+        last = tf.cast(extent[axis] - 2, tf.float32)
         position = tf.minimum(tf.maximum(tf.reshape(position, [-1]), 0.0), last)
-        # The integer bounds also hold a NaN, whose cast differs between runtimes.
-        cell = tf.minimum(tf.maximum(tf.cast(position, tf.int32), 0), extent[axis] - 2)
-        fractions.append(position - tf.cast(cell, tf.float32))
-        start = start * extent[axis] + cell
+        cell = tf.floor(position)
+        fractions.append(position - cell)
+        start = start * extent[axis] + tf.cast(cell, tf.int32)
     values = tf.reshape(padded, [-1] if channels == 1 else [-1, channels])
 
     def blend(axis: int, offset: int | tf.Tensor) -> tf.Tensor:
@@ -55,6 +58,15 @@ def shrink(volume: tf.Tensor, factors: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]
     old = tf.cast(tf.shape(volume), tf.float32)
     # Rounding at 0.5 would let noise in a file's spacing decide common cases.
     new = tf.maximum(tf.floor(old / tf.maximum(factors, 1.0) + 0.537), 1.0)
+    new = tf.where(new < old, new, old)  # A NaN would be cast to a size of 2^31.
+    steps = old / new
+    # A scan that is already coarse enough would be multiplied by three identity matrices.
+    volume = tf.cond(tf.reduce_any(new < old), lambda: _averaged(volume, new), lambda: volume)
+    return volume, compose(tf.eye(3) * steps, cells_to_voxels(tf.zeros(3), steps))
+
+
+def _averaged(volume: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
+    old = tf.cast(tf.shape(volume), tf.float32)
     steps = old / new
     for axis in range(3):
         centres = cells_to_voxels(_float_range(new[axis]), steps[axis])
@@ -62,10 +74,10 @@ def shrink(volume: tf.Tensor, factors: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]
         weights = tf.maximum(steps[axis] - distances, 0.0)
         weights /= tf.reduce_sum(weights, 1, keepdims=True)
         # Each product moves its axis to the end, so three of them restore the order.
-        lines = tf.reshape(volume, [tf.cast(old[axis], tf.int32), -1])
-        volume = tf.matmul(lines, weights, transpose_a=True, transpose_b=True)
-    volume = tf.ensure_shape(tf.reshape(volume, tf.cast(new, tf.int32)), [None] * 3)
-    return volume, compose(tf.eye(3) * steps, cells_to_voxels(tf.zeros(3), steps))
+        # As a batch of one, LiteRT accelerates it.
+        lines = tf.reshape(volume, [1, tf.cast(old[axis], tf.int32), -1])
+        volume = tf.matmul(tf.transpose(lines, [0, 2, 1]), tf.expand_dims(tf.transpose(weights), 0))
+    return tf.ensure_shape(tf.reshape(volume, tf.cast(new, tf.int32)), [None] * 3)
 
 
 def _float_range(count: tf.Tensor) -> tf.Tensor:
