@@ -41,16 +41,17 @@ def enlarged(predictor: Predictor, inputs: Arrays) -> Arrays | None:
         if growth := GROWTH.get(len(shape)):
             margins = [(0, 0 if size else growth) for size in shape[1:-1]]
             array = np.pad(array, [(0, 0), *margins, (0, 0)], "edge")
-        larger[name] = np.concatenate([array, _mirror(array, 1)]) if has_free_batch else array
+        second = np.flip(array, 1) if array.ndim in GROWTH else array
+        larger[name] = np.concatenate([array, second]) if has_free_batch else array
     return larger if any(x.shape != inputs[name].shape for name, x in larger.items()) else None
 
 
-def mirrored(inputs: Arrays, axis: int) -> Arrays:
-    return {name: _mirror(array, axis) for name, array in inputs.items()}
-
-
-def _mirror(array: np.ndarray, axis: int) -> np.ndarray:
-    return np.flip(array, axis) if array.ndim in GROWTH else array
+def shifted(inputs: Arrays, pixels: int) -> Arrays:
+    """The same content with other rounding. A mirror image may show a model nothing at all."""
+    return {
+        name: np.roll(array, pixels, (1, 2)) if array.ndim in GROWTH else array
+        for name, array in inputs.items()
+    }
 
 
 def _noise(predictor: Predictor, side: int) -> Arrays:

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._export.drift import measure_drift
-from keras_landmarks._export.probes import REFUSALS, enlarged, mirrored, probes
+from keras_landmarks._export.probes import REFUSALS, enlarged, probes, shifted
 from keras_landmarks._export.runtimes import Runtime, TFLiteFile
 from keras_landmarks._export.signature import Specs
 from keras_landmarks._export.split import split
@@ -64,7 +64,7 @@ def prove_equal(runtime: Runtime, reference: Runtime, cases: list[Case]) -> Proo
             cases = [*cases, (larger, reference(larger))]
     largest = 0.0
     for case in cases:
-        for inputs, expected in _with_mirrors(reference, case):
+        for inputs, expected in _with_shifts(reference, case):
             found = differences(_run(runtime, inputs), expected)
             if not (off := _beyond_tolerance(found, expected)):
                 break
@@ -155,12 +155,12 @@ def _tolerance(name: str, values: np.ndarray) -> float:
     return max(min(share * magnitude, COORDINATE_TOLERANCE), ROUNDING * magnitude)
 
 
-def _with_mirrors(reference: Runtime, case: Case) -> Iterator[Case]:
+def _with_shifts(reference: Runtime, case: Case) -> Iterator[Case]:
     # Rounding can tip a near tie between two peaks or boxes. That is chance, and does not recur
-    # on a mirrored input; a faulty conversion does.
+    # on a shifted input; a faulty conversion does.
     yield case
-    for axis in (1, 2):
-        inputs = mirrored(case[0], axis)
+    for pixels in (1, -1, 2, -2, 3, -3):
+        inputs = shifted(case[0], pixels)
         expected = reference(inputs)
         if is_all_padding([case]) or not is_all_padding([(inputs, expected)]):
             yield inputs, expected
