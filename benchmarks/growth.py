@@ -47,12 +47,14 @@ def suppression(peer: Peer) -> Series:
 
 
 def dense_map() -> Series:
+    """Patch by patch is one batch's time, scaled to the number of pixels."""
     classifier = three_stage_classifier()
-    dense, classify = tf.function(to_fully_convolutional(classifier)), tf.function(classifier)
+    dense = tf.function(to_fully_convolutional(classifier), reduce_retracing=True)
+    classify = tf.function(classifier)
     per_patch = best_ms(partial(classify, tf.random.uniform((256, PATCH, PATCH, 3))), 20) / 256
     for side in (32, 64, 128, 256, 512, 1024):
         ours = best_ms(partial(dense, tf.random.uniform((1, side, side, 3))), 2)
-        yield side**2, {"dense": ours, "patch by patch, from one batch": per_patch * side**2}
+        yield side**2, {"dense": ours, "patch by patch": per_patch * side**2}
 
 
 def scan() -> Series:
@@ -89,7 +91,9 @@ def main() -> None:
                         sizes, [row[method] for row in times], marker=".", label=method, **style
                     )
                 low, high = axes.get_ylim()
-                axes.set(title=title, xlabel=unit, ylabel="ms", ylim=(min(low, high / 30), high))
+                axes.set(
+                    title=title, xlabel=unit, ylabel="ms", ylim=(min(low, high / 10), 2 * high)
+                )
                 axes.grid(alpha=0.3)
                 axes.legend(frameon=False)
     figure.savefig(options.output, dpi=100)

@@ -3,7 +3,7 @@
     python benchmarks/side_by_side.py ../shared/data WORK --peer-python PEER
 
 PEER is a Python with ultralytics and antspyx. It writes WORK/table.md and WORK/growth.png, in about
-90 minutes on two cores, most of them the peers'. Finished parts are kept in WORK; delete a part's
+an hour on two cores, most of them the peers'. Finished parts are kept in WORK; delete a part's
 .jsonl to repeat it.
 """
 

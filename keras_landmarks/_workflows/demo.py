@@ -18,7 +18,7 @@ from keras_landmarks._workflows.export import export
 from keras_landmarks._workflows.load import load
 from keras_landmarks._workflows.training_run import recipe_for, train_recipe
 
-MINUTES = 3.0
+MINUTES = 2.5
 TRAINING_SEEDS, UNSEEN_SEEDS = range(40), range(100, 110)
 SETTINGS = {"training.held_back": 0.1}
 

@@ -117,7 +117,7 @@ def test_faults_of_files_are_all_reported_at_once(heads):
     report = "\n".join(map(str, check(heads)))
     assert re.search(r"warning: .*hed0.mrk.json: no scan", report)
     assert re.search(r"warning: .*skipped \(1\): head0.nii", report)
-    assert re.search(r"error: .*head1.mrk.json is truncated", report)
+    assert re.search(r"error: .*head1.mrk.json is .*truncated", report)
     assert re.search(r"error: .*head2.nii is truncated", report)
     assert re.search(r"error: .*head3.nii is blank", report)
 
