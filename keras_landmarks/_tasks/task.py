@@ -19,6 +19,12 @@ if TYPE_CHECKING:
 
 Arrays = dict[str, np.ndarray]
 Example = TypeVar("Example")
+#: Given the scans or images of a data set, says which of them are to be scored.
+Choice = Callable[[Sequence[Path]], list[bool]]
+
+
+def every_example(sources: Sequence[Path]) -> list[bool]:
+    return [True] * len(sources)
 
 
 class Predictor(Protocol):
@@ -68,8 +74,13 @@ class TrainingPlan:
     #: Scores the saved model on the held-back examples, for `metrics.json` and the report.
     assess: Callable[[Predictor], Evaluation]
     loss: Any = None
-    #: The names of the examples trained on and held back. A resumed run must have the same.
-    split: list[list[str]] = field(default_factory=list)
+    #: The scans or images trained on, and those held back.
+    sources: list[list[Path]] = field(default_factory=list)
+
+    @property
+    def split(self) -> list[list[str]]:
+        """A resumed run must have the same names."""
+        return [[source.name for source in part] for part in self.sources]
 
 
 class Task(ABC):
@@ -100,7 +111,9 @@ class Task(ABC):
         """Reads the data and builds the model, from the weights of `start` if there is one."""
 
     @abstractmethod
-    def evaluate(self, predictor: Predictor, data: Any) -> Evaluation: ...
+    def evaluate(
+        self, predictor: Predictor, data: Any, choose: Choice = every_example
+    ) -> Evaluation: ...
 
     @abstractmethod
     def find_inputs(self, path: Path) -> list[Path]:

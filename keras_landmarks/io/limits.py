@@ -1,4 +1,4 @@
-"""The largest files that are read. Each limit lies above real use, and docs/files.md lists it."""
+"""The largest files that are read. Each limit lies above real use, and the manual lists it."""
 
 MAX_SCAN_SIDE = 16_384
 #: 4096 cubed. Shrinking reads a slice at a time, so a file may be larger than memory.

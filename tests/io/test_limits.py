@@ -251,8 +251,8 @@ def test_yolo_counts(tmp_path, claim):
 
 
 def test_the_manual_states_every_limit():
-    manual = (Path(__file__).parents[2] / "docs" / "files.md").read_text(encoding="utf-8")
-    table = manual.partition("## Limits")[2]
+    pages = (Path(__file__).parents[2] / "docs").glob("*.md")
+    table = "".join(page.read_text(encoding="utf-8").partition("## Limits")[2] for page in pages)
     for name, value in vars(limits).items():
         if name.startswith("MAX_"):
             stated = f"{value / 1e6:g} MB" if name.endswith("BYTES") else f"{value:,}"

@@ -23,7 +23,15 @@ from keras_landmarks._tasks.landmarks.dataset import (
 )
 from keras_landmarks._tasks.landmarks.locate import locate
 from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe
-from keras_landmarks._tasks.task import Arrays, Evaluation, Predictor, Task, TrainingPlan
+from keras_landmarks._tasks.task import (
+    Arrays,
+    Choice,
+    Evaluation,
+    Predictor,
+    Task,
+    TrainingPlan,
+    every_example,
+)
 from keras_landmarks.io import Landmarks, write_landmarks
 
 if TYPE_CHECKING:
@@ -47,7 +55,9 @@ class LandmarksTask(Task):
 
         return make_plan(recipe, start)
 
-    def evaluate(self, predictor: Predictor, data: LandmarksData) -> Evaluation:
+    def evaluate(
+        self, predictor: Predictor, data: LandmarksData, choose: Choice = every_example
+    ) -> Evaluation:
         names = predictor.metadata.get("names")
         labelled = load_labelled(data, names)
         placed = labelled_in(labelled.cases)
@@ -59,7 +69,8 @@ class LandmarksTask(Task):
             note(f"Labelled in no scan, not scored: {', '.join(compress(labelled.names, ~placed))}")
         if names is None:
             note("The model has no landmark names, so its points are paired by their order.")
-        return scores.score(predictor, labelled.cases, data)
+        chosen = choose([case.scan_path for case in labelled.cases])
+        return scores.score(predictor, list(compress(labelled.cases, chosen)), data)
 
     def find_inputs(self, path: Path) -> list[Path]:
         return find_scans(path)

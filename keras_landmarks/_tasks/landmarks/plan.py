@@ -49,7 +49,7 @@ def make_plan(recipe: LandmarksRecipe, start: keras.Model | None) -> TrainingPla
         higher_is_better=False,
         deliver=judge.calibrated_copy,
         assess=lambda predictor: score(predictor, held, recipe.data),
-        split=[[case.scan_path.name for case in part] for part in (trained, held)],
+        sources=[[case.scan_path for case in part] for part in (trained, held)],
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,15 @@ from keras_landmarks._tasks.pixels.recipe import PixelData, PixelRecipe
 from keras_landmarks._tasks.pixels.scores import score_pairs
 from keras_landmarks._tasks.pixels.survey import raise_first_error, survey
 from keras_landmarks._tasks.pixels.tiles import classify_image, require_pixel_model
-from keras_landmarks._tasks.task import Arrays, Evaluation, Predictor, Task, TrainingPlan
+from keras_landmarks._tasks.task import (
+    Arrays,
+    Choice,
+    Evaluation,
+    Predictor,
+    Task,
+    TrainingPlan,
+    every_example,
+)
 
 if TYPE_CHECKING:
     import keras
@@ -41,13 +50,16 @@ class PixelTask(Task):
 
         return plan(recipe, start)
 
-    def evaluate(self, predictor: Predictor, data: PixelData) -> Evaluation:
+    def evaluate(
+        self, predictor: Predictor, data: PixelData, choose: Choice = every_example
+    ) -> Evaluation:
         require_pixel_model(predictor)
         pairs, findings = folders.find_pairs(data.path, folders.VAL)
         raise_first_error(findings)
         for finding in findings:
             note(str(finding))
-        return score_pairs(predictor, pairs, _coding_for(predictor, pairs, data))
+        chosen = list(compress(pairs, choose([pair.image for pair in pairs])))
+        return score_pairs(predictor, chosen, _coding_for(predictor, pairs, data))
 
     def find_inputs(self, path: Path) -> list[Path]:
         return folders.images_to_predict(path)

@@ -77,7 +77,7 @@ def plan(recipe: PixelRecipe, start: keras.Model | None) -> TrainingPlan:
         higher_is_better=True,
         deliver=lambda: _dense_form(network, settings, coding),
         assess=lambda predictor: score_pairs(predictor, held, coding),
-        split=[[pair.image.name for pair in part] for part in (trained, held)],
+        sources=[[pair.image for pair in part] for part in (trained, held)],
     )
 
 

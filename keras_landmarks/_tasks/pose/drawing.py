@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw
 from keras_landmarks._tasks.task import Arrays
 from keras_landmarks.io.pose_labels import Skeleton
 
+REPORT_SIDE = 960
 # A keypoint below this confidence is probably hidden, and is not drawn.
 MIN_CONFIDENCE = 0.5
 GOLDEN_TURN = 0.381966

@@ -10,7 +10,7 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._progress import note
 from keras_landmarks._tasks.pose.checks import in_order_of
 from keras_landmarks._tasks.pose.derive import derive
-from keras_landmarks._tasks.pose.inference import evaluate_poses, score
+from keras_landmarks._tasks.pose.evaluation import evaluate_poses, score
 from keras_landmarks._tasks.pose.recipe import PoseRecipe, PoseTraining
 from keras_landmarks._tasks.pose.sources import find_splits
 from keras_landmarks._tasks.task import Arrays, TrainingPlan, hold_back
@@ -83,7 +83,7 @@ def plan_training(recipe: PoseRecipe, start: keras.Model | None) -> TrainingPlan
         higher_is_better=True,
         deliver=deliver,
         assess=lambda saved: evaluate_poses(saved, val),
-        split=[[image.path.name for image in part.images] for part in (train, val)],
+        sources=[[image.path for image in part.images] for part in (train, val)],
     )
 
 

@@ -3,28 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from keras_landmarks._errors import InputError
 from keras_landmarks._tasks.findings import Finding, Gallery, Picture, Section, Table
 from keras_landmarks._tasks.pose.checks import check_poses
-from keras_landmarks._tasks.pose.drawing import draw_clutter, draw_poses
+from keras_landmarks._tasks.pose.drawing import REPORT_SIDE, draw_clutter, draw_poses
+from keras_landmarks._tasks.pose.evaluation import evaluate_data
+from keras_landmarks._tasks.pose.image_ids import image_id
 from keras_landmarks._tasks.pose.inference import (
-    REPORT_SIDE,
     detect,
-    evaluate_poses,
     image_input,
     model_inputs,
     stored_skeleton,
 )
 from keras_landmarks._tasks.pose.recipe import PoseData, PoseRecipe
-from keras_landmarks._tasks.pose.sources import find_splits, label_files, split_to_score
-from keras_landmarks._tasks.task import Arrays, Evaluation, Predictor, Task, TrainingPlan
-from keras_landmarks.io.coco import coco_results, read_coco, read_coco_results, write_coco_results
+from keras_landmarks._tasks.pose.sources import find_splits, label_files
+from keras_landmarks._tasks.task import (
+    Arrays,
+    Choice,
+    Evaluation,
+    Predictor,
+    Task,
+    TrainingPlan,
+    every_example,
+)
+from keras_landmarks.io.coco import coco_results, read_coco_results, write_coco_results
 from keras_landmarks.io.images import find_images, read_rgb
 from keras_landmarks.io.pose_labels import Skeleton
 
@@ -54,8 +60,10 @@ class PoseTask(Task):
 
         return plan_training(recipe, start)
 
-    def evaluate(self, predictor: Predictor, data: PoseData) -> Evaluation:
-        return evaluate_poses(predictor, split_to_score(data))
+    def evaluate(
+        self, predictor: Predictor, data: PoseData, choose: Choice = every_example
+    ) -> Evaluation:
+        return evaluate_data(predictor, data, choose)
 
     def find_inputs(self, path: Path) -> list[Path]:
         if not path.is_dir():
@@ -76,7 +84,7 @@ class PoseTask(Task):
         found = detect(predictor, pixels)
         skeleton = stored_skeleton(predictor) or _numbered_skeleton(found)
         results_name, picture_name = self.result_names(self.stem(source))
-        results = coco_results(found, _image_id(source, data.image_ids), skeleton)
+        results = coco_results(found, image_id(source, data.image_ids), skeleton)
         write_coco_results(
             folder / results_name, ({**result, "file_name": source.name} for result in results)
         )
@@ -113,24 +121,3 @@ def _numbered_skeleton(found: Arrays) -> Skeleton:
         category_ids=[index + 1 for index in classes],
         class_keypoints=[keypoints] * len(classes),
     )
-
-
-def _image_id(source: Path, annotations: Path | None) -> int | str:
-    """Without annotations it is the stem, as a number where it is one: COCO's own rule."""
-    if annotations is None:
-        return int(source.stem) if source.stem.isdecimal() else source.stem
-    if not annotations.is_file():
-        raise InputError(f"{annotations} is not a file.")
-    ids = _ids_by_name(annotations, annotations.stat().st_mtime).get(source.name, [])
-    if len(ids) != 1:
-        raise InputError(f"{annotations} lists {len(ids)} images named {source.name}, not one.")
-    return ids[0]
-
-
-@lru_cache(maxsize=1)
-def _ids_by_name(annotations: Path, modified: float) -> dict[str, list[int | str]]:
-    """`modified` keeps an edited file out of the cache."""
-    ids: dict[str, list[int | str]] = {}
-    for image in read_coco(annotations).images:
-        ids.setdefault(image.path.name, []).append(image.id)
-    return ids

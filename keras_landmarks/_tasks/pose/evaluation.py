@@ -1,0 +1,88 @@
+"""Scoring a pose model on labelled images, and the report of that."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import compress
+
+import numpy as np
+
+from keras_landmarks._errors import InputError
+from keras_landmarks._progress import track
+from keras_landmarks._tasks.findings import Gallery, Picture, Table
+from keras_landmarks._tasks.pose.checks import in_order_of, require_stated_size
+from keras_landmarks._tasks.pose.conventions import oks_sigmas
+from keras_landmarks._tasks.pose.drawing import REPORT_SIDE, draw_poses
+from keras_landmarks._tasks.pose.inference import detect, stored_skeleton
+from keras_landmarks._tasks.pose.recipe import PoseData
+from keras_landmarks._tasks.pose.scoring import MEANINGS, Scores, score_poses
+from keras_landmarks._tasks.pose.sources import split_to_score
+from keras_landmarks._tasks.task import Arrays, Choice, Evaluation, Predictor
+from keras_landmarks.io.images import read_rgb
+from keras_landmarks.io.pose_labels import PoseLabels
+
+WORST_SHOWN = 12
+
+
+def score(find: Callable[[np.ndarray], Arrays], labels: PoseLabels) -> tuple[list[Arrays], Scores]:
+    """What `find` detects in each image, and the scores of that."""
+    if not any(np.isfinite(image.keypoints[~image.crowd]).any() for image in labels.images):
+        raise InputError(f"{labels.source} has no labelled keypoint to score against.")
+    count = len(labels.skeleton.keypoint_names)
+    detections = []
+    for image in track(labels.images, "Scoring"):
+        pixels = read_rgb(image.path)
+        require_stated_size(image, pixels.shape, labels)
+        detections.append(find(pixels))
+        if detections[-1]["keypoints"].shape[1] != count:
+            found = detections[-1]["keypoints"].shape[1]
+            raise InputError(f"{labels.source} has {count} keypoints, but the model has {found}.")
+    return detections, score_poses(labels.images, detections, oks_sigmas(labels.skeleton))
+
+
+def evaluate_data(predictor: Predictor, data: PoseData, choose: Choice) -> Evaluation:
+    labels = split_to_score(data)
+    chosen = choose([image.path for image in labels.images])
+    return evaluate_poses(predictor, replace(labels, images=list(compress(labels.images, chosen))))
+
+
+def evaluate_poses(predictor: Predictor, labels: PoseLabels) -> Evaluation:
+    labels = in_order_of(stored_skeleton(predictor) or labels.skeleton, labels, "the model")
+    detections, scores = score(partial(detect, predictor), labels)
+    skeleton = labels.skeleton
+    by_keypoint = Table(
+        "Error by keypoint, over the objects that were found",
+        ["keypoint", "sigma", "median (px)", "90% within (px)"],
+        [
+            [name, sigma, *np.nanpercentile(errors, [50, 90]).round(2).tolist()]
+            for name, sigma, errors in zip(
+                skeleton.keypoint_names, oks_sigmas(skeleton), scores.errors.T, strict=True
+            )
+            if np.isfinite(errors).any()
+        ],
+        bars="median (px)",
+    )
+    by_class = Table(
+        "AP by class",
+        ["class", "AP"],
+        [[skeleton.class_names[label], round(ap, 4)] for label, ap in scores.class_ap.items()],
+        bars="AP",
+        full_bar=1,
+    )
+    faults = scores.missed + scores.spurious
+    worst = Gallery("Images with the most faults (labels are white rings)")
+    for index in np.argsort(-faults, kind="stable")[:WORST_SHOWN]:
+        image = labels.images[index]
+        picture = draw_poses(
+            read_rgb(image.path),
+            detections[index],
+            skeleton,
+            truth=image.keypoints,
+            max_side=REPORT_SIDE,
+        )
+        caption = (
+            f"{image.path.name}: {scores.missed[index]} missed and "
+            f"{scores.spurious[index]} unmatched at OKS 0.5"
+        )
+        worst.pictures.append(Picture(caption, np.asarray(picture), float(faults[index])))
+    return Evaluation(scores.metrics, [by_keypoint, by_class, worst], MEANINGS)
