@@ -1,5 +1,6 @@
 """One way to call a model, whether it is a Keras model, a SavedModel or a TFLite file."""
 
+import functools
 import hashlib
 import json
 import os
@@ -31,6 +32,9 @@ from keras_landmarks._tasks.task import Arrays
 
 #: In the metadata of a static network: the checksum of the decoder that was written with it.
 DECODER_KEY = "decoder_sha256"
+
+#: Each holds a copy of the weights, and a traced graph.
+MOST_VARIANTS = 4
 
 _FIRST_INTERPRETER = threading.Lock()
 
@@ -68,6 +72,10 @@ class Runtime:
         outputs = self._run(arrays)
         return {name: np.asarray(outputs[name]) for name in self.outputs}
 
+    def with_options(self, **changes: Any) -> "Runtime | None":
+        """The same model with other settings, or None if they are fixed, as in an export."""
+        return None
+
     def _run(self, inputs: Arrays) -> Mapping[str, Any]:
         raise NotImplementedError
 
@@ -84,6 +92,16 @@ class KerasRuntime(Runtime):
             input_signature=[specs],
             autograph=False,
         )
+        self._model = model
+        self._variant = functools.lru_cache(MOST_VARIANTS)(
+            lambda changes: KerasRuntime(model.with_options(**json.loads(changes)))
+        )
+
+    def with_options(self, **changes: Any) -> Runtime | None:
+        """A variant keeps the weights that the model had when it was first asked for."""
+        if not hasattr(self._model, "with_options"):
+            return None
+        return self._variant(json.dumps(changes, sort_keys=True, default=lambda x: x.tolist()))
 
     def _run(self, inputs: Arrays) -> Mapping[str, Any]:
         return self._function(inputs)

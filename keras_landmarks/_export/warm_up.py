@@ -93,9 +93,5 @@ def _predict_through_call(model: keras.Model) -> None:
 class _EagerRuntime(KerasRuntime):
     """Traces no graph of its own."""
 
-    def __init__(self, model: keras.Model) -> None:
-        super().__init__(model)
-        self._model = model
-
     def _run(self, inputs: Arrays) -> Mapping[str, Any]:
         return with_export_names(self._model, call_by_name(self._model, inputs))
