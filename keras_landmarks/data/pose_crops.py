@@ -8,6 +8,7 @@ import tensorflow as tf
 from keras_landmarks._geometry.letterbox import draw_on_canvas, place
 from keras_landmarks.data._disk_cache import DiskCache, Stored
 from keras_landmarks.data.pose_augmentation import Labels, PoseAugmentation
+from keras_landmarks.data.pose_blanking import blank_out
 from keras_landmarks.io.images import read_rgb
 from keras_landmarks.io.pose_labels import PoseImage
 
@@ -15,6 +16,7 @@ from keras_landmarks.io.pose_labels import PoseImage
 ANYWHERE = 0.2
 # How far a crop's centre strays from its object's, as a share of the crop's side.
 STRAY = 0.3
+EMPTY_SCENES = 0.25
 
 
 def pose_crops(
@@ -24,6 +26,7 @@ def pose_crops(
     crop_size: int,
     batch_size: int,
     augmentation: PoseAugmentation | None = None,
+    empty_scenes: float = EMPTY_SCENES,
     seed: int = 0,
     first_batch: int = 0,
 ) -> tf.data.Dataset:
@@ -38,6 +41,8 @@ def pose_crops(
         crop_size: The side of a crop.
         batch_size: Crops a batch.
         augmentation: By default `PoseAugmentation()`.
+        empty_scenes: The share of crops that are replaced by a blank or noisy scene, partly
+            covered by a bar, or made dim and noisy. They teach what nothing looks like.
         seed: The same seed gives the same batches.
         first_batch: Leaves out so many batches at no cost, to go on with an earlier training.
 
@@ -88,6 +93,8 @@ def pose_crops(
             centre = labels["boxes"][row].reshape(2, 2).mean(axis=0)
             centre += rng.uniform(-STRAY, STRAY, 2) * crop_size
         view, labels = augment(pixels, labels, centre, crop_size, rng)
+        if rng.random() < empty_scenes:
+            view, labels = blank_out(view, labels, rng)
         boxes = labels["boxes"]
         in_view = (boxes[:, :2] < crop_size).all(axis=1) & (boxes[:, 2:] > 0).all(axis=1)
         return view, {key: values[in_view] for key, values in labels.items()}

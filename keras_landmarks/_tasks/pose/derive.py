@@ -28,7 +28,7 @@ ALIGNED = 0.6
 
 
 def derive(recipe: PoseRecipe, skeleton: Skeleton, images: Sequence[PoseImage]) -> PoseRecipe:
-    sides = [max(image.size or image_size(image.path)) for image in images]
+    sides = longer_sides(images)
     # Each object's side as a share of its image's longer one.
     shares = np.concatenate(
         [_object_sides(image) / side for image, side in zip(images, sides, strict=True)]
@@ -72,6 +72,10 @@ def derive(recipe: PoseRecipe, skeleton: Skeleton, images: Sequence[PoseImage]) 
                 f"but {recipe.data.path} has {count} keypoints."
             )
     return resolved
+
+
+def longer_sides(images: Sequence[PoseImage]) -> np.ndarray:
+    return np.array([max(image.size or image_size(image.path)) for image in images])
 
 
 def _filled(table: Table, **derived: Any) -> Table:

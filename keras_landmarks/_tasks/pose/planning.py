@@ -1,6 +1,7 @@
 """From a recipe to a model and its batches."""
 
 from dataclasses import asdict, replace
+from typing import Any
 
 import keras
 import numpy as np
@@ -9,7 +10,7 @@ import tensorflow as tf
 from keras_landmarks._errors import InputError
 from keras_landmarks._progress import note
 from keras_landmarks._tasks.pose.checks import in_order_of
-from keras_landmarks._tasks.pose.derive import derive
+from keras_landmarks._tasks.pose.derive import derive, longer_sides
 from keras_landmarks._tasks.pose.evaluation import evaluate_poses, score
 from keras_landmarks._tasks.pose.recipe import PoseRecipe, PoseTraining
 from keras_landmarks._tasks.pose.sources import find_splits
@@ -36,6 +37,7 @@ def plan_training(recipe: PoseRecipe, start: keras.Model | None) -> TrainingPlan
     skeleton = replace(train.skeleton, flip=flip, sigmas=recipe.keypoints.sigmas)
     views = recipe.augmentation.model_dump()
     crop_size, image_size = views.pop("crop_size"), recipe.model.model_dump()["image_size"]
+    empty_scenes = views.pop("empty_scenes")
     augmentation = PoseAugmentation(flip=flip, **views)
 
     def batches(training: PoseTraining, first: int) -> tf.data.Dataset:
@@ -45,12 +47,15 @@ def plan_training(recipe: PoseRecipe, start: keras.Model | None) -> TrainingPlan
             crop_size=crop_size,
             batch_size=training.batch_size,
             augmentation=augmentation,
+            empty_scenes=empty_scenes,
             seed=training.seed,
             first_batch=first,
         )
 
     # Crops are already at the working scale, which a letterbox of their own size leaves alone.
-    learner = _detector(recipe, skeleton, crop_size, start)
+    scales = image_size / longer_sides(train.images)
+    metadata = {"skeleton": asdict(skeleton), "training_scales": [scales.min(), scales.max()]}
+    learner = _detector(recipe, skeleton, metadata, crop_size, start)
     detector = learner.with_options(image_size=image_size)
 
     def deliver() -> PoseDetector:
@@ -117,7 +122,11 @@ def _shaped_like(recipe: PoseRecipe, start: keras.Model) -> PoseRecipe:
 
 
 def _detector(
-    recipe: PoseRecipe, skeleton: Skeleton, image_size: int, start: PoseDetector | None
+    recipe: PoseRecipe,
+    skeleton: Skeleton,
+    metadata: dict[str, Any],
+    image_size: int,
+    start: PoseDetector | None,
 ) -> PoseDetector:
     model = recipe.model.model_dump()
     strides = stage_strides(len(model["widths"]))
@@ -135,7 +144,7 @@ def _detector(
         image_size=image_size,
         sigmas=skeleton.sigmas,
         backbone=backbone,
-        metadata={"skeleton": asdict(skeleton)},
+        metadata=metadata,
         **{key: model[key] for key in ("object_size", "width", "refine")},
         **recipe.suppression.model_dump(),
     )

@@ -48,6 +48,7 @@ class AugmentationSection(Section):
     rotation: float | None = Field(default=None, ge=0, le=180)
     zoom: float = Field(default=1.25, ge=1)
     colour_strength: float = Field(default=1.0, ge=0)
+    empty_scenes: float = Field(default=0.25, ge=0, le=1)
 
 
 class PoseTraining(TrainingSection):

@@ -1,0 +1,56 @@
+"""Training views in which the objects are gone, behind a bar, or hard to see."""
+
+import numpy as np
+
+from keras_landmarks.data import empty_scenes
+from keras_landmarks.data.pose_augmentation import FILL, Labels
+
+# How the changed views divide into empty, barred and dim ones.
+KINDS = (0.25, 0.35, 0.4)
+DIMMEST = 0.3
+# As a share of white, in a view of full brightness.
+LOUDEST_NOISE = 0.06
+
+
+def blank_out(
+    view: np.ndarray, labels: Labels, rng: np.random.Generator
+) -> tuple[np.ndarray, Labels]:
+    """A uint8 view (H, W, 3) and its labels, changed in one of those three ways."""
+    change = (_emptied, _barred, _dimmed)[rng.choice(3, p=KINDS)]
+    shown, labels = change(view / np.float32(255), labels, rng)
+    return (255 * shown.clip(0, 1)).round().astype(np.uint8), labels
+
+
+def _emptied(
+    view: np.ndarray, labels: Labels, rng: np.random.Generator
+) -> tuple[np.ndarray, Labels]:
+    scene = empty_scenes.empty_scene(view.shape, rng)
+    for _ in range(rng.choice(3, p=(0.6, 0.3, 0.1))):
+        scene = empty_scenes.with_bar(scene, empty_scenes.bar(*view.shape[:2], rng), _fill(rng))
+    return scene, {key: values[:0] for key, values in labels.items()}
+
+
+def _barred(
+    view: np.ndarray, labels: Labels, rng: np.random.Generator
+) -> tuple[np.ndarray, Labels]:
+    """An object whose middle is behind the bar goes, as one whose middle is outside a view does."""
+    box = empty_scenes.bar(*view.shape[:2], rng)
+    hidden = empty_scenes.covered(labels["keypoints"], box)
+    labels = {**labels, "keypoints": np.where(hidden[..., None], np.nan, labels["keypoints"])}
+    gone = empty_scenes.covered(labels["boxes"].reshape(-1, 2, 2).mean(axis=1), box)
+    fill = _fill(rng) if rng.random() < 0.8 else empty_scenes.empty_scene(view.shape, rng)
+    return empty_scenes.with_bar(view, box, fill), {key: x[~gone] for key, x in labels.items()}
+
+
+def _dimmed(
+    view: np.ndarray, labels: Labels, rng: np.random.Generator
+) -> tuple[np.ndarray, Labels]:
+    """Otherwise darkness or noise alone would tell the network that nothing is there."""
+    noise = empty_scenes.sensor_noise(view.shape, LOUDEST_NOISE * rng.random(), rng)
+    return (view + noise) * DIMMEST ** rng.random(), labels
+
+
+def _fill(rng: np.random.Generator) -> np.ndarray:
+    """Bars are mostly black, or the detector's own margins."""
+    colours = [np.zeros(3), np.divide(FILL, 255), empty_scenes.blank_colour(3, rng)]
+    return colours[rng.choice(3, p=(0.4, 0.15, 0.45))]
