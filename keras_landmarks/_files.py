@@ -7,19 +7,43 @@ import os
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from keras_landmarks._errors import InputError
 
 SCRATCH_PREFIX = ".partial-keras-landmarks-"
+#: Where no lock can tell whether a scratch folder is in use, its age does.
+ABANDONED_AFTER_SECONDS = 24 * 3600
+
+
+def require_writable(folder: Path) -> None:
+    """Refuses, before any work, a folder that cannot be made or written in. Leaves nothing."""
+    nearest = next(x for x in (folder, *folder.parents) if os.path.lexists(x) or x == x.parent)
+    try:
+        # Only trying tells: permissions say nothing of read-only mounts, quotas or root.
+        shutil.rmtree(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=nearest), ignore_errors=True)
+    except OSError as error:
+        cause = f"{nearest} is not a folder" if error.errno == errno.ENOTDIR else error.strerror
+        raise InputError(f"Cannot write in {folder}: {cause}. Choose another --output.") from error
+
+
+def prepare_output(path: Path) -> None:
+    """What a command does before any work on the one new file or folder that it will write."""
+    refuse_existing(path)
+    require_writable(path.parent)
+    remove_abandoned_scratch(path.parent)
 
 
 @contextmanager
-def written_whole(path: Path) -> Iterator[Path]:
-    """Yields a temporary path of the same name, which becomes `path` only if the block succeeds."""
+def written_whole(path: Path, *, replace: bool = True) -> Iterator[Path]:
+    """Yields a temporary path of the same name, which becomes `path` only if the block succeeds.
+
+    Without `replace`, a `path` that has appeared meanwhile is kept, and is an `InputError`.
+    """
     try:
         with scratch_in(path.parent) as folder:
             temporary = folder / path.name
@@ -28,11 +52,35 @@ def written_whole(path: Path) -> Iterator[Path]:
                 # Or a power cut could leave the new name on an empty file.
                 with temporary.open("rb+") as file:
                     os.fsync(file.fileno())
-            temporary.replace(path)
+            if replace:
+                temporary.replace(path)
+            else:
+                move_to_new(temporary, path)
     except OSError as error:
         if is_out_of_space(error):
             raise OSError(error.errno, error.strerror, str(path)) from error
         raise
+
+
+def move_to_new(finished: Path, path: Path) -> None:
+    """Moves a file or folder to `path`. Of several processes that try at once, one succeeds."""
+    refuse_existing(path)
+    try:
+        if finished.is_dir():
+            finished.rename(path)  # which replaces nothing but an empty folder
+            return
+        try:
+            path.hardlink_to(finished)
+        except OSError:
+            # FAT and some shares have no hard links, so the name is reserved first.
+            path.touch(exist_ok=False)
+        else:
+            finished.unlink()
+            return
+    except OSError:
+        refuse_existing(path)
+        raise
+    finished.replace(path)
 
 
 def is_out_of_space(error: BaseException) -> bool:
@@ -43,22 +91,34 @@ def is_out_of_space(error: BaseException) -> bool:
 def scratch_in(folder: Path) -> Iterator[Path]:
     """An empty, hidden folder, from which a file moves into `folder` in one step."""
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=folder) as name, locked(Path(name)):
-        yield Path(name)
+    with ExitStack() as stack:
+        while True:
+            scratch = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=folder))
+            # Until it is locked, another process may take it for abandoned and remove it.
+            with suppress(BlockingIOError, FileNotFoundError):
+                stack.enter_context(locked(scratch))
+                if scratch.exists():
+                    break
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        yield scratch
 
 
 def remove_abandoned_scratch(folder: Path) -> None:
-    """Removes what killed processes were writing."""
+    """Removes what killed processes were writing, and spares what living ones are."""
     for scratch in folder.glob(f"{SCRATCH_PREFIX}*"):
-        with suppress(OSError), locked(scratch):
-            shutil.rmtree(scratch)
+        with suppress(OSError), locked(scratch) as is_held:
+            if is_held or time.time() - scratch.stat().st_mtime > ABANDONED_AFTER_SECONDS:
+                shutil.rmtree(scratch)
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Raises BlockingIOError if another process holds the folder. A kill releases it too."""
-    if sys.platform == "win32":  # which has no locks on folders
-        yield
+def locked(folder: Path) -> Iterator[bool]:
+    """Raises BlockingIOError if another process holds the folder. A kill releases it too.
+
+    Yields False where folders cannot be locked: on Windows and some network file systems.
+    """
+    if sys.platform == "win32":
+        yield False
         return
     import fcntl
 
@@ -66,17 +126,18 @@ def locked(folder: Path) -> Iterator[None]:
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_held = True
         except BlockingIOError:
             raise
         except OSError:
-            pass  # Nor have some network file systems.
-        yield
+            is_held = False
+        yield is_held
     finally:
         os.close(descriptor)
 
 
-def write_text(path: Path, text: str) -> None:
-    with written_whole(path) as temporary:
+def write_text(path: Path, text: str, *, replace: bool = True) -> None:
+    with written_whole(path, replace=replace) as temporary:
         temporary.write_text(text, encoding="utf-8", newline="")
 
 
@@ -85,7 +146,7 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def refuse_existing(path: Path) -> None:
-    if path.exists():
+    if os.path.lexists(path):
         raise InputError(f"{path} already exists. Choose another --output, or remove it.")
 
 

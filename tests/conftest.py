@@ -1,3 +1,4 @@
+import errno
 import os
 from pathlib import Path
 
@@ -50,3 +51,18 @@ def rng():
     import numpy as np
 
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def read_only(tmp_path, monkeypatch):
+    """A folder in which no folder can be made, as on a read-only mount. Root ignores `chmod`."""
+    folder, make = tmp_path / "read only", os.mkdir
+    folder.mkdir()
+
+    def refusing(path, *arguments, **options):
+        if folder in Path(path).absolute().parents:
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS), str(path))
+        return make(path, *arguments, **options)
+
+    monkeypatch.setattr(os, "mkdir", refusing)
+    return folder
