@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, field_validator
 
 FORMAT = 1
+#: Marks a key that names a model: by a path, which is relative to the recipe, or by a public name.
+MAY_BE_PATH = object()
+NameOrPath = Annotated[str | None, MAY_BE_PATH]
 
 
 class Section(BaseModel):
@@ -51,7 +54,7 @@ class TrainingSection(Section):
     held_back: float = Field(default=0.15, ge=0, lt=1)
     seed: int = Field(default=0, ge=0, lt=2**31)
     #: A model to fine-tune: a zoo name, a run folder or a `.keras` file.
-    start: str | None = None
+    start: NameOrPath = None
 
 
 class Recipe(Section):

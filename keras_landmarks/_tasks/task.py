@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -53,6 +53,21 @@ class Evaluation:
 
 
 @dataclass
+class Sample(Generic[Example]):
+    """The held-back examples, of which a run with a time limit may score only some."""
+
+    examples: Sequence[Example]
+    #: The training loop sets it. None is all.
+    limit: int | None = None
+
+    def chosen(self) -> list[Example]:
+        """Spread evenly, from the first on."""
+        total = len(self.examples)
+        count = min(self.limit or total, total)
+        return [self.examples[index * total // count] for index in range(count)]
+
+
+@dataclass
 class TrainingPlan:
     """Everything that the training loop needs."""
 
@@ -70,12 +85,15 @@ class TrainingPlan:
     monitor: str
     higher_is_better: bool
     #: The model to save, from the present weights: calibrated or made dense, where that applies.
+    #: The loop adds to its `metadata`.
     deliver: Callable[[], keras.Model]
     #: Scores the saved model on the held-back examples, for `metrics.json` and the report.
     assess: Callable[[Predictor], Evaluation]
     loss: Any = None
     #: The scans or images trained on, and those held back.
     sources: list[list[Path]] = field(default_factory=list)
+    #: `validate` and `assess` score its `chosen()` examples, asking anew at each call.
+    sample: Sample[Any] = field(default_factory=lambda: Sample([]))
 
     @property
     def split(self) -> list[list[str]]:
@@ -142,7 +160,10 @@ class Task(ABC):
         """
 
     def summarise(self, results: Mapping[Path, list[Path]], folder: Path) -> None:  # noqa: B027
-        """Writes files about all inputs (input -> its result files) into the empty `folder`."""
+        """Writes files about all inputs (input -> its result files) into the empty `folder`.
+
+        An input that only an earlier call was given has its name, but no folder.
+        """
 
     @abstractmethod
     def probe(self, predictor: Predictor) -> Arrays:
