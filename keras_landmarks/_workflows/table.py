@@ -1,12 +1,13 @@
 """`table`: a folder of points files -> one file for statistics."""
 
+import warnings
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._files import refuse_existing
+from keras_landmarks._files import prepare_output
 from keras_landmarks._progress import note
 from keras_landmarks.io import Landmarks, read_landmarks
 from keras_landmarks.io.folders import (
@@ -16,7 +17,7 @@ from keras_landmarks.io.folders import (
     points_stem,
     why_not_points,
 )
-from keras_landmarks.io.matching import match_by_name, refuse_differing_copies
+from keras_landmarks.io.matching import coincident_points, match_by_name, refuse_differing_copies
 from keras_landmarks.io.specimen_tables import write_tps, write_wide_csv
 
 
@@ -33,7 +34,7 @@ def table(folder: str | Path, output: str | Path, *, coordinate_system: str | No
     folder, output = Path(folder), Path(output)
     if output.suffix.lower() not in (".csv", ".tps"):
         raise InputError(f"{output}: the table's name must end in .csv or .tps.")
-    refuse_existing(output)
+    prepare_output(output)
     files = _read_folder(folder, coordinate_system)
     names, points, _ = match_by_name(files)
     if not names:
@@ -44,9 +45,13 @@ def table(folder: str | Path, output: str | Path, *, coordinate_system: str | No
     else:
         write_tps(output, specimens, points)
         note(f"TPS keeps no landmark names. Their order is: {', '.join(names)}.")
-    for specimen, missing in zip(specimens, np.isnan(points[..., 0]), strict=True):
-        if missing.any():
-            note(f"{specimen} lacks {', '.join(np.array(names)[missing])}.")
+    for (path, landmarks), missing in zip(files.items(), np.isnan(points[..., 0]), strict=True):
+        if not landmarks.names:
+            note(f"{path} holds no points, only a header.")
+        elif missing.any():
+            note(f"{points_stem(path)} lacks {', '.join(np.array(names)[missing])}.")
+        if doubt := coincident_points(landmarks):
+            warnings.warn(f"{path}: {doubt}", stacklevel=2)
     note(f"Wrote {output}. Specimens: {len(specimens)}. Landmarks: {len(names)}, in LPS mm.")
     return output
 
@@ -58,7 +63,7 @@ def _read_folder(folder: Path, coordinate_system: str | None) -> dict[Path, Land
             note(f"Left out: {reason}")
         else:
             paths.append(path)
-    # VerSe centroids are voxel indices of the scan beside them.
+    # The scan gives VerSe centroids their grid, and settles the unit of Slicer markups.
     pairs = pair_by_stem(find_scans(folder), paths)
     scans = {path: scan for scan, paired in pairs.items() for path in paired}
     by_specimen: dict[str, dict[Path, Landmarks]] = defaultdict(dict)

@@ -22,7 +22,6 @@ _NUMBER = re.compile(
 _MAYBE_THOUSANDS = re.compile(r"\D?[1-9]\d{0,2},\d{3}")
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 _SUMMARIES = {"total", "totals", "grandtotal", "sum", "mean", "average"}
-_FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
 
 
 class Row(NamedTuple):
@@ -96,23 +95,8 @@ def settings(rows: Iterable[Row]) -> dict[str, list[list[str]]]:
     return found
 
 
-def as_text_cell(text: str) -> str:
-    """Puts an apostrophe before what a spreadsheet would run as a formula."""
-    return f"'{text}" if _FORMULA_START.match(text) else text
-
-
-def from_text_cell(cell: str) -> str:
-    return cell.removeprefix("'") if _FORMULA_START.match(cell) else cell
-
-
-def csv_text(rows: Iterable[Iterable[object]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue()
-
-
 def _split(path: Path, text: str, separator: str, *, strict: bool) -> Iterator[Row]:
-    lines = io.StringIO(text, newline=None)
+    lines = io.StringIO(text, newline="")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     try:
         for cells in reader:

@@ -65,7 +65,9 @@ def json_label(path: Path, label: Any) -> str:
 
 
 def json_point(path: Path, label: Any, values: Any) -> np.ndarray:
-    """Three numbers, which scripts may have written as strings, or as NaN for a missing point."""
+    """Three numbers, which scripts may have written as strings, or as NA for a missing point."""
+    if values in ([None] * 3, ["NA"] * 3):
+        return np.full(3, np.nan)
     try:
         if isinstance(values, list):
             point = np.array([float(str(value)) for value in values]).reshape(3)

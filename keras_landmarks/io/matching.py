@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from keras_landmarks._errors import InputError
+from keras_landmarks.io._label_keys import folded, label_keys
 from keras_landmarks.io._types import Landmarks
 
-#: Slicer labels a new point with the name of its list and a number.
-_DEFAULT_LABEL = re.compile(r"(.+)-(\d+)")
+_ENDING = re.compile(r"(\.mrk)?\.\w+$", re.IGNORECASE)
 _SAME_POINT_MM = 1e-3
 
 
@@ -21,12 +21,14 @@ def match_by_name(
     """Gives the K names, the points (files, K, 3), and whether each file lists each name.
 
     The names are `names`, or else all labels in the order of the file that has the most. Letter
-    case and Slicer's default prefixes are ignored, unless they tell two points of a file apart.
+    case and the specimen's name in a label are ignored, unless they tell two points apart.
     """
     for path, landmarks in files.items():
         _refuse_repeated_labels(path, landmarks)
-    label_lists = sorted((landmarks.names for landmarks in files.values()), key=len, reverse=True)
-    keys = _keys([list(names or []), *label_lists])
+    paths = sorted(files, key=lambda path: len(files[path].names), reverse=True)
+    label_lists = [files[path].names for path in paths]
+    specimens = [_ENDING.sub("", Path(str(path)).name) for path in paths]
+    keys, short = label_keys([names or [], *label_lists], ["", *specimens])
     spellings: dict[str, list[str]] = {}
     for labels in label_lists if names is None else [names]:
         for label in labels:
@@ -38,7 +40,7 @@ def match_by_name(
         for label, point in zip(landmarks.names, landmarks.points_mm, strict=True):
             if (column := columns.get(keys[label])) is not None:
                 points[row, column], listed[row, column] = point, True
-    return _common_names(spellings), points, listed
+    return _common_names(spellings, short), points, listed
 
 
 def refuse_differing_copies(files: Mapping[Path, Landmarks]) -> None:
@@ -52,49 +54,45 @@ def refuse_differing_copies(files: Mapping[Path, Landmarks]) -> None:
             )
 
 
+def coincident_points(landmarks: Landmarks) -> str | None:
+    """A sentence on the first points that share a position, if any do."""
+    places: dict[tuple[float, ...], list[str]] = {}
+    for name, point in zip(landmarks.names, landmarks.points_mm.tolist(), strict=True):
+        if np.isfinite(point).all():
+            places.setdefault(tuple(point), []).append(name)
+    for place, (first, *others) in places.items():
+        if others:
+            return (
+                f"{first!r} and {others[0]!r} are both at {list(place)}. Is a row written twice, "
+                "or do these numbers stand for a point that is not placed?"
+            )
+    return None
+
+
 def _refuse_repeated_labels(path: Path, landmarks: Landmarks) -> None:
-    if repeated := [name for name, count in Counter(landmarks.names).items() if count > 1]:
+    first_rows: dict[str, int] = {}
+    for row, name in enumerate(landmarks.names):
+        if (first := first_rows.setdefault(name, row)) == row:
+            continue
+        is_copy = np.array_equal(*np.asarray(landmarks.points_mm)[[first, row]], equal_nan=True)
+        advice = (
+            "The same row is written twice, so remove one."
+            if is_copy
+            else "Points are matched by name, so give each a label of its own."
+        )
         raise InputError(
-            f"{path} has more than one point labelled {repeated[0]!r}. Points are matched by "
-            "name, so give each a label of its own."
+            f"{path} has more than one point labelled {name!r}: points {first + 1} and {row + 1}. "
+            + advice
         )
 
 
-def _keys(label_lists: Sequence[Sequence[str]]) -> dict[str, str]:
-    """Label -> what it shares with the other spellings of its landmark."""
-    keys = {label: _folded(label) for labels in label_lists for label in labels}
-    exact = {keys[label] for label in _clashes(label_lists, keys)}
-    keys = {label: label if key in exact else key for label, key in keys.items()}
-    defaults = {
-        label: match for label, key in keys.items() if (match := _DEFAULT_LABEL.fullmatch(key))
-    }
-    numbers = keys | {label: _folded(match[2]) for label, match in defaults.items()}
-    # "L-1" beside "R-1" shows that those prefixes mean something, in every file.
-    kept = {defaults[label][1] for label in _clashes(label_lists, numbers) if label in defaults}
-    return keys | {
-        label: _folded(match[2]) for label, match in defaults.items() if match[1] not in kept
-    }
-
-
-def _folded(label: str) -> str:
-    """Spreadsheets and scripts turn 07 into 7, and 7 into 7.0."""
-    number = re.fullmatch(r"(\d+)(\.0)?", label)
-    return (number[1].lstrip("0") or "0") if number else label.casefold()
-
-
-def _clashes(label_lists: Sequence[Sequence[str]], keys: Mapping[str, str]) -> set[str]:
-    """The labels that share their key with another label of the same file."""
-    clashes = set()
-    for labels in label_lists:
-        counts = Counter(keys[label] for label in labels)
-        clashes |= {label for label in labels if counts[keys[label]] > 1}
-    return clashes
-
-
-def _common_names(spellings: Mapping[str, list[str]]) -> list[str]:
-    """The commonest spellings, but plain numbers where the files' default prefixes differ."""
-    numbered = any(len({_folded(label) for label in labels}) > 1 for labels in spellings.values())
-    return [
-        key if numbered and key.isdecimal() else Counter(labels).most_common(1)[0][0]
-        for key, labels in spellings.items()
-    ]
+def _common_names(spellings: Mapping[str, list[str]], short: Mapping[str, str]) -> list[str]:
+    """The commonest spellings, but without the specimens' names where the files' differ."""
+    forms = {key: {folded(label) for label in labels} for key, labels in spellings.items()}
+    differ = any(len(own) > 1 for own in forms.values())
+    names = []
+    for key, labels in spellings.items():
+        is_agreed = len(labels) > 1 and len(forms[key]) == 1
+        choices = [short[label] for label in labels] if differ and not is_agreed else labels
+        names.append(key if differ and key.isdecimal() else Counter(choices).most_common(1)[0][0])
+    return names

@@ -1,5 +1,6 @@
 """MITK's point sets (`.mps`). Their world is LPS, and a point's id is its only name."""
 
+import math
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -29,7 +30,7 @@ def read_mps(path: Path) -> Landmarks:
     holder = holders[0] if holders else root
     points = holder.findall("point")
     try:
-        stored = np.array([[point.findtext(a, "") for a in "xyz"] for point in points], float)
+        stored = np.array([[_number(x.findtext(a, "")) for a in "xyz"] for x in points])
         points_mm = index_to_mm(stored.reshape(-1, 3), _geometry(holder))
     except (ValueError, KeyError) as error:
         raise InputError(f"{path} has a missing or damaged number: {error}.") from None
@@ -37,8 +38,17 @@ def read_mps(path: Path) -> Landmarks:
 
 
 def _geometry(holder: ElementTree.Element) -> np.ndarray:
+    """The points are stored as indices of it. Older files have none."""
+    if holder.find("Geometry3D") is None:
+        return np.eye(4)
     matrix, offset = holder.find("Geometry3D/IndexToWorld"), holder.find("Geometry3D/Offset")
     if matrix is None or offset is None:
-        return np.eye(4)
-    rows = [[matrix.attrib[f"m_{row}_{column}"] for column in range(3)] for row in range(3)]
-    return compose(np.array(rows, float), [float(offset.attrib[axis]) for axis in "xyz"])
+        raise ValueError("its Geometry3D needs an IndexToWorld and an Offset")
+    rows = [[_number(matrix.attrib[f"m_{i}_{j}"]) for j in range(3)] for i in range(3)]
+    return compose(np.array(rows), [_number(offset.attrib[axis]) for axis in "xyz"])
+
+
+def _number(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(repr(text))
+    return number

@@ -37,7 +37,8 @@ def read_landmarks(
 
     Args:
         path: The points file.
-        scan: The scan at its full size, its header or its path. Only VerSe centroids need it.
+        scan: The scan at its full size, its header or its path. VerSe centroids need it, and it
+            decides the unit of Slicer markups that state another one than millimetres.
         coordinate_system: "LPS" or "RAS", for a file that does not state its own.
 
     Raises:
@@ -65,7 +66,7 @@ def write_landmarks(
 ) -> None:
     """Writes `.mrk.json`, `.fcsv` or `.csv` in LPS, replacing the file if there is one.
 
-    A point with NaN keeps its label, and is marked as not placed.
+    A point with NaN keeps its label, has no coordinates, and is marked as not placed.
 
     Args:
         path: Its ending chooses the format.
@@ -94,14 +95,16 @@ def write_landmarks(
 def _read_either_json(
     path: Path, scan: Scan | ScanHeader | str | Path | None, coordinate_system: str | None
 ) -> Landmarks:
+    def grid() -> ScanHeader | None:
+        header = read_scan_header(scan) if isinstance(scan, str | Path) else scan
+        return None if header is None else ScanHeader(header.shape, header.affine)
+
     content = read_points_json(path)
     if isinstance(content, dict) and "markups" in content:
-        return parse_markups(path, content, coordinate_system)
+        return parse_markups(path, content, coordinate_system, grid)
     if not is_verse(content):
         raise NotPointsError(f"{path} holds neither Slicer markups nor VerSe centroids.")
-    if isinstance(scan, str | Path):
-        scan = read_scan_header(scan)
-    return parse_verse(path, content, None if scan is None else ScanHeader(scan.shape, scan.affine))
+    return parse_verse(path, content, grid())
 
 
 def _checked(path: Path, landmarks: Landmarks) -> Landmarks:

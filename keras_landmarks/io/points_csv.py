@@ -1,6 +1,7 @@
 """A plain table with one point a row, which includes the control point table of Slicer."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,17 +11,16 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._files import write_text
 from keras_landmarks.io._cells import (
     Row,
-    as_text_cell,
-    csv_text,
-    from_text_cell,
     is_missing,
     is_number,
     read_coordinates,
     read_rows,
     settings,
 )
+from keras_landmarks.io._csv_text import csv_text, from_text_cell
 from keras_landmarks.io._text import plain
 from keras_landmarks.io._types import MM_PER_UNIT, Landmarks, NotPointsError, mm_per_unit, to_lps
+from keras_landmarks.io.slicer_markups import NOT_PLACED, SYSTEM_CODES
 
 #: The names of the coordinate columns, and the system that they state.
 _AXES = {"lps": "LPS", "ras": "RAS", "xyz": ""}
@@ -29,10 +29,19 @@ _LABELS = (
     "label", "labels", "name", "names", "landmark", "landmarks", "landmarkname", "pointname",
     "lm", "point", "id", "landmarkid", "pointid", "index", "number", "no",
 )  # fmt: skip
-_SPECIMENS = ("specimen", "scan", "subject", "file")
+_SPECIMENS = (
+    "specimen", "specimenid", "scan", "scanid", "subject", "subjectid", "patient", "patientid",
+    "file", "filename",
+)  # fmt: skip
+#: Columns that tell several sets of points apart.
+_SETS = ("t", "time", "timepoint", "frame", "rater", "observer", "repeat", "replicate")
 _SYSTEMS = ("coordinatesystem", "coordsystem", "coordsys")
 _UNITS = ("unit", "units", "coordinateunits")
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+#: A column of yes and no -> the answer that a placed point has.
+_PLACED_IF = {"defined": True, "placed": True, "found": True, "missing": False}
+_SYSTEM_WORD = re.compile(r"(?<![A-Za-z])(LPS|RAS)(?![A-Za-z])")
+_GRID_WORDS = ("voxel", "voxels", "pixel", "pixels", "px", "ijk")
 
 
 def read_csv(path: Path, coordinate_system: str | None) -> Landmarks:
@@ -55,13 +64,22 @@ def read_csv(path: Path, coordinate_system: str | None) -> Landmarks:
         lines = [line[0] for name in names for line in settings(remarks).get(name, [])]
         return [value for value in [*column(*names), *lines] if not is_missing(value)]
 
+    if not rows:
+        return Landmarks([], np.empty((0, 3)))
+    in_headings = [unit for unit in units if unit in _AXES]
+    units = ["" if unit in _AXES else unit for unit in units]
     points = read_coordinates(path, rows, columns) * _scales(path, units, stated(*_UNITS))
-    for index, cell in enumerate(column("defined")):
-        if (word := cell.lower().removesuffix(".0")) not in _TRUTH:
-            raise InputError(f"{path}, line {rows[index].line}: defined is 0 or 1, not {cell!r}.")
-        points[index] *= 1 if _TRUTH[word] else np.nan
+    points[_unplaced(path, rows, headings)] = np.nan
     labels = column(*_LABELS) or _unnamed_labels(path, header, columns, rows)
-    points = to_lps(path, points, [_AXES[axes], *stated(*_SYSTEMS)], coordinate_system)
+    systems = [SYSTEM_CODES.get(system, system) for system in stated(*_SYSTEMS)]
+    systems += [_AXES[axes], *in_headings, *_system_columns(header, rows).values()]
+    points = to_lps(path, points, systems, coordinate_system)
+    _heed_remarks(
+        path,
+        remarks,
+        system=None if any(systems) else coordinate_system,
+        states_unit=any([*units, *stated(*_UNITS)]),
+    )
     return Landmarks([from_text_cell(label) for label in labels], points)
 
 
@@ -69,7 +87,7 @@ def write_csv(path: Path, landmarks: Landmarks, descriptions: Sequence[str]) -> 
     """Slicer's layout, whose column names state the coordinate system."""
     rows = zip(landmarks.names, landmarks.points_mm, landmarks.labelled, descriptions, strict=True)
     table = [
-        [as_text_cell(name), *(point if placed else [""] * 3), int(placed), as_text_cell(text)]
+        [name, *(point if placed else [""] * 3), int(placed), text]
         for name, point, placed, text in rows
     ]
     write_text(path, csv_text([["label", "l", "p", "s", "defined", "description"], *table]))
@@ -110,7 +128,8 @@ def _split_at_header(path: Path, rows: list[Row]) -> tuple[list[Row], Row, list[
 
 
 def _is_comment(row: Row) -> bool:
-    return row.filled[0].startswith("#") and not row.holds_a_point
+    is_label = row.filled[0][1:].isdecimal() and len(row.cells) > 3  # such as #7, not placed
+    return row.filled[0].startswith("#") and not (row.holds_a_point or is_label)
 
 
 def _coordinate_columns(path: Path, header: Row) -> tuple[str, list[int], list[str]]:
@@ -118,7 +137,7 @@ def _coordinate_columns(path: Path, header: Row) -> tuple[str, list[int], list[s
     columns = []
     for axis in axes:
         found = [i for i, (letter, unit) in enumerate(headings) if letter == axis]
-        lengths = [i for i in found if (headings[i][1] or "mm") in MM_PER_UNIT]
+        lengths = [i for i in found if (headings[i][1] or "mm") in (*MM_PER_UNIT, "lps", "ras")]
         if len(lengths) != 1:
             raise InputError(
                 f"{path}, line {header.line}: expected one column {axis} in millimetres, found "
@@ -139,6 +158,54 @@ def _scales(path: Path, in_headings: list[str], elsewhere: list[str]) -> list[fl
     return scales
 
 
+def _system_columns(header: Row, rows: list[Row]) -> dict[int, str]:
+    """The columns that say LPS or RAS in every row, under whatever heading, such as `space`."""
+    found = {}
+    for index, heading in enumerate(header.cells):
+        values = {row.cell(index).upper() for row in rows} - {""}
+        if values in ({"LPS"}, {"RAS"}) and plain(heading) not in (*_LABELS, *_SPECIMENS):
+            found[index] = values.pop()
+    return found
+
+
+def _unplaced(path: Path, rows: list[Row], headings: list[str]) -> np.ndarray:
+    """Which rows a column such as Slicer's `defined` takes back, whatever numbers they hold."""
+    unplaced = np.zeros(len(rows), bool)
+    for column, heading in enumerate(headings):
+        for index, row in enumerate(rows):
+            word = row.cell(column).lower().removesuffix(".0")
+            if heading == "status":
+                unplaced[index] |= word in NOT_PLACED
+            elif heading == "positionstatus":
+                unplaced[index] |= word not in ("defined", "2", "")
+            elif heading in _PLACED_IF and (word or heading == "defined"):
+                if word not in _TRUTH:
+                    raise InputError(
+                        f"{path}, line {row.line}: {heading} is 0 or 1, not {row.cell(column)!r}."
+                    )
+                unplaced[index] |= _TRUTH[word] != _PLACED_IF[heading]
+    return unplaced
+
+
+def _heed_remarks(path: Path, remarks: list[Row], *, system: str | None, states_unit: bool) -> None:
+    """A title is too free to settle anything, but one that contradicts the reading is named."""
+    for row in remarks:
+        text = " ".join(row.filled)
+        systems, words = set(_SYSTEM_WORD.findall(text)), set(re.findall(r"\w+", text.lower()))
+        units = {x for x in words if x in _GRID_WORDS or (MM_PER_UNIT.get(x, 1) != 1 and x != "m")}
+        if system and systems and system.upper() not in systems:
+            said, read, line = systems.pop(), system.upper(), "# CoordinateSystem = "
+        elif units and not (states_unit or words & {"mm", "size", "spacing"}):
+            said, read, line = min(units), "millimetres", "# Units = "
+        else:
+            continue
+        warnings.warn(
+            f"{path}, line {row.line} mentions {said}, but the points are read as {read}. "
+            f"A line '{line}...' above the header settles it.",
+            stacklevel=2,
+        )
+
+
 def _refuse_ragged(path: Path, row: Row, header: Row, last_coordinate: int) -> None:
     named = max(index for index, cell in enumerate(header.cells) if cell) + 1
     beyond = [cell for cell in row.cells[named:] if cell]
@@ -154,12 +221,19 @@ def _refuse_ragged(path: Path, row: Row, header: Row, last_coordinate: int) -> N
 
 def _unnamed_labels(path: Path, header: Row, coordinates: list[int], rows: list[Row]) -> list[str]:
     """The column before the coordinates, as R and pandas write it; or none, which numbers them."""
-    before = [i for i in range(min(coordinates)) if any(row.cell(i) for row in rows)]
+    headings = [plain(cell) for cell in header.cells]
+    for index in (index for index, heading in enumerate(headings) if heading in _SETS):
+        if len({row.cell(index) for row in rows}) > 1:
+            raise InputError(
+                f"{path} holds a set of points for each {header.cells[index]}. Keep one set."
+            )
+    known = ("status", "positionstatus", *_PLACED_IF, *_SETS, *_SPECIMENS, *_SYSTEMS, *_UNITS)
+    others = {i for i, heading in enumerate(headings) if heading not in known}
+    others -= {*coordinates, *_system_columns(header, rows)}
+    before = [i for i in others if i < min(coordinates) and any(row.cell(i) for row in rows)]
     if len(before) == 1:
         return [row.cell(before[0]) for row in rows]
-    others = set(range(len(header.cells))) - set(coordinates)
-    unknown = [i for i in others if plain(header.cells[i]) not in ("", *_SYSTEMS, *_UNITS)]
-    texts = (row.cell(i) for row in rows for i in unknown)
+    texts = (row.cell(i) for row in rows for i in others if headings[i])
     if before or any(text and not is_number(text) for text in texts):
         raise InputError(f"{path}: name the column that holds the landmarks' names 'label'.")
     return [""] * len(rows)

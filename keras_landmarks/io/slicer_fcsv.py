@@ -1,5 +1,6 @@
 """3D Slicer's older `.fcsv`, from Slicer 3 on."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,21 +10,22 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._files import write_text
 from keras_landmarks.io._cells import (
     Row,
-    csv_text,
     is_number,
     read_coordinates,
     read_rows,
     settings,
 )
+from keras_landmarks.io._csv_text import csv_text, from_text_cell
 from keras_landmarks.io._text import plain
 from keras_landmarks.io._types import Landmarks, to_lps
+from keras_landmarks.io.slicer_markups import SYSTEM_CODES
 
 _HEADER = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID"
 _COLUMNS = _HEADER.lower().split(",")
 _SLICER_3_COLUMNS = ["label", "x", "y", "z", "sel", "vis"]
-_SYSTEM_CODES = {"0": "RAS", "1": "LPS", "2": "IJK"}
+_SYNONYMS = {"name": "label", "description": "desc"}
 #: Slicer 5 adds two values that its header does not name. The first is the point's status.
-_UNDEFINED, _PREVIEW, _DEFINED, _MISSING = "0", "1", "2", "3"
+_STATUSES = _UNDEFINED, _PREVIEW, _DEFINED, _MISSING = "0", "1", "2", "3"
 _STATUS_NAMES = ("", "status", "positionstatus")
 _FLAGS = {"0", "1", "0.0", "1.0", "true", "false", ""}
 
@@ -31,7 +33,7 @@ _FLAGS = {"0", "1", "0.0", "1.0", "true", "false", ""}
 def read_fcsv(path: Path, coordinate_system: str | None) -> Landmarks:
     rows = read_rows(path)
     header = settings(row for row in rows if _is_comment(row))
-    rows = [row for row in rows[_header_length(rows) :] if not _is_comment(row)]
+    rows = _rejoined([row for row in rows[_header_length(rows) :] if not _is_comment(row)])
     if not (header or rows):
         raise InputError(f"{path} is not a Slicer .fcsv file: it has no header and no points.")
     versioned = "markupsfiducialfileversion" in header
@@ -39,7 +41,12 @@ def read_fcsv(path: Path, coordinate_system: str | None) -> Landmarks:
     layouts = {tuple(map(plain, line)) for line in header.get("columns", [])}
     if len(layouts) > 1:
         raise InputError(f"{path} has '# columns' lines that differ. Is it two files joined?")
-    columns = list(layouts.pop()) if layouts else _SLICER_3_COLUMNS if is_slicer_3 else _COLUMNS
+    # Slicer reads any file without a version in Slicer 3's layout.
+    is_short = not versioned and all(len(row.filled) <= len(_SLICER_3_COLUMNS) for row in rows)
+    columns = _SLICER_3_COLUMNS if is_slicer_3 or is_short else _COLUMNS
+    if layouts:
+        columns = list(layouts.pop())
+        columns = [x if _SYNONYMS.get(x) in columns else _SYNONYMS.get(x, x) for x in columns]
     if any(columns.count(name) != 1 for name in ("label", "x", "y", "z")):
         raise InputError(f"{path}: its '# columns' line must name label, x, y and z, once each.")
     for row in rows:
@@ -49,9 +56,14 @@ def read_fcsv(path: Path, coordinate_system: str | None) -> Landmarks:
     if _may_have_status(columns):
         points[[_is_unplaced(row) for row in rows]] = np.nan
     codes = [line[0] for line in header.get("coordinatesystem", [["RAS"]] if is_slicer_3 else [])]
-    stated = [_SYSTEM_CODES.get(code.removesuffix(".0"), code) for code in codes]
-    points = to_lps(path, points, stated, coordinate_system)
-    return Landmarks([row.cells[columns.index("label")] for row in rows], points)
+    stated = [SYSTEM_CODES.get(code.removesuffix(".0"), code) for code in codes]
+    if rows:
+        points = to_lps(path, points, stated, coordinate_system)
+    for count, *_ in header.get("numpoints", []):
+        if count.isdecimal() and float(count) > len(rows):
+            message = f"{path} has numPoints = {count}, but {len(rows)} points. Is it truncated?"
+            warnings.warn(message, stacklevel=2)
+    return Landmarks([from_text_cell(row.cells[columns.index("label")]) for row in rows], points)
 
 
 def write_fcsv(path: Path, landmarks: Landmarks, descriptions: Sequence[str]) -> None:
@@ -59,17 +71,33 @@ def write_fcsv(path: Path, landmarks: Landmarks, descriptions: Sequence[str]) ->
         f"# Markups fiducial file version = 5.0\n# CoordinateSystem = LPS\n# columns = {_HEADER}\n"
     )
     orientation_and_flags = [0, 0, 0, 1, 1, 1, 0]
-    rows = []
-    for index, point in enumerate(np.nan_to_num(landmarks.points_mm).tolist()):
+    rows, placed = [], landmarks.labelled
+    for index, point in enumerate(landmarks.points_mm.tolist()):
         # Slicer reads a line at a time, even inside quotes.
         texts = [" ".join(text[index].splitlines()) for text in (landmarks.names, descriptions)]
-        status = _DEFINED if landmarks.labelled[index] else _UNDEFINED
-        rows.append([index + 1, *point, *orientation_and_flags, *texts, "", status, 0])
+        cells, status = (point, _DEFINED) if placed[index] else ([""] * 3, _UNDEFINED)
+        rows.append([index + 1, *cells, *orientation_and_flags, *texts, "", status, 0])
     write_text(path, header + csv_text(rows))
 
 
 def _is_comment(row: Row) -> bool:
     return row.filled[0].startswith("#")
+
+
+def _rejoined(rows: list[Row]) -> list[Row]:
+    """Mends the rows that Slicer breaks before their status, as in `label,,\\r,2,0`.
+
+    It keeps the carriage return of a Windows file in the last value, and appends its own two.
+    """
+    whole: list[Row] = []
+    for row in rows:
+        status, *rest = row.filled
+        is_tail = not row.cells[0] and status in _STATUSES and rest in ([], ["0"], ["1"])
+        if is_tail and whole and not any(whole[-1].cells[len(_COLUMNS) :]):
+            start = whole.pop()
+            row = Row(start.line, [*map(start.cell, range(len(_COLUMNS))), *row.filled])
+        whole.append(row)
+    return whole
 
 
 def _is_title(row: Row, columns: list[str]) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._geometry.affines import index_to_mm, nearest_axes
+from keras_landmarks._geometry.affines import index_to_mm, nearest_axes, voxel_spacing
 from keras_landmarks.io._text import json_label, json_point
 from keras_landmarks.io._types import Landmarks, ScanHeader
 
@@ -26,18 +26,41 @@ def parse_verse(path: Path, content: list[dict[str, Any]], scan: ScanHeader | No
             f"{path} holds VerSe centroids, which are voxel indices. Put their scan beside it "
             "under the same name (scan= in Python)."
         )
-    items = [item for item in content if set(item) != {"direction"}]
+    items = [item for item in content if "direction" not in item or "label" in item]
     names = [json_label(path, item.get("label")) for item in items]
     stored = [json_point(path, item.get("label"), [item.get(a) for a in "xyz"]) for item in items]
     order, opposed = nearest_axes(directions, scan.affine)
+    for item in content:
+        _refuse_another_grid(path, item, scan, order)
     along = np.reshape(stored, (-1, 3))
     indices = np.empty_like(along)
     indices[:, order] = np.where(opposed, np.take(scan.shape, order) - 1 - along, along)
     return Landmarks(names, index_to_mm(indices, scan.affine))
 
 
+def _refuse_another_grid(
+    path: Path, item: dict[str, Any], scan: ScanHeader, order: list[int]
+) -> None:
+    """Later tools note beside the direction which grid the indices count in."""
+    for key, own in {"zoom": voxel_spacing(scan.affine), "shape": np.array(scan.shape)}.items():
+        if item.get(key) is None:
+            continue
+        if not np.allclose(json_point(path, key, item[key]), own[order], rtol=1e-3, atol=5e-4):
+            raise InputError(
+                f"{path} counts voxels of a scan with the {key} {item[key]}, but its scan has "
+                f"{own[order].round(4).tolist()}. Use the scan that the centroids were made on."
+            )
+
+
 def _directions(path: Path, content: list[dict[str, Any]]) -> np.ndarray:
-    stated = next((item["direction"] for item in content if "direction" in item), None)
+    stated, *others = [item["direction"] for item in content if "direction" in item] or [None]
+    if stated is None:
+        raise InputError(
+            f"{path} has no direction entry, so the grid of its centroids is unknown. VerSe's "
+            "first release did not count in the scan's own voxels: use its subject-based release."
+        )
+    if any(other != stated for other in others):
+        raise InputError(f"{path} states more than one direction. Is it two files joined?")
     letters = [str(letter).upper() for letter in stated] if isinstance(stated, list | str) else []
     directions = np.array([_TOWARDS.get(letter, np.zeros(3)) for letter in letters])
     if len(letters) != 3 or not np.linalg.det(directions):

@@ -1,9 +1,11 @@
 import csv
+import os
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from keras_landmarks._cli import cli
 from keras_landmarks._cli.table import table as command
 from keras_landmarks._errors import InputError
 from keras_landmarks._workflows.table import table
@@ -57,6 +59,36 @@ def test_a_fault_writes_nothing(folder, output, cause):
     with pytest.raises(InputError, match=cause):
         table(folder, folder / output)
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize("output", ["all.csv", "all.tps"])
+def test_brackets_and_a_latin_1_name(tmp_path, output):
+    name = os.fsdecode(b"Sch\xe4del")
+    folder = tmp_path / "study [2024]" / name
+    write_landmarks(folder / f"{name}.fcsv", Landmarks(["a:b:c", "d"], [[1, 2, 3], [np.nan] * 3]))
+    done = CliRunner().invoke(cli, ["table", str(folder), "--output", str(folder / output)])
+    assert done.exit_code == 0, done.output
+    text = (folder / output).read_text()
+    assert "Sch\\xe4del" in text
+    assert "a:b:c" in text + done.output
+    assert "study" not in text
+
+
+@pytest.mark.parametrize("output", ["all.csv", "all.tps"])
+def test_a_table_that_appears_meanwhile_is_kept(folder, output, monkeypatch):
+    (folder / "C.csv").unlink()
+    # The folder's other table gets its note while the points are read.
+    monkeypatch.setattr(
+        "keras_landmarks._workflows.table.note", lambda _: (folder / output).write_text("theirs")
+    )
+    with pytest.raises(InputError, match="already exists"):
+        table(folder, folder / output)
+    assert (folder / output).read_text() == "theirs"
+
+
+def test_a_read_only_folder_is_named_before_anything_is_read(tmp_path, read_only):
+    with pytest.raises(InputError, match=f"Cannot write in {read_only}"):
+        table(tmp_path / "absent", read_only / "all.csv")
 
 
 def test_an_empty_folder_is_refused(tmp_path):

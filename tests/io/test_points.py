@@ -1,4 +1,5 @@
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -6,7 +7,6 @@ import pytest
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose, index_to_mm, mm_to_index
 from keras_landmarks.io import Landmarks, Scan, read_landmarks, read_scan, write_landmarks
-from keras_landmarks.io.matching import match_by_name
 
 NAN = [np.nan] * 3
 POINTS = [[1.5, -2.25, 3], [4, 5, 6.5]]
@@ -46,11 +46,19 @@ def test_what_is_written_is_read(tmp_path, suffix):
     np.testing.assert_array_equal(found.points_mm, points)
 
 
-def test_slicer_is_told_that_a_point_is_not_placed(tmp_path):
-    write_landmarks(tmp_path / "a.mrk.json", Landmarks(["a", "b"], np.array([POINTS[0], NAN])))
+def test_a_point_that_is_not_placed_has_no_numbers(tmp_path):
+    landmarks = Landmarks(["a", "#7"], np.array([POINTS[0], [0, np.nan, 0]]))
+    for suffix in (".mrk.json", ".fcsv", ".csv"):
+        write_landmarks(tmp_path / f"a{suffix}", landmarks)
+        found = read_landmarks(tmp_path / f"a{suffix}")
+        assert (found.names, found.labelled.tolist()) == (["a", "#7"], [True, False])
     (markup,) = json.loads((tmp_path / "a.mrk.json").read_text())["markups"]
     assert markup["coordinateSystem"] == "LPS"
-    assert [p["positionStatus"] for p in markup["controlPoints"]] == ["defined", "undefined"]
+    stored = [(point["position"], point["positionStatus"]) for point in markup["controlPoints"]]
+    assert stored == [(POINTS[0], "defined"), ("", "undefined")]
+    for suffix in (".fcsv", ".csv"):
+        last_row = (tmp_path / f"a{suffix}").read_text().splitlines()[-1].split(",")
+        assert last_row[1:4] == ["", "", ""]
 
 
 def test_mismatched_shapes_write_nothing(tmp_path):
@@ -66,6 +74,10 @@ def test_lps_and_ras_load_as_one_point(read, system, code, position):
     text = ",".join(map(str, position))
     for found in [
         read("a.mrk.json", markups({"position": position}, coordinateSystem=system)),
+        read("a.mrk.json", markups({"position": position}, coordinateSystem=str(code))),
+        read("a.fcsv", f"a,{text},1,1", coordinate_system=system),
+        read("a.csv", f"x,y,z,space\n{text},{system}"),
+        read("a.csv", f"x_{system},y_{system},z ({system})\n{text}"),
         read("a.fcsv", f"# CoordinateSystem = {code}\n0,{text},0,0,0,1,1,1,0,a,,"),
         read("a.fcsv", f"# CoordinateSystem = {system},,,\n0,{text},0,0,0,1,1,1,0,a,,"),
         read("a.csv", f"label,{','.join(system)}\na,{text}"),
@@ -92,8 +104,9 @@ def test_a_file_overrules_the_option_and_says_so(read):
 def test_only_defined_points_are_labelled(read):
     statuses = ["undefined", "preview", "missing"]
     points = [{"position": [1, 2, 3], "positionStatus": status} for status in statuses]
-    points += [{"position": ""}, {"position": [0, 0, 0], "positionStatus": "defined"}]
-    np.testing.assert_array_equal(read("a.json", markups(*points)).points_mm, [NAN] * 4 + [[0] * 3])
+    points += [{"position": ""}, {"positionStatus": "defined"}, {"position": ["NA"] * 3}]
+    points += [{"position": [0, 0, 0], "positionStatus": "defined"}]
+    np.testing.assert_array_equal(read("a.json", markups(*points)).points_mm, [NAN] * 6 + [[0] * 3])
     fcsv = FCSV.replace("a,,node", "a,,node,0,0").replace("b,,node", "b,,node,2,0")
     for status in ("0,0", "1,0", "3,1", "0", "0.0,0.0"):
         assert read("a.fcsv", fcsv.replace("node,0,0", f"node,{status}")).labelled.tolist() == [
@@ -105,9 +118,60 @@ def test_only_defined_points_are_labelled(read):
     assert read("a.csv", table).labelled.tolist() == [False, True, False]
 
 
-def test_other_units_become_millimetres(read):
-    micrometres = markups({"position": [1000, 0, 0]}, coordinateUnits=["um", "UCUM", "micrometer"])
-    assert read("a.mrk.json", micrometres).points_mm.tolist() == [[1, 0, 0]]
+@pytest.mark.parametrize(
+    ("heading", "no", "yes"),
+    [("positionStatus", "0", "2"), ("Status", "missing", "ok"), ("missing", "TRUE", "")],
+)
+def test_a_column_takes_a_point_back(read, heading, no, yes):
+    found = read("a.csv", f"l,p,s,{heading}\n0,0,0,{no}\n0,0,0,{yes}")
+    assert found.labelled.tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    "ending", [",,\r,{},0\n", ",,node\r\r,{},0\r\n", ",note\r,,{},1\n", ",,\n,{},0,,\n"]
+)
+def test_a_carriage_return_before_the_status_ends_no_row(read, ending):
+    rows = FCSV.replace("a,,node\n", "a" + ending.format(2))
+    found = read("a.fcsv", rows.replace("b,,node\n", "b" + ending.format(0)))
+    assert found.names == ["a", "b"]
+    np.testing.assert_array_equal(found.points_mm, [POINTS[0], NAN])
+
+
+@pytest.mark.parametrize(
+    ("unit", "stored", "has_scan", "expected", "warning"),
+    [
+        ("um", [8, 6, 4], True, [8, 6, 4], None),
+        (["cm", "UCUM", "centimeter"], [0.8, 0.6, 0.4], True, [0.8, 0.6, 0.4], None),
+        ("in", [8, 6, 4], True, [8, 6, 4], None),
+        ("um", [8000, 6000, 4000], True, [8, 6, 4], None),
+        ("um", [-8, -6, 4], True, [-8, -6, 4], "do not lie on their scan"),
+        ("um", [8, 6, 4], False, [8, 6, 4], "'um'.*read as written"),
+        ("mm", [8000, 0, 0], False, [8000, 0, 0], None),
+    ],
+)
+def test_the_scan_decides_slicers_unit(read, unit, stored, has_scan, expected, warning):
+    scan = Scan(np.zeros((10, 10, 10)), np.eye(4)) if has_scan else None
+    with pytest.warns(match=warning) if warning else warnings.catch_warnings(action="error"):
+        found = read("a.mrk.json", markups({"position": stored}, coordinateUnits=unit), scan=scan)
+    np.testing.assert_allclose(found.points_mm, [expected])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "warning"),
+    [
+        ("a.csv", "Skull 12 (RAS)\n" + CSV, "line 1 mentions RAS, but .* read as LPS"),
+        ("a.csv", "# in voxels\n" + CSV, "mentions voxels"),
+        ("a.csv", "Positions in µm\n" + CSV, "mentions µm"),
+        ("a.fcsv", "# numPoints = 3\n" + FCSV, "truncated"),
+        ("a.json", markups({"position": [1, 2, 3]}, type="Plane"), "Plane holds no landmarks"),
+    ],
+)
+def test_what_is_not_applied_is_named(read, name, content, warning):
+    with pytest.warns(UserWarning, match=f"{name}.*{warning}"):
+        read(name, content, coordinate_system="LPS")
+
+
+def test_a_tables_units_become_millimetres(read):
     assert read("a.csv", "L (µm),P (cm),S [mm]\n1000,1,1").points_mm.tolist() == [[1, 10, 1]]
     for table in ("# Units: microns\nl,p,s\n1000,0,0", "l,p,s,unit\n1000,0,0,um"):
         assert read("a.csv", table).points_mm.tolist() == [[1, 0, 0]]
@@ -167,7 +231,11 @@ def test_table_layouts(read, text):
         ("a.csv", "l,p,s,units\n1,2,3,mm\n1,2,3,cm", "more than one unit"),
         ("a.fcsv", FCSV + FCSV.replace("LPS", "0"), "more than one coordinate system"),
         ("a.fcsv", FCSV + FCSV.replace("x,y", "y,x"), "two files joined"),
+        ("a.csv", "l,p,s,frame\n1,2,3,0\n1,2,4,1", "a set of points for each frame"),
         ("a.fcsv", "", "empty"),
+        ("a.json", {"@schema": "markups-schema-v2.0.0.json#", **markups()}, "schema 2"),
+        ("a.json", [{"direction": "PIR"}, {"direction": "RAS"}], "more than one direction"),
+        ("a.mps", "<a><point_set><Geometry3D/><point/></point_set></a>", "damaged"),
         ("a.fcsv", FCSV[:-30], "line 5: too few values"),
         ("a.fcsv", FCSV.replace(".25", ",25").replace("1.5", "1,5"), "line 4.*do not line up"),
         ("a.fcsv", FCSV.replace("= LPS", "= 2"), "not 'IJK'"),
@@ -209,6 +277,16 @@ def test_verse_indices_follow_their_direction_not_the_scans(read):
     np.testing.assert_allclose(found.points_mm, [index_to_mm([8, 4, 24], scan.affine)])
 
 
+def test_verse_indices_of_another_grid_are_refused(read):
+    scan = Scan(np.zeros((10, 20, 30)), np.diag([1, 2, 3, 1]))
+    header = {"direction": ["P", "I", "R"], "zoom": [2, 3, 1], "shape": [20, 30, 10]}
+    point = {"label": 20, "X": 4, "Y": 5, "Z": 1}
+    assert read("a.json", [header, point], scan=scan).names == ["20"]
+    for key, other in {"zoom": [1, 1, 1], "shape": [20, 25, 10]}.items():
+        with pytest.raises(InputError, match=f"a scan with the {key}"):
+            read("a.json", [{**header, key: other}, point], scan=scan)
+
+
 def test_each_real_verse_centroid_lies_in_its_vertebra(shared_data):
     folder = shared_data / "formats" / "verse"
     mask_path = folder / "sub-verse004_seg-vert_msk.nii.gz"
@@ -240,25 +318,3 @@ def test_real_points_files(shared_data, name, count, label, point):
     found = read_landmarks(shared_data / "formats" / name)
     assert (found.labelled.sum(), found.names[0]) == (count, label)
     np.testing.assert_allclose(found.points_mm[0], point, atol=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "names", "rows_of_second"),
-    [
-        ("a b", "b a", "a b", [1, 0]),
-        ("A_Skull-1 A_Skull-2", "B_Skull-2 B_Skull-1", "1 2", [1, 0]),
-        ("F-1 F-2", "F-2", "F-1 F-2", [np.nan, 0]),
-        ("A-1 nasion", "Nasion 1", "1 nasion", [1, 0]),
-        ("L-1 R-1", "R-1", "L-1 R-1", [np.nan, 0]),
-        ("01 02", "2.0 1.0", "01 02", [1, 0]),
-        ("Me ME", "ME", "Me ME", [np.nan, 0]),
-    ],
-)
-def test_points_are_matched_by_name(first, second, names, rows_of_second):
-    files = {
-        path: Landmarks(labels, np.repeat(np.arange(len(labels))[:, None], 3, axis=1))
-        for path, labels in enumerate([first.split(), second.split()])
-    }
-    found, points, _ = match_by_name(files)
-    assert found == names.split()
-    np.testing.assert_array_equal(points[1, :, 0], rows_of_second)

@@ -29,7 +29,7 @@ from keras_landmarks._tasks.landmarks.dataset import (
     read_points,
 )
 from keras_landmarks.io import Landmarks, read_scan
-from keras_landmarks.io.matching import match_by_name
+from keras_landmarks.io.matching import coincident_points, match_by_name
 
 #: Two labels name one landmark if they lie this close, as a share of the shape's size.
 _SAME_PLACE = 0.25
@@ -51,6 +51,7 @@ def check_scans(data: LandmarksData) -> list[Finding]:
     if not (labelled.cases or any(finding.severity == "error" for finding in findings)):
         findings.append(Finding("error", data.path, no_labelled_scan(data, len(pairs))))
     findings += [Finding("warning", path, "no scan has this file's stem.") for path in strays]
+    findings += _check_rows({pairs[scan][0]: landmarks for scan, landmarks in read.items()})
     if labelled.cases:
         skipped = [scan.name for scan in labelled.unlabelled if scan in read or not pairs[scan]]
         if skipped:
@@ -70,6 +71,21 @@ def _check_voxels(data: LandmarksData, labelled: LabelledScans) -> list[Finding]
             scan = read_scan(case.scan_path, spacing=data.spacing, max_voxels=SURVEY_VOXELS)
             surveys.append(survey(case, scan))
     return [*findings, *check_placement(labelled.names, surveys), *check_duplicates(surveys)]
+
+
+def _check_rows(files: Mapping[Path, Landmarks]) -> Iterator[Finding]:
+    counts = [len(landmarks.names) for landmarks in files.values() if landmarks.names]
+    for path, landmarks in files.items():
+        count = len(landmarks.names)
+        if not count:
+            yield Finding("warning", path, "holds no points, only a header.")
+        elif not landmarks.labelled.any():
+            yield Finding("warning", path, f"none of its {count} points is placed.")
+        elif doubt := coincident_points(landmarks):
+            # Where points are numbered by row, one row too many renames all that follow it.
+            is_numbered = landmarks.names == [str(row + 1) for row in range(count)]
+            is_extra = is_numbered and count > np.median(counts)
+            yield Finding("error" if is_extra else "warning", path, doubt)
 
 
 def _check_labels(data: LandmarksData, files: Mapping[Path, Landmarks]) -> Iterator[Finding]:

@@ -109,6 +109,38 @@ def test_a_fault_is_named_in_its_file_alone(heads, change, severity, cause):
     assert any(re.search(cause, f.message) for f in findings if f.severity == severity), findings
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "severity", "cause"),
+    [
+        ("head2.csv", "label,x,y,z\n", "warning", "only a header"),
+        ("head2.fcsv", "# Markups fiducial file version = 5.6\n", "warning", "only a header"),
+        ("head2.csv", "label,l,p,s\n1,,,\n2,,,", "warning", "none of its 2 points is placed"),
+        ("head2.csv", "label,l,p,s\n1,4,5,6\n1,4,5,6", "error", "same row is written twice"),
+    ],
+)
+def test_a_file_without_usable_rows_is_named(heads, name, text, severity, cause):
+    (heads / "head2.mrk.json").unlink()
+    (heads / name).write_text(text)
+    (finding,) = [finding for finding in check(heads) if finding.path.name == name]
+    assert finding.severity == severity
+    assert cause in finding.message
+
+
+def test_a_repeated_row_without_labels_is_an_error(heads):
+    points = read_landmarks(heads / "head2.mrk.json").points_mm
+    (heads / "head2.mrk.json").unlink()
+    np.savetxt(heads / "head2.csv", points[[*range(8), 7]], header="l p s")
+    finding = check(heads)[0]
+    assert (finding.severity, finding.path.name) == ("error", "head2.csv")
+    assert re.search("'8' and '9' are both at .* row written twice", finding.message)
+
+
+def test_a_display_unit_changes_nothing(heads):
+    for path in heads.glob("*.json"):
+        path.write_text(path.read_text().replace('"mm"', '"um"'))
+    assert check(heads) == []
+
+
 def test_faults_of_files_are_all_reported_at_once(heads):
     (heads / "head0.mrk.json").rename(heads / "hed0.mrk.json")
     (heads / "head1.mrk.json").write_text("{")
