@@ -110,7 +110,11 @@ def _split_at_header(path: Path, rows: list[Row]) -> tuple[list[Row], Row, list[
         if _named_axes(header):
             below = [row for row in rows[index + 1 :] if row.cells != header.cells]
             remarks = rows[:index] + [row for row in below if _is_comment(row)]
-            return remarks, header, [row for row in below if not _is_comment(row)]
+            below = [row for row in below if not _is_comment(row)]
+            # NumPy starts a header with "# ", which is no column.
+            if header.cells[0] == "#" and all(len(x.cells) < len(header.cells) for x in below):
+                header = Row(header.line, header.cells[1:])
+            return remarks, header, below
     comments = [row for row in rows if _is_comment(row)]
     rows = [row for row in rows if not _is_comment(row)]
     firsts = [row.cells[0] for row in rows]
