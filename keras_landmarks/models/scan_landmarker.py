@@ -1,4 +1,5 @@
 import dataclasses
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,6 +36,7 @@ class ScanLandmarker(TaskModel):
     Args:
         coarse, fine: 3D `VoteLandmarker`s of one channel, for any size, with K landmarks each.
         anatomy: The landmarks' names and mean shape, and the sizes to work at.
+        metadata: Further JSON values that travel with the model and its exports.
 
     Shapes:
         "images" (B, D, H, W, 1) of any intensities, and "affine" (B, 4, 4) from an array index to
@@ -56,6 +58,8 @@ class ScanLandmarker(TaskModel):
         coarse: VoteLandmarker,
         fine: VoteLandmarker,
         anatomy: Anatomy | Mapping[str, Any],
+        *,
+        metadata: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         anatomy = anatomy if isinstance(anatomy, Anatomy) else Anatomy(**anatomy)
@@ -71,6 +75,7 @@ class ScanLandmarker(TaskModel):
         search = ScanSearch(coarse, fine, anatomy, name="search")
         super().__init__(inputs, search(inputs["images"], inputs["affine"]), **kwargs)
         self.anatomy = anatomy
+        self.metadata = dict(metadata or {})
 
     @property
     def coarse(self) -> VoteLandmarker:
@@ -89,10 +94,16 @@ class ScanLandmarker(TaskModel):
     def metadata(self) -> dict[str, Any]:
         """What travels with an export."""
         return {
+            **json.loads(self._metadata_text),
             "names": list(self.anatomy.names),
             "fine_spacing_mm": self.anatomy.fine_spacing_mm,
             "coarse_spacing_mm": self.anatomy.coarse_spacing_mm,
         }
+
+    @metadata.setter
+    def metadata(self, metadata: dict[str, Any]) -> None:
+        # As text, because Keras would track a dictionary as a part of the model.
+        self._metadata_text = json.dumps(dict(metadata))
 
     def compile(self, optimizer: Any = "adam", **kwargs: Any) -> None:
         kwargs["metrics"] = kwargs.get("metrics") or [MeanDistance()]
@@ -143,6 +154,7 @@ class ScanLandmarker(TaskModel):
             "coarse": keras.saving.serialize_keras_object(self.coarse),
             "fine": keras.saving.serialize_keras_object(self.fine),
             "anatomy": dataclasses.asdict(self.anatomy),
+            "metadata": json.loads(self._metadata_text),
         }
 
 
