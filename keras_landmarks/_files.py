@@ -39,6 +39,28 @@ def prepare_output(path: Path) -> None:
 
 
 @contextmanager
+def held_folder(folder: Path) -> Iterator[None]:
+    """An output folder for this process alone. Leaves no empty folder of its own making."""
+    require_writable(folder)
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(folder))
+        except BlockingIOError:
+            raise InputError(
+                f"Another process is writing in {folder}. Wait for it, or choose another --output."
+            ) from None
+        remove_abandoned_scratch(folder)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                for path in made:
+                    path.rmdir()
+
+
+@contextmanager
 def written_whole(path: Path, *, replace: bool = True) -> Iterator[Path]:
     """Yields a temporary path of the same name, which becomes `path` only if the block succeeds.
 

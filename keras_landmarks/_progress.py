@@ -1,6 +1,11 @@
 """The terminal: progress bars and notes go to stderr, so that stdout holds results alone."""
 
-from collections.abc import Iterable, Sequence
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
 from typing import TypeVar
 
 from rich.console import Console
@@ -8,15 +13,81 @@ from rich.progress import track as rich_track
 
 Item = TypeVar("Item")
 
-# Markup is off because notes quote users' file names and labels.
-console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+# Markup and emoji codes are off because notes quote users' file names and labels.
+console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+_is_news: ContextVar[Callable[[str], bool]] = ContextVar("is_news", default=lambda _: True)
+
+
+def printable(text: str) -> str:
+    r"""Spells out control characters, and a name's bytes that are not UTF-8: `Sch\xe4del`."""
+
+    def spelt(match: re.Match[str]) -> str:
+        code = ord(match[0])
+        return f"\\x{code - 0xDC00:02x}" if 0xDC80 <= code <= 0xDCFF else ascii(match[0])[1:-1]
+
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", spelt, text)
+
+
+def say(message: str) -> None:
+    """For the terminal alone."""
+    console.print(printable(message))
 
 
 def note(message: str) -> None:
-    console.print(message)
+    """For the terminal, and for the report if the command gathers `Remarks`."""
+    if _is_news.get()(message):
+        say(message)
 
 
 def track(items: Sequence[Item], description: str) -> Iterable[Item]:
     return rich_track(
         items, description, console=console, transient=True, disable=not console.is_terminal
     )
+
+
+class Remarks:
+    """A command's notes and warnings. Each is shown once, however often its file is read."""
+
+    def __init__(self) -> None:
+        self._told: dict[str, None] = {}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._told)
+
+    @contextmanager
+    def gathered(self, about: Path | None = None) -> Iterator[list[str]]:
+        """Yields a list that has all the block's remarks when it ends. Warnings wait till then.
+
+        Other libraries' warnings name no file, and gain the name of the one that it is `about`.
+        """
+        own: list[str] = []
+
+        def is_news(message: str) -> bool:
+            own.append(message)
+            known = message in self._told
+            self._told[message] = None
+            return not known
+
+        token = _is_news.set(is_news)
+        try:
+            with caught_warnings() as caught:
+                yield own
+        finally:
+            _is_news.reset(token)
+            for item in caught:
+                message = item.message
+                if item.category is UserWarning:
+                    is_foreign = not Path(item.filename).is_relative_to(Path(__file__).parent)
+                    if about and is_foreign and about.name not in str(message):
+                        message = f"{about}: {message}"
+                    if not is_news(f"warning: {message}"):
+                        continue
+                warnings.warn_explicit(message, item.category, item.filename, item.lineno)
+
+
+@contextmanager
+def caught_warnings() -> Iterator[list[warnings.WarningMessage]]:
+    """Also those that the program filters out, or has shown before."""
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        assert caught is not None
+        yield caught

@@ -10,14 +10,14 @@ import pytest
 @contextmanager
 def before_each_rename(folder):
     """Yields a list that gains (the name about to be replaced, a copy of `folder` just then)."""
-    copies, replace = [], Path.replace
+    copies, replace, link = [], Path.replace, Path.hardlink_to
 
-    def copy_first(source, target):
+    def copy_before(target):
         if Path(target).parent == folder:
             copy = shutil.copytree(folder, folder.with_name(f"{folder.name}-{len(copies)}"))
             copies.append((Path(target).name, copy))
-        return replace(source, target)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Path, "replace", copy_first)
+        patch.setattr(Path, "replace", lambda old, new: copy_before(new) or replace(old, new))
+        patch.setattr(Path, "hardlink_to", lambda new, old: copy_before(new) or link(new, old))
         yield copies

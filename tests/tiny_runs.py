@@ -1,10 +1,13 @@
 """The smallest data sets and recipes that each task trains on, and what their runs learnt."""
 
+from pathlib import Path
+
 import numpy as np
 from PIL import Image
 
 from tests.pose_data import write_yolo
 
+FIRST_RELEASE = Path(__file__).parent / "frozen" / "format_1" / "runs"
 NETWORKS = {
     "landmarks": """
 coarse = { widths = [8, 8], blocks = [0, 0], crop_size = 16 }
@@ -13,6 +16,20 @@ fine = { widths = [8, 8], blocks = [0, 0], crop_size = 16 }
     "pose": "model = { width = 8, widths = [8, 8], blocks = [0, 1] }",
     "pixels": "model = { width = 8, patch_size = 23 }",
 }
+
+
+class OnePose:
+    """Stands in for a pose model, whose results come with a summary of all images."""
+
+    def __init__(self):
+        self.metadata, self.calls = {}, 0
+        self.inputs = {"images": ((None, None, None, 3), np.dtype("uint8"))}
+
+    def __call__(self, inputs):
+        self.calls += 1
+        outputs = {"boxes": [[[1.0, 1, 9, 9]]], "scores": [[0.9]], "classes": [[0]]}
+        outputs |= {"keypoints": [[[[5.0, 5, 1]]]], "num_detections": [1]}
+        return {key: np.array(value) for key, value in outputs.items()}
 
 
 def write_squares(folder, count=5, square=10):

@@ -1,5 +1,6 @@
 """The command line. Each command imports its workflow when it runs, so `--help` is instant."""
 
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -20,19 +21,24 @@ INTERRUPTED = 130
 
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
+        from keras_landmarks._progress import printable
+
         prepare_tensorflow()
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A name that the terminal's encoding lacks must not end a command that has succeeded.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_: click.echo(
-                    f"warning: {message}", err=True
+                    printable(f"warning: {message}"), err=True
                 )
                 return super().invoke(context)
         except BrokenPipeError:
             raise
         except (InputError, OSError) as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(printable(str(error))) from error
         except KeyboardInterrupt as interrupt:
-            click.echo(f"Interrupted. {interrupt}", err=True)
+            click.echo(printable(f"Interrupted. {interrupt}"), err=True)
             sys.exit(INTERRUPTED)
 
 

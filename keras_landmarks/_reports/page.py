@@ -12,6 +12,7 @@ from pathlib import Path
 from PIL import Image
 
 from keras_landmarks._files import write_text
+from keras_landmarks._progress import printable
 from keras_landmarks._tasks.findings import Gallery, Picture, Section, Table
 from keras_landmarks._tasks.task import Evaluation
 
@@ -27,7 +28,7 @@ p { color: #566070; margin: .5em 0 }
 @media screen { .table { max-height: 28em } }
 table { border-collapse: collapse; width: max-content }
 th, td { padding: .15em .8em; text-align: left; border-bottom: 1px solid #e3e6ea;
-  max-width: 40em }
+  max-width: 40em; overflow-wrap: anywhere }
 th { position: sticky; top: 0; background: #f1f3f6 }
 .number { text-align: right; font-variant-numeric: tabular-nums }
 .bar { min-width: 8em; background: linear-gradient(90deg, #bcd9f5 var(--share), #0000 0) }
@@ -78,8 +79,7 @@ def write_report(path: Path, title: str, sections: Iterable[Section]) -> None:
     )
     body = "\n".join([f"<h1>{escape(title)}</h1>", *parts])
     page = f'<!doctype html>\n<html lang="en"><head>{head}</head><body>{body}</body></html>\n'
-    # A file's name need not be valid Unicode.
-    write_text(path, page.encode(errors="replace").decode())
+    write_text(path, printable(page))
 
 
 def _table(table: Table) -> str:

@@ -6,6 +6,8 @@ from typing import Literal
 
 import numpy as np
 
+from keras_landmarks._progress import printable
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -15,9 +17,13 @@ class Finding:
     path: Path
     message: str
 
-    def __str__(self) -> str:
+    @property
+    def text(self) -> str:
         named = str(self.path) in self.message
         return f"{self.severity}: {self.message if named else f'{self.path}: {self.message}'}"
+
+    def __str__(self) -> str:
+        return printable(self.text)
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,25 @@
 from pathlib import Path
 from typing import Any
 
+from keras_landmarks._progress import caught_warnings
 from keras_landmarks._tasks import task_for_data, task_named
 from keras_landmarks._tasks.findings import Finding
+from keras_landmarks._tasks.recipe import DataSection
+from keras_landmarks._tasks.task import Task
 from keras_landmarks._training.recipes import make_data
 
 
 def check(data: str | Path, *, task: str | None = None, **data_options: Any) -> list[Finding]:
     """Every fault of DATA, each with a `severity`, a `path` and a `message`."""
     chosen = task_named(task, "--task") if task else task_for_data(Path(data))
-    return chosen.check(make_data(chosen, Path(data), data_options))
+    return findings_of(chosen, make_data(chosen, Path(data), data_options))
+
+
+def findings_of(task: Task, data: DataSection) -> list[Finding]:
+    """The task's findings and its readers' warnings, each once."""
+    with caught_warnings() as caught:
+        findings = task.check(data)
+    known = {finding.message for finding in findings}
+    warned = [str(item.message) for item in caught if item.category is UserWarning]
+    more = [Finding("warning", data.path, message) for message in warned if message not in known]
+    return list(dict.fromkeys([*findings, *more]))

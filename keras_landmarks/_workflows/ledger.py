@@ -2,30 +2,46 @@
 
 import hashlib
 import json
-from pathlib import Path
+import re
+from collections.abc import Mapping
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from keras_landmarks._errors import refuse_newer
+from keras_landmarks._files import write_text
 
 FORMAT = 1
 
 
 class Ledger:
-    """One JSON line a file written. Appending keeps a large folder cheap and a crash harmless."""
+    """One JSON line a file written. Appending keeps a large folder cheap and a crash harmless.
+
+    It is passed on with the results, so it names no folder.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / ".keras-landmarks.jsonl"
+        #: By name, the latest last.
         self.entries: dict[str, dict[str, Any]] = {}
+        self._names_folders = False
         lines = self.path.read_bytes().splitlines() if self.path.exists() else []
         for line in lines:
             try:
                 entry = json.loads(line)
-            except ValueError:
+                name, stored_format = entry["name"], entry["format"]
+            except (ValueError, TypeError, KeyError):
                 continue  # cut short by a crash, before its file was put in place
-            refuse_newer(entry["format"], FORMAT, self.path)
-            self.entries[entry["name"]] = entry
+            refuse_newer(stored_format, FORMAT, self.path)
+            if PureWindowsPath(entry.get("source", "")).root:
+                entry, self._names_folders = _without_folders(entry), True
+            self.entries.pop(name, None)
+            self.entries[name] = entry
 
-    def record(self, name: str, **facts: str) -> None:
+    def record(self, name: str, **facts: Any) -> None:
+        if self._names_folders:
+            write_text(self.path, "\n".join(map(json.dumps, self.entries.values())))
+            self._names_folders = False
+        self.entries.pop(name, None)
         self.entries[name] = {"format": FORMAT, "name": name, **facts}
         with self.path.open("a", encoding="utf-8") as file:
             file.write("\n" + json.dumps(self.entries[name]))
@@ -40,3 +56,22 @@ def digest(*files: Path) -> str:
         with file.open("rb") as stream:
             total.update(hashlib.file_digest(stream, "sha256").digest())
     return total.hexdigest()
+
+
+def options_text(options: Mapping[str, Any]) -> str:
+    """An option that names a file stands for that file's content."""
+    return json.dumps(
+        options,
+        sort_keys=True,
+        default=lambda path: digest(path) if path.is_file() else PureWindowsPath(path).name,
+    )
+
+
+def _without_folders(entry: dict[str, Any]) -> dict[str, Any]:
+    """The first release wrote the whole path of the input, and of files among the options."""
+    options = {
+        key: Path(value) if isinstance(value, str) and re.search(r"[./\\]", value) else value
+        for key, value in json.loads(entry["options"]).items()
+    }
+    source = PureWindowsPath(entry["source"]).name  # which knows both kinds of slash
+    return entry | {"source": source, "options": options_text(options)}

@@ -2,17 +2,26 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._files import free_path, is_out_of_space, remove_abandoned_scratch, scratch_in
-from keras_landmarks._progress import note, track
+from keras_landmarks._files import (
+    free_path,
+    held_folder,
+    is_out_of_space,
+    move_to_new,
+    refuse_existing,
+    scratch_in,
+)
+from keras_landmarks._progress import Remarks, note, track
 from keras_landmarks._reports.page import join_sections, write_report
+from keras_landmarks._reports.remarks import remarks_table, without_folders
 from keras_landmarks._tasks.findings import Section
 from keras_landmarks._tasks.task import Predictor, Task
 from keras_landmarks._training.recipes import make_data
-from keras_landmarks._workflows.ledger import Ledger, digest
+from keras_landmarks._workflows.ledger import Ledger, digest, options_text
 from keras_landmarks._workflows.load import Model, model_path, open_predictor
 
 
@@ -26,27 +35,20 @@ def predict(
     one `InputError` at the end names them all. After a kill or a full disk, the same call goes on.
     """
     paths = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(path) for path in inputs]
-    task, predictor = open_predictor(model)
-    sources, faults = _find_sources(task, paths)
-    job = _Job(task, predictor, _identity(model), Path(output), data_options)
-    results: list[Path] = []
-    try:
-        for source in track(sources, "Predicting"):
-            try:
+    with held_folder(Path(output)):
+        task, predictor = open_predictor(model)
+        job = _Job(task, predictor, _identity(model), Path(output), data_options)
+        results: list[Path] = []
+        sources = job.find(paths)
+        try:
+            for source in track(sources, "Predicting"):
                 results += job.run(source)
-            except (InputError, OSError) as error:
-                if is_out_of_space(error):
-                    raise OSError(
-                        f"{output} has no room for the results of {source}. Free some space, and "
-                        "repeat the command to go on from there."
-                    ) from error
-                faults.append(str(error) if str(source) in str(error) else f"{source}: {error}")
-    except KeyboardInterrupt:
+        except KeyboardInterrupt:
+            job.finish()
+            raise KeyboardInterrupt("Repeat the command to go on.") from None
         job.finish()
-        raise KeyboardInterrupt("Repeat the command to go on.") from None
-    faults += job.finish()
-    if faults:
-        raise InputError("\n".join(faults))
+    if job.faults:
+        raise InputError("\n".join(job.faults))
     return results
 
 
@@ -56,60 +58,102 @@ class _Job:
     ) -> None:
         self.task, self.predictor, self.identity, self.folder = task, predictor, identity, folder
         self.data = make_data(task, folder, options)
+        self.options = options_text(self.data.model_dump(exclude={"path"}, exclude_defaults=True))
         self.ledger = Ledger(folder)
+        self.remarks = Remarks()
+        self.sources: dict[str, Path] = {}
         self.sections: list[Section] = []
+        self.faults: list[str] = []
         self.made = self.skipped = 0
-        remove_abandoned_scratch(folder)
+
+    def find(self, paths: list[Path]) -> list[Path]:
+        with self.remarks.gathered():
+            sources, self.faults = _find_sources(self.task, paths, self.folder)
+        self.sources = {source.name: source for source in sources}
+        return sources
 
     def run(self, source: Path) -> list[Path]:
+        """Gives the input's results, or notes its fault."""
+        try:
+            return self._results_of(source)
+        except (InputError, OSError) as error:
+            if is_out_of_space(error):
+                raise OSError(
+                    f"{self.folder} has no room for the results of {source}. Free some space, and "
+                    "repeat the command to go on from there."
+                ) from error
+            self.faults.append(str(error) if str(source) in str(error) else f"{source}: {error}")
+            return []
+
+    def _results_of(self, source: Path) -> list[Path]:
         results = [self.folder / name for name in self.task.result_names(self.task.stem(source))]
-        options = self.data.model_dump_json(exclude={"path"}, exclude_defaults=True)
-        content = digest(*self.task.files_of(source))
-        origin = {"model": self.identity, "input": content, "options": options}
+        with self.remarks.gathered() as of_finding:
+            content = digest(*self.task.files_of(source))
+        origin = {"model": self.identity, "input": content, "options": self.options}
         for result in results:
             if result.exists() and not self.ledger.says(result.name, **origin):
                 raise InputError(
-                    f"{result} is in the way: this model did not make it from {source}. "
-                    "Move it, or choose another --output."
+                    f"{result} is in the way: this model did not make it from {source} with these "
+                    "options. Move it, or choose another --output."
                 )
         missing = [result for result in results if not result.exists()]
         if not missing:
             self.skipped += 1
             return results
         with scratch_in(self.folder) as scratch:
-            sections = self.task.predict(self.predictor, source, scratch, self.data)
+            with self.remarks.gathered(source) as of_reading:
+                sections = self.task.predict(self.predictor, source, scratch, self.data)
+            remarks = list(dict.fromkeys(map(without_folders, of_finding + of_reading)))
             for result in missing:
+                refuse_existing(result)
                 # In this order, a kill leaves at worst an entry whose file is made next time.
-                self.ledger.record(result.name, source=str(source.resolve()), **origin)
-                (scratch / result.name).replace(result)
+                self.ledger.record(result.name, source=source.name, remarks=remarks, **origin)
+                move_to_new(scratch / result.name, result)
         self.sections = join_sections([*self.sections, *sections])
         self.made += 1
         return results
 
-    def finish(self) -> list[str]:
-        """Writes the files about all inputs, and gives the faults that it met."""
+    def finish(self) -> None:
+        """Writes the files about all inputs."""
         results: dict[Path, list[Path]] = {}
+        remarks: list[str] = []
+        unreported = False
         for name, entry in self.ledger.entries.items():
-            if entry.get("model") == self.identity and (self.folder / name).exists():
-                results.setdefault(Path(entry["source"]), []).append(self.folder / name)
-        faults = []
+            if entry.get("reports") == self.identity:
+                unreported = False
+            elif entry.get("model") == self.identity and (self.folder / name).exists():
+                source = self.sources.get(entry["source"], Path(entry["source"]))
+                results.setdefault(source, []).append(self.folder / name)
+                remarks += entry.get("remarks", [])
+                # A kill may have come between the last result and the report.
+                unreported |= bool(entry.get("remarks"))
         if results:
-            with scratch_in(self.folder) as scratch:
-                self.task.summarise(results, scratch)
-                for fresh in sorted(scratch.iterdir()):
-                    target = self.folder / fresh.name
-                    if not self._replace_summary(target, fresh):
-                        faults.append(f"{target} was edited or is not ours, so it was not updated.")
+            self._summarise(results)
         message = f"{self.folder}: {self.made} predicted, {self.skipped} there already."
-        if self.sections:
-            report = free_path(self.folder / "report.html")
-            title = f"Predictions in {self.folder.resolve().name}"
-            if self.skipped:
-                title += f", without the {self.skipped} made earlier"
-            write_report(report, title, self.sections)
-            message += f" See {report}"
+        if self.sections or unreported:
+            message += f" See {self._report(remarks)}"
         note(message)
-        return faults
+
+    def _summarise(self, results: dict[Path, list[Path]]) -> None:
+        with scratch_in(self.folder) as scratch, self.remarks.gathered():
+            self.task.summarise(results, scratch)
+            for fresh in sorted(scratch.iterdir()):
+                target = self.folder / fresh.name
+                if not self._replace_summary(target, fresh):
+                    self.faults.append(
+                        f"{target} was edited or is not ours, so it was not updated."
+                    )
+
+    def _report(self, stored_remarks: list[str]) -> Path:
+        report = free_path(self.folder / "report.html")
+        title = f"Predictions in {self.folder.resolve().name}"
+        if self.skipped:
+            title += f", with only the warnings of the {self.skipped} made earlier"
+        errors = [f"error: {fault}" for fault in self.faults]
+        remarks = remarks_table([*errors, *stored_remarks, *self.remarks])
+        write_report(report, title, [remarks, *self.sections])
+        self.ledger.record(report.name, reports=self.identity)
+        return report
 
     def _replace_summary(self, target: Path, fresh: Path) -> bool:
         """The entry names the old content too: a kill may come before the file is replaced."""
@@ -126,14 +170,20 @@ class _Job:
         return True
 
 
-def _find_sources(task: Task, paths: list[Path]) -> tuple[list[Path], list[str]]:
+def _find_sources(task: Task, paths: list[Path], output: Path) -> tuple[list[Path], list[str]]:
     by_stem: dict[str, Path] = {}
     faults = []
+    ledger_in = cache(Ledger)
     for path in paths:
         try:
             if not path.exists():
                 raise InputError(f"{path} does not exist.")
             found = task.find_inputs(path)
+            # Results are no inputs. A shell's `*.png` names those in the output folder too.
+            if path.is_dir() or path.parent.samefile(output):
+                found = [x for x in found if x.name not in ledger_in(x.parent).entries]
+                if not found and path.is_file():
+                    continue
             if not found:
                 raise InputError(f"{path} holds nothing that a {task.name} model can read.")
         except InputError as error:

@@ -33,7 +33,7 @@ def test_numbers_line_up_and_only_the_chosen_column_has_bars(tmp_path):
     assert re.findall("<td.*?>(.*?)<", page) == [
         *["ap", "0.5", "precision"],
         *["007", "7.50", "0.50", "3"],
-        *["caf?", "12.25", "0.25", "45"],
+        *[r"caf\xe9", "12.25", "0.25", "45"],
         *["1e3", "8.00", "nan", "0"],
     ]
     assert re.findall(r"--share: (\d+)%", page) == ["50", "25"]
