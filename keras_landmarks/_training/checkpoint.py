@@ -1,4 +1,4 @@
-"""`checkpoint.npz`: where a run stands, and the arrays of its model and optimiser."""
+"""`checkpoint.npz`: where a run stands, its last weights and optimiser, and its best model."""
 
 import json
 import zipfile
@@ -13,7 +13,9 @@ import numpy as np
 from keras_landmarks._errors import InputError, refuse_newer
 from keras_landmarks._files import written_whole
 
-FORMAT = 1
+# Format 1 lacks the copy of the model, and the fields of `Position` that may be None.
+FORMAT = 2
+STATE, BEST_MODEL = "state", "best_model"
 
 
 @dataclass
@@ -27,21 +29,38 @@ class Position:
     history: list[dict[str, float]] = field(default_factory=list)
     #: Of the steps since the last row of the history.
     loss_sum: float = 0.0
+    first_loss: float | None = None
+    #: Of the checkpoint's copy of the best model, with higher better.
+    best_score: float | None = None
+    #: How many held-back examples a validation scores, where a time limit allowed only some.
+    sample_limit: int | None = None
 
     @property
     def validated_step(self) -> int:
         return int(self.history[-1]["step"]) if self.history else 0
 
 
-def write_checkpoint(path: Path, position: Position, variables: Mapping[str, Any]) -> None:
+def write_checkpoint(
+    path: Path, position: Position, variables: Mapping[str, Any], best_model: bytes
+) -> None:
     arrays = {key: variable.numpy() for key, variable in variables.items()}
+    arrays[BEST_MODEL] = np.frombuffer(best_model, np.uint8)
+    arrays[STATE] = json.dumps({"format": FORMAT, **asdict(position)})
     with written_whole(path) as temporary:
-        np.savez(temporary, state=json.dumps({"format": FORMAT, **asdict(position)}), **arrays)
+        np.savez(temporary, **arrays)
+
+
+def read_model(path: Path) -> bytes:
+    """The best `model.keras` so far. Empty if there is no checkpoint, or it has no such copy."""
+    if not path.exists():
+        return b""
+    with _opened(path) as stored:
+        return stored[BEST_MODEL].tobytes() if BEST_MODEL in stored else b""
 
 
 def read_position(path: Path) -> Position:
     with _opened(path) as stored:
-        state = json.loads(str(stored["state"]))
+        state = json.loads(str(stored[STATE]))
         refuse_newer(state.pop("format"), FORMAT, path)
         return Position(**state)
 
@@ -49,7 +68,7 @@ def read_position(path: Path) -> Position:
 def read_arrays(path: Path, variables: Mapping[str, Any]) -> list[np.ndarray]:
     """The stored value of each of `variables`."""
     with _opened(path) as stored:
-        arrays = {key: stored[key] for key in stored if key != "state"}
+        arrays = {key: stored[key] for key in stored if key not in (STATE, BEST_MODEL)}
     stored_shapes = {key: array.shape for key, array in arrays.items()}
     shapes = {key: tuple(variable.shape) for key, variable in variables.items()}
     for key in shapes | stored_shapes:
@@ -71,5 +90,6 @@ def _opened(path: Path) -> Iterator[Any]:
         raise
     except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(
-            f"{path} is damaged, or no checkpoint. Remove it to train from the beginning."
+            f"{path} is damaged, or no checkpoint. Remove it to train from the beginning; "
+            "model.keras then stays until a better one is found."
         ) from error

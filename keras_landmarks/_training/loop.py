@@ -2,41 +2,57 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import astuple
+from pathlib import Path
 from threading import Event
 
-import keras
+import numpy as np
 from rich.progress import Progress, TextColumn
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._files import written_whole
-from keras_landmarks._progress import console, note
+from keras_landmarks._progress import console, note, say
 from keras_landmarks._tasks.recipe import Recipe
-from keras_landmarks._tasks.task import TrainingPlan
+from keras_landmarks._tasks.task import Predictor, TrainingPlan
+from keras_landmarks._training.best_model import BestModel
 from keras_landmarks._training.checkpoint import (
     Position,
     read_arrays,
     read_position,
     write_checkpoint,
 )
+from keras_landmarks._training.divergence import LossWatch
 from keras_landmarks._training.interrupts import deferred_interrupt
 from keras_landmarks._training.learner import Learner
 from keras_landmarks._training.recipes import with_training, write_recipe
 from keras_landmarks._training.run_folder import RunFolder
-from keras_landmarks._training.schedule import WARM_UP_STEPS, Schedule, TimeLimit
+from keras_landmarks._training.schedule import (
+    VALIDATION_SHARE,
+    WARM_UP_STEPS,
+    Schedule,
+    TimeLimit,
+    limit_sample,
+)
 from keras_landmarks._training.team import Team
 
 CHECKPOINT_SECONDS = 60
 
 
-def fit(plan: TrainingPlan, run: RunFolder, team: Team, started: float) -> list[dict[str, float]]:
+def fit(
+    plan: TrainingPlan,
+    run: RunFolder,
+    team: Team,
+    started: float,
+    open_file: Callable[[Path], Predictor],
+) -> list[dict[str, float]]:
     """Trains, or goes on from the run's checkpoint. Gives the history, which only the chief has.
 
     Ctrl-C on any worker ends the step, saves the model if it is the best so far, and raises
     KeyboardInterrupt on all.
     """
-    training = _Training(plan, run, team, started)
+    training = _Training(plan, run, team, started, BestModel(plan, run, open_file))
     training.restore()
+    team.chief(training.prepare_scoring)
     with deferred_interrupt() as interrupt:
         interrupted = training.take_steps(interrupt)
         team.chief(training.close)
@@ -49,12 +65,20 @@ def fit(plan: TrainingPlan, run: RunFolder, team: Team, started: float) -> list[
             f"warning: start-up and scoring left time for only {training.position.step} steps, so "
             "the model has hardly learnt. Give it more --minutes."
         )
-    return training.position.history
+    history = training.position.history
+    if training.watch and training.watch.ends_badly(history[-1]["loss"]):
+        note(
+            f"warning: the loss ended at {history[-1]['loss']:.3g}, far above its start, so the "
+            "model has hardly learnt. Lower training.learning_rate."
+        )
+    return history
 
 
 class _Training:
-    def __init__(self, plan: TrainingPlan, run: RunFolder, team: Team, started: float) -> None:
-        self.plan, self.run, self.team = plan, run, team
+    def __init__(
+        self, plan: TrainingPlan, run: RunFolder, team: Team, started: float, best: BestModel
+    ) -> None:
+        self.plan, self.run, self.team, self.best = plan, run, team, best
         self.learner = Learner(plan, team.strategy())
         self.recipe = _with_even_batches(plan.recipe, self.learner.replicas)
         training = self.recipe.training
@@ -64,6 +88,7 @@ class _Training:
         if training.minutes and team.is_chief:
             self.limit = TimeLimit(training.minutes, started, training.decay_after)
         self.position = Position(plan.split)
+        self.watch: LossWatch | None = None
         self.began = self.saved = time.monotonic()
 
     def restore(self) -> None:
@@ -75,7 +100,7 @@ class _Training:
             if self.run.checkpoint.exists():
                 self._go_on_from(read_position(self.run.checkpoint))
                 arrays[:] = read_arrays(self.run.checkpoint, variables)
-                note(f"Going on from step {self.position.step}.")
+                say(f"Going on from step {self.position.step}.")
             # Only now is it certain that new settings fit the run.
             if self.position.step < self.schedule.steps:
                 write_recipe(self.run.recipe, self.recipe)
@@ -98,6 +123,24 @@ class _Training:
         if self.limit and position.step >= self.schedule.decay_from:
             # The decay has begun, so new minutes can only shorten it.
             self.limit.fixed = True
+
+    def prepare_scoring(self) -> None:
+        """Settles which examples validations score, and which model they have to beat."""
+        plan, position, best = self.plan, self.position, self.best
+        best.take_over(position.best_score)
+        plan.sample.limit = position.sample_limit
+        if self.limit and position.sample_limit is None:
+            limit_sample(plan.sample, plan.validate, VALIDATION_SHARE * self.limit.seconds)
+            if plan.sample.limit:
+                position.sample_limit, best.score = plan.sample.limit, None
+        if position.history and not best.content:
+            self.run.metrics.unlink(missing_ok=True)  # They are the lost model's.
+            self.learner.update_original()
+            best.offer(plan.validate())
+            note(
+                f"warning: {self.run.model} was damaged or missing. It is restored from the "
+                "checkpoint's weights, which are the last and need not be the best."
+            )
 
     def take_steps(self, interrupt: Event) -> bool:
         """Until the schedule ends or any worker is interrupted, and says whether one was."""
@@ -131,15 +174,24 @@ class _Training:
     def close(self) -> None:
         if self.position.validated_step < self.position.step:
             self._validate()
+        if self.best.score is None and self.best.content:
+            note(f"{self.run.model} is kept from before: no model since has scored as well.")
+
+    def _diverged(self, sign: str) -> InputError:
+        kept = f" {self.run.model} is the best model from before." if self.best.content else ""
+        return InputError(
+            f"Training diverged: {sign} at step {self.position.step}.{kept} Lower "
+            f"training.learning_rate in a copy of {self.run.recipe}, and train from that."
+        )
 
     def _keep_books(self, loss: float, seconds: float) -> None:
-        step = self.position.step
-        if not math.isfinite(loss):
-            raise InputError(
-                f"The loss is {loss} at step {step}. Lower training.learning_rate in a copy "
-                f"of {self.run.recipe}, and train from that."
-            )
-        self.position.loss_sum += loss
+        position, step = self.position, self.position.step
+        if position.first_loss is None:
+            position.first_loss = position.history[0]["loss"] if position.history else loss
+        self.watch = self.watch or LossWatch(position.first_loss)
+        if self.watch.has_diverged(loss):
+            raise self._diverged(f"the loss went from {position.first_loss:.3g} to {loss:.3g}")
+        position.loss_sum += loss
         if self.limit:
             self.limit.record_step(seconds)
             self.limit.adjust(self.schedule, step)
@@ -151,10 +203,11 @@ class _Training:
     def _validate(self) -> None:
         began, plan, position = time.monotonic(), self.plan, self.position
         self.learner.update_original()
+        # The loss is of the weights before the step, and never sees the running statistics.
+        if not all(np.isfinite(weights).all() for weights in plan.model.get_weights()):
+            raise self._diverged("some weights are no longer numbers")
         scores = plan.validate()
-        sign = 1 if plan.higher_is_better else -1
-        if all(sign * scores[plan.monitor] >= sign * row[plan.monitor] for row in position.history):
-            save_without_optimizer(plan.deliver(), self.run)
+        self.best.offer(scores)
         step, minutes = position.step, round((time.monotonic() - self.began) / 60, 2)
         loss, position.loss_sum = position.loss_sum / (step - position.validated_step), 0.0
         position.history.append({"step": step, "minutes": minutes, "loss": loss, **scores})
@@ -164,7 +217,7 @@ class _Training:
             self.limit.adjust(self.schedule, step)
         self._save_checkpoint()
         held_back = ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
-        note(f"step {step} of {self.schedule.steps}: loss {loss:.3f}; held back: {held_back}")
+        say(f"step {step} of {self.schedule.steps}: loss {loss:.3f}; held back: {held_back}")
 
     def _save_checkpoint(self) -> None:
         if self.limit:
@@ -174,7 +227,9 @@ class _Training:
             write_recipe(self.run.recipe, planned)
         self.saved = time.monotonic()
         self.position.seconds = self.saved - self.began
-        write_checkpoint(self.run.checkpoint, self.position, self.learner.variables())
+        self.position.best_score = self.best.score
+        variables = self.learner.variables()
+        write_checkpoint(self.run.checkpoint, self.position, variables, self.best.content)
 
 
 def _with_even_batches(recipe: Recipe, replicas: int) -> Recipe:
@@ -187,12 +242,3 @@ def _with_even_batches(recipe: Recipe, replicas: int) -> Recipe:
         raised = "".join(f" training.{key} becomes {size}." for key, size in sizes.items())
         note(f"{replicas} devices share each batch equally.{raised}")
     return with_training(recipe, **sizes)
-
-
-def save_without_optimizer(model: keras.Model, run: RunFolder) -> None:
-    if model.compiled:
-        weights = model.get_weights()
-        model = type(model).from_config(model.get_config())
-        model.set_weights(weights)
-    with written_whole(run.model) as temporary:
-        model.save(temporary)

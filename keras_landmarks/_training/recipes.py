@@ -1,11 +1,13 @@
 """Reading and writing `recipe.toml`."""
 
+import json
 import os
 import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import quote, unquote
 
 import pydantic
 import tomli_w
@@ -13,7 +15,7 @@ import tomli_w
 from keras_landmarks._errors import InputError, refuse_newer
 from keras_landmarks._files import write_text
 from keras_landmarks._tasks import task_named
-from keras_landmarks._tasks.recipe import FORMAT, DataSection, Recipe
+from keras_landmarks._tasks.recipe import FORMAT, MAY_BE_PATH, DataSection, Recipe, Section
 from keras_landmarks._tasks.task import Task
 from keras_landmarks._training.run_folder import RunFolder
 
@@ -39,15 +41,31 @@ def read_recipe(path: Path, settings: Mapping[str, Any]) -> Recipe:
     content = _read_toml(path)
     refuse_newer(content.get("format", FORMAT), FORMAT, path)
     recipe = make_recipe(content, settings, str(path))
-    beside = {
-        key: _beside(path, str(value))
-        for key, value in data_paths(recipe.data).items()
-        if f"data.{key}" not in settings
+    for (table, key), value in _places(recipe).items():
+        found = _beside(path, str(value))
+        # A model's name, such as the zoo's, may also be that of a folder of data.
+        is_place = isinstance(value, Path) or _holds_model(found)
+        if is_place and f"{table}.{key}" not in settings:
+            changed = getattr(recipe, table).model_copy(update={key: type(value)(found)})
+            recipe = recipe.model_copy(update={table: changed})
+    return recipe
+
+
+def _places(recipe: Recipe) -> dict[tuple[str, str], Path | str]:
+    """(table, key) -> a path, or text that may be one."""
+    return {
+        (name, key): value
+        for name, table in recipe
+        if isinstance(table, Section)
+        for key, value in table
+        if isinstance(value, Path)
+        or (value and MAY_BE_PATH in type(table).model_fields[key].metadata)
     }
-    start = recipe.training.start
-    if start and "training.start" not in settings and is_local_model(_beside(path, start)):
-        recipe = with_training(recipe, start=str(_beside(path, start)))
-    return recipe.model_copy(update={"data": recipe.data.model_copy(update=beside)})
+
+
+def _holds_model(path: Path) -> bool:
+    """One of ours, or a backbone as model hubs store it."""
+    return is_local_model(path) or (path / "config.json").is_file()
 
 
 def is_local_model(path: Path) -> bool:
@@ -89,11 +107,29 @@ def _tidied(table: dict[str, Any], path: Path) -> dict[str, Any]:
 
 def _beside(recipe: Path, name: str) -> Path:
     """A path as a recipe has it, written on Windows or not."""
-    as_typed, with_slashes = (
+    as_typed, with_slashes, unquoted = (
         os.path.normpath(recipe.resolve().parent / os.path.expanduser(form))  # noqa: PTH111
-        for form in (name, name.replace("\\", "/"))
+        for form in (name, name.replace("\\", "/"), unquote(name, errors="surrogateescape"))
     )
-    return Path(as_typed if os.path.lexists(as_typed) else with_slashes)
+    return Path(next(filter(os.path.lexists, (as_typed, unquoted)), with_slashes))
+
+
+def _from_folder(folder: Path, path: Path) -> str:
+    """The shortest way, which may lead through a link. `_beside` is the inverse."""
+    forms = (os.path.normpath(path.absolute()), path.resolve())
+    try:
+        ways = [
+            Path(os.path.relpath(form, folder.resolve()))
+            for form in forms
+            if Path(form).resolve() == path.resolve()
+        ]
+    except ValueError:  # Windows has no way from one drive to another.
+        ways = [path.resolve()]
+    text = min(ways, key=lambda way: way.parts.count("..")).as_posix()
+    if text.isprintable():
+        return text
+    # TOML cannot hold a name that is not UTF-8, so it is written as in a URL.
+    return quote(text, safe="/ ", errors="surrogateescape")
 
 
 def make_recipe(content: dict[str, Any], settings: Mapping[str, Any], source: str) -> Recipe:
@@ -120,16 +156,19 @@ def with_training(recipe: Recipe, **values: Any) -> Recipe:
     return recipe.model_copy(update={"training": recipe.training.model_copy(update=values)})
 
 
-def recipe_content(recipe: Recipe) -> dict[str, Any]:
-    """As plain values, with paths that hold from any folder."""
-    content = recipe.model_dump(mode="json", exclude_none=True)
-    for key, value in data_paths(recipe.data).items():
-        content["data"][key] = value.resolve().as_posix()
+def recipe_content(recipe: Recipe, folder: Path | None = None) -> dict[str, Any]:
+    """As plain values. Its paths hold from `folder`, or without one from anywhere."""
+    content = json.loads(json.dumps(recipe.model_dump(exclude_none=True), default=str))
+    for (table, key), value in _places(recipe).items():
+        path = Path(value)
+        if isinstance(value, Path) or path.is_absolute() or _holds_model(path):
+            content[table][key] = _from_folder(folder, path) if folder else str(path.absolute())
     return content
 
 
 def write_recipe(path: Path, recipe: Recipe) -> None:
-    write_text(path, tomli_w.dumps(recipe_content(recipe)))
+    """With relative paths: a run gets passed on, and moves together with its data."""
+    write_text(path, tomli_w.dumps(recipe_content(recipe, path.parent)))
 
 
 def data_paths(data: DataSection) -> dict[str, Path]:

@@ -1,14 +1,13 @@
 """The files of one training run."""
 
-import csv
-import io
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._files import SCRATCH_PREFIX, locked, remove_abandoned_scratch, write_text
+from keras_landmarks._files import SCRATCH_PREFIX, write_text
+from keras_landmarks.io._csv_text import csv_text
 
 FORMAT = 1
 
@@ -31,6 +30,10 @@ class RunFolder:
         return self.path / "metrics.json"
 
     @property
+    def history(self) -> Path:
+        return self.path / "history.csv"
+
+    @property
     def report(self) -> Path:
         return self.path / "report.html"
 
@@ -46,24 +49,6 @@ class RunFolder:
             raise InputError(f"{self.path} already exists. Choose another --output{advice}.")
 
     @contextmanager
-    def held(self) -> Iterator[None]:
-        """Keeps other processes from training here. Leaves no empty folder of its own making."""
-        is_new = not self.path.exists()
-        self.path.mkdir(parents=True, exist_ok=True)
-        with ExitStack() as stack:
-            try:
-                stack.enter_context(locked(self.path))
-            except BlockingIOError:
-                raise InputError(f"Another process is training in {self.path}.") from None
-            remove_abandoned_scratch(self.path)
-            try:
-                yield
-            finally:
-                if is_new:
-                    with suppress(OSError):
-                        self.path.rmdir()
-
-    @contextmanager
     def claimed(self) -> Iterator[None]:
         """The start-up of a new run. If the user has to change something, no run is left."""
         if self.recipe.exists():
@@ -75,8 +60,7 @@ class RunFolder:
             raise
 
     def write_history(self, rows: Sequence[dict[str, float]]) -> None:
-        text = io.StringIO()
-        writer = csv.DictWriter(text, list(rows[0]))
-        writer.writeheader()
-        writer.writerows(rows)
-        write_text(self.path / "history.csv", text.getvalue())
+        # A run that an earlier version began may have fewer measures in its first rows.
+        header = list(dict.fromkeys(key for row in rows for key in row))
+        table = [header, *([row.get(key, "") for key in header] for row in rows)]
+        write_text(self.history, csv_text(table))

@@ -1,7 +1,11 @@
 """The learning rate and the moments of validation, from a step count or a time limit."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
+
+from keras_landmarks._tasks.task import Sample
 
 WARM_UP_STEPS = 30
 # Where validations fall between the start of the decay and the end.
@@ -10,6 +14,11 @@ VALIDATIONS = (0.0, 0.3, 0.6, 0.8, 1.0)
 CLOSING_VALIDATIONS = 2
 # A run may fall behind by this share of its time before its step count is cut.
 SLACK = 0.02
+# The share of a time limit that one validation may spend on scoring, and the examples that it
+# scores however long they take.
+VALIDATION_SHARE, LEAST_SCORED = 0.03, 8
+# The share of a time limit that is left for learning, however long reading the data took.
+LEAST_LEARNING_SHARE = 0.5
 
 
 @dataclass
@@ -39,7 +48,9 @@ class TimeLimit:
 
     def __init__(self, minutes: float, started: float, decay_after: float) -> None:
         self.seconds = minutes * 60
-        self.deadline = started + self.seconds
+        self.deadline = max(
+            started + self.seconds, time.monotonic() + LEAST_LEARNING_SHARE * self.seconds
+        )
         self.decay_after = decay_after
         self.decay_time: float | None = None
         self.fixed = False
@@ -76,3 +87,16 @@ class TimeLimit:
             schedule.decay_from = (
                 step if due else max(round(affordable * self.decay_after), step + 1)
             )
+
+
+def limit_sample(sample: Sample[Any], score: Callable[[], object], seconds: float) -> None:
+    """Leaves `sample` with about as many examples as `score` gets through in `seconds`."""
+    total = affordable = len(sample.examples)
+    # The first call also traces the model, so a second is timed before examples are given up.
+    for _ in range(2 if total > LEAST_SCORED else 0):
+        sample.limit, began = LEAST_SCORED, time.monotonic()
+        score()
+        affordable = int(LEAST_SCORED * seconds / max(time.monotonic() - began, 1e-6))
+        if affordable >= total:
+            break
+    sample.limit = None if affordable >= total else max(affordable, LEAST_SCORED)

@@ -1,35 +1,57 @@
 """Scoring a model on labelled data."""
 
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._files import write_json
+from keras_landmarks._files import held_folder, write_json
+from keras_landmarks._progress import Remarks, printable
 from keras_landmarks._reports.page import summary, write_report
+from keras_landmarks._reports.remarks import remarks_table
 from keras_landmarks._tasks.task import Evaluation
 from keras_landmarks._training.recipes import make_data
 from keras_landmarks._training.run_folder import FORMAT, RunFolder
 from keras_landmarks._workflows.load import Model, open_predictor
+from keras_landmarks._workflows.trained_on import trained_on, unseen
 
 
 def evaluate(
-    model: Model, data: str | Path, *, output: str | Path | None = None, **data_options: Any
+    model: Model,
+    data: str | Path,
+    *,
+    output: str | Path | None = None,
+    include_trained: bool = False,
+    **data_options: Any,
 ) -> dict[str, float]:
-    """Scores MODEL on DATA. With `output`, writes `metrics.json` and `report.html` there."""
-    if not Path(data).exists():
+    """Scores MODEL on DATA. With `output`, writes `metrics.json` and `report.html` there.
+
+    Examples that the model was trained on are left out, unless `include_trained` or
+    `split="train"` asks for them.
+    """
+    path = Path(data)
+    if not path.exists():
         raise InputError(f"{data} does not exist.")
-    if output is not None:
-        RunFolder(Path(output)).refuse_unless_empty()
-    task, predictor = open_predictor(model)
-    evaluation = task.evaluate(predictor, make_data(task, Path(data), data_options))
-    if output is not None:
-        name = Path(model).name if isinstance(model, str | Path) else model.name
-        write_evaluation(
-            RunFolder(Path(output)), f"{name} on {Path(data).resolve().name}", evaluation
-        )
+    folder = None if output is None else RunFolder(Path(output))
+    with ExitStack() as stack:
+        if folder:
+            stack.enter_context(held_folder(folder.path))
+            folder.refuse_unless_empty()
+        task, predictor = open_predictor(model)
+        table, remarks = make_data(task, path, data_options), Remarks()
+        with remarks.gathered():
+            is_asked = include_trained or getattr(table, "split", None) == "train"
+            trained = set() if is_asked else trained_on(model, predictor.metadata, task, table)
+            evaluation = task.evaluate(predictor, table, partial(unseen, task, trained))
+        if folder:
+            name = Path(model).name if isinstance(model, str | Path) else model.name
+            evaluation.sections.insert(0, remarks_table(remarks, path))
+            write_evaluation(folder, f"{name} on {path.resolve().name}", evaluation)
     return evaluation.metrics
 
 
 def write_evaluation(folder: RunFolder, title: str, evaluation: Evaluation) -> None:
     write_report(folder.report, title, [summary(evaluation), *evaluation.sections])
-    write_json(folder.metrics, {"format": FORMAT, "title": title, "metrics": evaluation.metrics})
+    content = {"format": FORMAT, "title": printable(title), "metrics": evaluation.metrics}
+    write_json(folder.metrics, content)

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._files import free_path
+from keras_landmarks._files import free_path, held_folder, require_writable
 from keras_landmarks._progress import note
 from keras_landmarks._tasks.recipe import Recipe
+from keras_landmarks._training.best_model import is_whole, repair_model
 from keras_landmarks._training.cluster import read_cluster
 from keras_landmarks._training.recipes import (
     data_paths,
@@ -76,13 +77,14 @@ def train(
 
     def decide() -> tuple[bool, dict[str, Any]] | None:
         """Whether the run goes on, and its recipe. None if it is finished."""
-        if resume and run.metrics.exists():
+        if resume and run.metrics.exists() and _has_its_model(run):
             return None
         if resume and run.recipe.exists():
             return True, recipe_content(read_recipe(run.recipe, settings))
         if source is None:
             raise InputError(f"{run.path} holds no run to resume. Name the recipe or the data.")
         run.refuse_unless_empty()
+        require_writable(run.path)
         return False, recipe_content(recipe_for(Path(source), task, settings))
 
     with team.watched():
@@ -95,6 +97,18 @@ def train(
         team.each(lambda: recipes.append(_with_own_data(content, source, settings)))
         train_recipe(recipes[0], run, None, started, resuming=resuming, team=team)
     return run.path
+
+
+def _has_its_model(run: RunFolder) -> bool:
+    """False if a finished run has to be opened again, to make its model from the last weights."""
+    if is_whole(run.model):
+        return True
+    if not run.checkpoint.exists():
+        raise InputError(
+            f"{run.model} is damaged or missing, and no checkpoint is left to restore it from."
+        )
+    with held_folder(run.path):
+        return repair_model(run)
 
 
 def _with_own_data(

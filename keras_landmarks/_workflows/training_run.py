@@ -1,5 +1,7 @@
 """From a recipe to a finished run folder."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
@@ -8,18 +10,28 @@ from pathlib import Path
 from typing import Any
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._files import is_out_of_space
-from keras_landmarks._progress import note
+from keras_landmarks._files import held_folder, is_out_of_space
+from keras_landmarks._progress import Remarks, note
+from keras_landmarks._reports.remarks import remarks_table
 from keras_landmarks._tasks import all_tasks, task_for_data
 from keras_landmarks._tasks.findings import Table
 from keras_landmarks._tasks.recipe import Recipe
-from keras_landmarks._tasks.task import TrainingPlan
+from keras_landmarks._tasks.task import Evaluation, Predictor, TrainingPlan
+from keras_landmarks._training.best_model import repair_model
 from keras_landmarks._training.checkpoint import read_position
-from keras_landmarks._training.recipes import make_recipe, read_recipe, with_training, write_recipe
+from keras_landmarks._training.recipes import (
+    make_recipe,
+    read_recipe,
+    recipe_content,
+    with_training,
+    write_recipe,
+)
 from keras_landmarks._training.run_folder import RunFolder
+from keras_landmarks._training.schedule import CLOSING_VALIDATIONS, VALIDATION_SHARE, limit_sample
 from keras_landmarks._training.team import Team
+from keras_landmarks._workflows.check import findings_of
 from keras_landmarks._workflows.evaluate import write_evaluation
-from keras_landmarks._workflows.load import load
+from keras_landmarks._workflows.load import load, model_path
 
 
 def recipe_for(source: Path, task: str | None, settings: Mapping[str, Any]) -> Recipe:
@@ -43,7 +55,7 @@ def train_recipe(
 
     def take_folder() -> None:
         with _explaining_a_full_disk(run):
-            held.enter_context(run.held())
+            held.enter_context(held_folder(run.path))
             if not resuming:
                 # Before the slow start-up, so that a kill during it leaves a run to resume.
                 starting.enter_context(run.claimed())
@@ -51,23 +63,29 @@ def train_recipe(
             elif run.checkpoint.exists():
                 read_position(run.checkpoint)
 
+    remarks = Remarks()
     with ExitStack() as held:
         with ExitStack() as starting:
             team.chief(take_folder)
-            plan = _agreed_plan(recipe, team)
+            with remarks.gathered():
+                plan = _agreed_plan(recipe, run, team, resuming)
         from keras_landmarks._training.loop import fit
 
         with _explaining_a_full_disk(run):
-            history = fit(plan, run, team, started)
-            team.chief(lambda: _finish(plan, run, history))
+            with remarks.gathered():
+                history = fit(plan, run, team, started, _open_file)
+            team.chief(lambda: _finish(plan, run, history, remarks))
 
 
-def _agreed_plan(recipe: Recipe, team: Team) -> TrainingPlan:
+def _agreed_plan(recipe: Recipe, run: RunFolder, team: Team, resuming: bool) -> TrainingPlan:
     plans = []
 
     def make() -> str:
-        plans.append(plan := _plan(recipe))
-        facts = [plan.split, plan.recipe.model_dump(mode="json", exclude={"data"})]
+        if not recipe.data.path.exists():
+            advice = " Name the data where it lies now: train DATA --output RUN --resume."
+            raise InputError(f"{recipe.data.path} does not exist.{advice if resuming else ''}")
+        plans.append(plan := _plan(recipe, run))
+        facts = [plan.split, recipe_content(plan.recipe) | {"data": None}]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
     if len(set(team.each(make))) > 1:
@@ -75,30 +93,63 @@ def _agreed_plan(recipe: Recipe, team: Team) -> TrainingPlan:
     return plans[0]
 
 
-def _plan(recipe: Recipe) -> TrainingPlan:
+def _plan(recipe: Recipe, run: RunFolder) -> TrainingPlan:
     task = all_tasks()[recipe.task]
-    if not recipe.data.path.exists():
-        raise InputError(f"{recipe.data.path} does not exist.")
-    findings = task.check(recipe.data)
+    findings = findings_of(task, recipe.data)
     if errors := [str(finding) for finding in findings if finding.severity == "error"]:
         raise InputError("\n".join([f"{recipe.data.path} cannot be trained on:", *errors]))
     for finding in findings:
-        note(str(finding))
+        note(finding.text)
     import keras
 
-    start = load(recipe.training.start) if recipe.training.start else None
+    origin = _origin(recipe.training.start, run)
+    start = load(origin) if origin else None
     keras.utils.set_random_seed(recipe.training.seed)
     return task.plan(recipe, start)
 
 
-def _finish(plan: TrainingPlan, run: RunFolder, history: list[dict[str, float]]) -> None:
+def _origin(start: str | None, run: RunFolder) -> str | Path | None:
+    """A run may have moved without the model that it started from. Its own has the same shape."""
+    try:
+        return start and model_path(start)
+    except InputError:
+        if run.checkpoint.exists() and repair_model(run):
+            return run.model
+        raise
+
+
+def _open_file(model: Path) -> Predictor:
     from keras_landmarks._export.runtimes import KerasRuntime
 
-    evaluation = plan.assess(KerasRuntime(load(run.model)))
-    rows: list[list[Any]] = [list(row.values()) for row in history]
-    evaluation.sections.insert(0, Table("Training", list(history[0]), rows))
+    return KerasRuntime(load(model))
+
+
+def _finish(
+    plan: TrainingPlan, run: RunFolder, history: list[dict[str, float]], remarks: Remarks
+) -> None:
+    with remarks.gathered():
+        evaluation = _assess(plan, _open_file(run.model))
+    rows: list[list[Any]] = [[row.get(key, "") for key in history[-1]] for row in history]
+    evaluation.sections[:0] = [
+        remarks_table(remarks, plan.recipe.data.path),
+        Table("Training", list(history[-1]), rows),
+    ]
     write_evaluation(run, f"{run.path.resolve().name} on held-back data", evaluation)
     note(f"Wrote {run.model} and {run.report}")
+
+
+def _assess(plan: TrainingPlan, predictor: Predictor) -> Evaluation:
+    sample = plan.sample
+    sample.limit = None
+    if minutes := plan.recipe.training.minutes:
+        seconds = CLOSING_VALIDATIONS * VALIDATION_SHARE * 60 * minutes
+        limit_sample(sample, lambda: plan.assess(predictor), seconds)
+    if sample.limit:
+        note(
+            f"To end in time, these scores are of {sample.limit} of the {len(sample.examples)} "
+            "held-back examples. `evaluate` scores them all."
+        )
+    return plan.assess(predictor)
 
 
 @contextmanager

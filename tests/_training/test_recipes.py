@@ -1,7 +1,10 @@
+import os
+import shutil
+
 import pytest
 
 from keras_landmarks import InputError
-from keras_landmarks._training.recipes import read_recipe, write_recipe
+from keras_landmarks._training.recipes import make_recipe, read_recipe, write_recipe
 
 CLEAN = 'task = "landmarks"\n[data]\npath = "scans"\n[training]\nsteps = 7\n'
 
@@ -16,6 +19,22 @@ def test_paths_are_relative_to_the_recipe_and_settings_win(tmp_path):
     )
     write_recipe(tmp_path / "elsewhere" / "b.toml", recipe)
     assert read_recipe(tmp_path / "elsewhere" / "b.toml", {}) == recipe
+
+
+@pytest.mark.parametrize("name", ["scans", "100%41 [2024]", os.fsdecode(b"Sch\xe4del%41"), "a\tb"])
+def test_a_written_recipe_moves_with_its_data_and_its_start(name, tmp_path):
+    old, new = tmp_path / "old", tmp_path / "deeper" / "new"
+    (tmp_path / "disk").mkdir()
+    (old / name).mkdir(parents=True)
+    (old / name / "m.keras").touch()
+    (old / "link").symlink_to(tmp_path / "disk")
+    content = {"task": "landmarks", "data": {"path": old / name, "points": old / "link"}}
+    recipe = make_recipe(content, {"training.start": str(old / name / "m.keras")}, "")
+    write_recipe(old / "run" / "recipe.toml", recipe)
+    shutil.move(old, new)
+    recipe = read_recipe(new / "run" / "recipe.toml", {})
+    assert (recipe.data.path, recipe.data.points) == (new / name, new / "link")
+    assert recipe.training.start == str(new / name / "m.keras")
 
 
 def test_letter_case_and_backslashes_give_the_same_recipe(tmp_path):

@@ -1,7 +1,8 @@
 import pytest
 
+from keras_landmarks._tasks.task import Sample
 from keras_landmarks._training import schedule as module
-from keras_landmarks._training.schedule import Schedule, TimeLimit
+from keras_landmarks._training.schedule import Schedule, TimeLimit, limit_sample
 
 
 def simulate(monkeypatch, step_seconds):
@@ -37,3 +38,26 @@ def test_a_machine_that_slows_down_still_ends_in_time_and_decayed(monkeypatch):
     _, rates, elapsed = simulate(monkeypatch, lambda now: 0.1 if now < 300 else 0.3)
     assert elapsed < 610
     assert rates[-1] < 0.01
+
+
+@pytest.mark.parametrize(
+    ("held_back", "seconds_each", "scored"),
+    [(1500, 1 / 64, 128), (24, 3, 8), (100, 1 / 64, 100), (5, 60, 5)],
+)
+def test_scoring_takes_its_share_of_a_time_limit(monkeypatch, held_back, seconds_each, scored):
+    now, sample = [0.0], Sample(range(held_back))
+    monkeypatch.setattr(module.time, "monotonic", lambda: now[0])
+
+    def score():
+        tracing = 0 if now[0] else 10
+        now[0] += tracing + seconds_each * len(sample.chosen())
+
+    limit_sample(sample, score, 2)
+    assert len(set(sample.chosen())) == scored
+    assert sample.chosen()[-1] >= 0.8 * held_back
+
+
+def test_slow_reading_leaves_half_of_the_time_for_learning(monkeypatch):
+    monkeypatch.setattr(module.time, "monotonic", lambda: 100.0)
+    assert TimeLimit(1, 0.0, 0.3).deadline == 130
+    assert TimeLimit(10, 0.0, 0.3).deadline == 600

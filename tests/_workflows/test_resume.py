@@ -1,7 +1,11 @@
 import json
+import os
 import resource
 import shutil
+import zipfile
 from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,15 +15,18 @@ import keras_landmarks
 from keras_landmarks import InputError
 from keras_landmarks._files import locked, remove_abandoned_scratch, written_whole
 from keras_landmarks._tasks.pose import TASK as POSE
+from keras_landmarks._training.checkpoint import read_position
 from keras_landmarks._workflows import predict
 from tests.phantom_run import run_cli
 from tests.snapshots import before_each_rename
-from tests.tiny_runs import weight_difference, write_task
+from tests.tiny_runs import FIRST_RELEASE, OnePose, weight_difference, write_task
+
+AWKWARD = os.fsdecode(b"study [2024]/Sch\xe4del a:b:c")
 
 
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("resume")
+    folder = tmp_path_factory.mktemp("resume") / AWKWARD
     recipe = write_task(folder, "pixels")
     with before_each_rename(folder / "run") as copies:
         run = keras_landmarks.train(recipe, folder / "run")
@@ -32,9 +39,19 @@ def whole(tmp_path_factory):
 
 @pytest.fixture
 def half(whole, tmp_path):
-    run = shutil.copytree(whole.killed_before("history.csv", 1), tmp_path / "run")
+    return moved(whole, whole.killed_before("history.csv", 1), tmp_path)
+
+
+def moved(whole, run, folder):
+    """A copy of a run, together with its data."""
+    shutil.copytree(whole.recipe.parent / "pixels", folder / "pixels")
+    run = shutil.copytree(run, folder / "run")
     remove_abandoned_scratch(run)
     return run
+
+
+def cut(file):
+    file.write_bytes(file.read_bytes()[:2000])
 
 
 def contents(folder):
@@ -89,6 +106,59 @@ def test_settings_that_do_not_fit_leave_the_run_as_it_was(setting, cause, half):
     assert contents(half) == before
 
 
+def test_a_run_holds_no_absolute_path(whole, tmp_path_factory):
+    files = contents(whole.run)
+    with zipfile.ZipFile(whole.run / "model.keras") as archive:
+        files |= {name: archive.read(name) for name in archive.namelist()}
+    files["state"] = json.dumps(asdict(read_position(whole.run / "checkpoint.npz"))).encode()
+    for place in (tmp_path_factory.getbasetemp().name, "study [2024]"):
+        assert [name for name, content in files.items() if place.encode() in content] == []
+
+
+def test_a_run_that_moved_alone_asks_for_its_data(whole, half):
+    (half.parent / "pixels").rename(half.parent / "elsewhere")
+    with pytest.raises(InputError, match="Name the data where it lies now"):
+        keras_landmarks.train(output=half, resume=True)
+
+
+def test_a_fine_tuned_run_resumes_without_its_start(whole, half):
+    settings = {"training.start": "../left behind/model.keras"}
+    run = keras_landmarks.train(output=half, resume=True, settings=settings)
+    assert weight_difference(run, whole.run) == 0
+
+
+@pytest.mark.parametrize("damage", [cut, Path.unlink])
+def test_a_finished_runs_model_is_restored_from_its_checkpoint(whole, tmp_path, damage):
+    run = shutil.copytree(whole.run, tmp_path / "run")
+    damage(run / "model.keras")
+    keras_landmarks.train(output=run, resume=True)
+    assert contents(run) == contents(whole.run)
+    damage(run / "model.keras")
+    (run / "checkpoint.npz").unlink()
+    with pytest.raises(InputError, match="no checkpoint is left"):
+        keras_landmarks.train(output=run, resume=True)
+
+
+def test_the_first_releases_checkpoint_restores_its_last_weights(tmp_path):
+    run = shutil.copytree(FIRST_RELEASE / "pixels", tmp_path / "copy") / "run"
+    cut(run / "model.keras")
+    assert "restored" in run_cli("train", "--output", run, "--resume").output
+    assert "restored" in (run / "report.html").read_text()
+    with np.load(run / "checkpoint.npz") as stored:
+        kernel = next(stored[key] for key in stored if stored[key].ndim == 4)
+    np.testing.assert_array_equal(keras_landmarks.load(run).get_weights()[0], kernel)
+
+
+def test_a_run_that_diverges_fails_and_keeps_its_best_model(half):
+    before = contents(half)["model.keras"]
+    options = ["--set", "training.learning_rate=1000", "--set", "training.steps=200"]
+    result = run_cli("train", "--output", half, "--resume", *options)
+    assert result.exit_code == 1
+    assert "diverged: the loss went from" in result.output
+    assert contents(half)["model.keras"] == before
+    assert "metrics.json" not in contents(half)
+
+
 def test_a_newer_or_damaged_checkpoint_is_refused(half):
     np.savez(half / "checkpoint.npz", state=json.dumps({"format": 99}))
     with pytest.raises(InputError, match=r"checkpoint\.npz has format 99"):
@@ -118,20 +188,6 @@ def test_a_time_limit_survives_a_kill_during_start_up(whole, tmp_path):
     run = keras_landmarks.train(output=tmp_path / "run", resume=True)
     assert history(run)[-1, 0] < 10
     assert "minutes" not in (run / "recipe.toml").read_text()
-
-
-class OnePose:
-    """Stands in for a pose model, whose results come with a summary of all images."""
-
-    def __init__(self):
-        self.metadata, self.calls = {}, 0
-        self.inputs = {"images": ((None, None, None, 3), np.dtype("uint8"))}
-
-    def __call__(self, inputs):
-        self.calls += 1
-        outputs = {"boxes": [[[1.0, 1, 9, 9]]], "scores": [[0.9]], "classes": [[0]]}
-        outputs |= {"keypoints": [[[[5.0, 5, 1]]]], "num_detections": [1]}
-        return {key: np.array(value) for key, value in outputs.items()}
 
 
 def test_a_killed_predict_goes_on_where_it_stopped(whole, tmp_path, monkeypatch):

@@ -1,0 +1,95 @@
+"""`model.keras`: only ever replaced by a better one, and repaired from the checkpoint."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from keras_landmarks._files import scratch_in, written_whole
+from keras_landmarks._progress import note
+from keras_landmarks._tasks.task import Predictor, TrainingPlan
+from keras_landmarks._training.checkpoint import read_model
+from keras_landmarks._training.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    import keras
+
+
+class BestModel:
+    def __init__(
+        self, plan: TrainingPlan, run: RunFolder, open_file: Callable[[Path], Predictor]
+    ) -> None:
+        self.plan, self.run, self.open_file = plan, run, open_file
+        #: The file's bytes, of which each checkpoint keeps a copy.
+        self.content = b""
+        #: What `validate` gave it, with higher better. None where that is not known.
+        self.score: float | None = None
+        self._assessed: float | None = None
+
+    def take_over(self, stored_score: float | None) -> None:
+        """Starts from what a resumed run's folder holds. The checkpoint's score is of its copy."""
+        if repair_model(self.run):
+            self.content = self.run.model.read_bytes()
+            if self.content == read_model(self.run.checkpoint):
+                self.score = stored_score
+
+    def offer(self, scores: dict[str, float]) -> None:
+        """Saves the plan's present weights, which gave `scores`, unless they are worse."""
+        score = self._signed(scores)
+        if self.score is not None and not score >= self.score:
+            return
+        model = _without_optimizer(self.plan.deliver())
+        if self.content and self.score is None and self._loses_to_stored(model):
+            return
+        with written_whole(self.run.model) as temporary:
+            model.save(temporary)
+            content = temporary.read_bytes()
+        self.content, self.score = content, score
+
+    def _loses_to_stored(self, model: keras.Model) -> bool:
+        """`validate` knows only the weights in training, so both are scored as saved models."""
+        if self._assessed is None:
+            self._assessed = self._assess(self.run.model)
+        with scratch_in(self.run.path) as scratch:
+            model.save(scratch / self.run.model.name)
+            return not self._assess(scratch / self.run.model.name) >= self._assessed
+
+    def _assess(self, file: Path) -> float:
+        return self._signed(self.plan.assess(self.open_file(file)).metrics)
+
+    def _signed(self, scores: dict[str, float]) -> float:
+        return scores[self.plan.monitor] * (1 if self.plan.higher_is_better else -1)
+
+
+def repair_model(run: RunFolder) -> bool:
+    """Restores a cut or lost model from the checkpoint's copy. Says whether there is a model."""
+    if is_whole(run.model):
+        return True
+    if content := read_model(run.checkpoint):
+        with written_whole(run.model) as temporary:
+            temporary.write_bytes(content)
+        note(f"{run.model} was damaged or missing, and is restored from the checkpoint.")
+    return bool(content)
+
+
+def is_whole(model: Path) -> bool:
+    # A file that merely cannot be opened may well be whole, so that error is passed on.
+    if not model.exists():
+        return False
+    with model.open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                return archive.testzip() is None
+        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError):
+            return False
+
+
+def _without_optimizer(model: keras.Model) -> keras.Model:
+    if not model.compiled:
+        return model
+    plain = type(model).from_config(model.get_config())
+    plain.set_weights(model.get_weights())
+    return plain

@@ -1,0 +1,24 @@
+"""Telling a loss that has run away from one that is merely noisy."""
+
+from collections import deque
+
+# Batches differ by a few times, so nothing healthy stays a hundred times above its start.
+RUNAWAY_FACTOR = 100
+WINDOW = 10
+# Nor does it end this far above its start.
+ENDING_FACTOR = 10
+# A fine-tuned model starts near zero, where ratios say nothing. No sound loss starts above this.
+LEAST_START, MOST_START = 1.0, 1e4
+
+
+class LossWatch:
+    def __init__(self, first_loss: float) -> None:
+        self.start = min(max(LEAST_START, first_loss), MOST_START)
+        self._recent: deque[float] = deque(maxlen=WINDOW)
+
+    def ends_badly(self, mean_loss: float) -> bool:
+        return mean_loss > ENDING_FACTOR * self.start
+
+    def has_diverged(self, loss: float) -> bool:
+        self._recent.append(loss)
+        return not abs(sum(self._recent)) <= WINDOW * RUNAWAY_FACTOR * self.start  # also for NaN

@@ -1,0 +1,111 @@
+"""Which examples a model has learnt from, known by their content wherever they lie."""
+
+import base64
+import hashlib
+import warnings
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from keras_landmarks._errors import InputError
+from keras_landmarks._progress import caught_warnings, note, track
+from keras_landmarks._tasks.recipe import DataSection
+from keras_landmarks._tasks.task import Task
+from keras_landmarks._training.checkpoint import read_position
+from keras_landmarks._training.recipes import read_recipe
+from keras_landmarks._training.run_folder import RunFolder
+from keras_landmarks._workflows.ledger import digest
+from keras_landmarks._workflows.load import Model, model_path
+
+#: In a model's metadata: the fingerprints, one after another.
+TRAINED_ON = "trained_on"
+# 48 bits in base 64. Among a million examples, one more is mistaken once in 280 million.
+FINGERPRINT_LENGTH = 8
+
+
+def fingerprints(task: Task, sources: Sequence[Path]) -> list[str]:
+    """Empty for an example that cannot be read: its reader has the better message."""
+    found = []
+    for source in track(sources, "Recognising examples"):
+        try:
+            sizes = {file: file.stat().st_size for file in task.files_of(source)}
+            # Renaming a scan changes its small header file, and may reorder its slices.
+            least = max(sizes.values(), default=0) / 2
+            parts = sorted(digest(file) for file, size in sizes.items() if size >= least)
+        except (InputError, OSError):
+            parts = []
+        code = base64.b64encode(hashlib.sha256("".join(parts).encode()).digest()).decode()
+        found.append(code[:FINGERPRINT_LENGTH] if parts else "")
+    return found
+
+
+def as_metadata(trained: Iterable[str]) -> dict[str, str]:
+    return {TRAINED_ON: "".join(sorted(trained))}
+
+
+def trained_on(
+    model: Model, metadata: Mapping[str, Any], task: Task, data: DataSection
+) -> set[str]:
+    """The fingerprints of what MODEL learnt from. `data` may be where that lies by now."""
+    if isinstance(text := metadata.get(TRAINED_ON), str):
+        starts = range(0, len(text), FINGERPRINT_LENGTH)
+        return {text[start : start + FINGERPRINT_LENGTH] for start in starts}
+    if not isinstance(model, str | Path):
+        return set()
+    run = RunFolder(model_path(model).parent)
+    return set(fingerprints(task, _named_by_folder(run, task, data))) - {""}
+
+
+def unseen(task: Task, trained: Collection[str], sources: Sequence[Path]) -> list[bool]:
+    """Which of `sources` to score."""
+    if not trained or not sources:
+        return [True] * len(sources)
+    chosen = [fingerprint not in trained for fingerprint in fingerprints(task, sources)]
+    if not any(chosen):
+        raise InputError(
+            f"Every example in {sources[0].parent} is among the model's training data, so its "
+            "scores would be too hopeful. Give other data, or pass --include-trained."
+        )
+    if not all(chosen):
+        note(
+            f"Left out {chosen.count(False)} of the {len(sources)} examples, which the model was "
+            "trained on. --include-trained scores them too."
+        )
+    return chosen
+
+
+def _named_by_folder(run: RunFolder, task: Task, data: DataSection) -> list[Path]:
+    """The first release kept no fingerprints. Its recipe has the data, its checkpoint the names."""
+    try:
+        recipe = read_recipe(run.recipe, {})
+    except (InputError, OSError):
+        return []
+    if recipe.task != task.name or not run.model.exists():
+        return []
+    names = set()
+    with suppress(InputError, OSError):
+        names = set(read_position(run.checkpoint).split[0])
+    files = _training_part(task, recipe.data)
+    if not names:
+        # The zoo's folders have no history, and their data is nobody's own.
+        if not files and run.history.exists():
+            warnings.warn(
+                f"{run.path} has no checkpoint and its data has moved, so examples that it was "
+                f"trained on cannot be left out. Correct the path in {run.recipe}.",
+                stacklevel=2,
+            )
+        return files
+    if names.isdisjoint(file.name for file in files):
+        files = _training_part(task, data)
+        # Other data sets have a 0.png too, so all the names must be there.
+        if not names <= {file.name for file in files}:
+            return []
+    return [file for file in files if file.name in names]
+
+
+def _training_part(task: Task, data: DataSection) -> list[Path]:
+    with suppress(InputError, OSError), caught_warnings():
+        if data.path.exists():
+            return task.training_images(data) or task.find_inputs(data.path)
+    return []
