@@ -30,6 +30,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         group = "phantom_run" if "phantom_run" in item.fixturenames else item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))
+        if "server" in item.fixturenames:
+            item.add_marker(pytest.mark.mlserver)
 
 
 def skip_unless_required(reason):

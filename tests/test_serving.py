@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 import keras_landmarks
 from benchmarks import serving
@@ -23,14 +24,8 @@ from keras_landmarks._export.serving_proof import prepare_for_serving
 from keras_landmarks._export.warm_up_requests import WARM_UP_FILE
 from keras_landmarks._geometry.anatomy import MAX_SEARCH_SIDE
 from keras_landmarks._workflows.load import open_predictor
-from tests.conftest import skip_unless_required
 
 RUNTIME_FILE = Path(keras_landmarks.__file__).with_name("serving.py")
-
-
-def require(module):
-    if not importlib.util.find_spec(module):
-        skip_unless_required(f"{module} is not installed")
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +48,8 @@ def exports(root):
 
 @pytest.fixture(scope="module")
 def server(root, request):
-    require("mlserver")
+    if not importlib.util.find_spec("mlserver"):
+        pytest.skip("MLServer is not installed: it comes with the extra `serve`")
     names = dict.fromkeys(request.getfixturevalue("exports"), serving.RUNTIME)
     shutil.copy(RUNTIME_FILE, root / "copied.py")
     with serving.running_server(root, names | {"nuclei": "copied.MLServerRuntime"}) as running:
@@ -112,9 +108,6 @@ def test_no_export_needs_xla_or_python(root, exports):
 
 
 def test_warm_up_requests_are_as_tensorflow_serving_defines_them(root, exports):
-    require("tensorflow_serving")
-    from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
-
     predictor, probe = exports["bee_pose"]
     file, requests = root / "bee_pose" / "10" / WARM_UP_FILE, []
     for record in tf.data.TFRecordDataset(file):
