@@ -14,13 +14,26 @@ PATH = click.Path(path_type=Path)
 DATA_OPTIONS = {
     "--points": "Scans: the folder of the points files, if they do not lie beside the scans.",
     "--coordinate-system": "Scans: LPS or RAS, for points files that do not say.",
-    "--spacing": "Scans: the voxel size of slice stacks in mm, as X,Y,Z or one number.",
+    "--spacing": "Scans: the voxel size in mm of files that state none, as X,Y,Z or one number.",
+    "--orientation": "Scans: for files that state none, the sides that the array's three axes "
+    "run towards, such as LPS or RAS.",
     "--images": "Poses: the folder of a COCO file's images, if it is in no usual place.",
     "--split": "Poses: train, val or test. By default val.",
-    "--image-ids": "Poses: a COCO file whose image ids the results take.",
-    "--masks": "Pixels: whether masks hold 'classes' or 'instances'.",
+    "--image-ids": "Poses: the COCO file whose ids the results take, if not beside the images.",
+    "--masks": "Pixels: whether masks hold 'classes', 'instances' or 'scribbles'.",
+    "--unlabelled": "Pixels: the mask value that is in no class, such as 255, or 'none'.",
+    "--background": "Pixels: the mask value of the background, if it is not the lowest.",
+    "--channels": "Pixels: the channels to give the model, counted from 1, such as 2 or 1,3.",
+    "--score-threshold": "Images: the score from 0 to 1 that an object or a pixel must exceed.",
+    "--scale": "Images: the factor by which they are resized for the network. 1 keeps their size.",
+    "--input-range": "Images: a float model's values for black and for white, such as 0,1.",
 }
-LABEL_OPTIONS = ("--points", "--coordinate-system", "--spacing", "--images", "--masks")
+SCAN_OPTIONS = ("--spacing", "--orientation")
+LABEL_OPTIONS = (
+    *("--points", "--coordinate-system", *SCAN_OPTIONS),
+    *("--images", "--masks", "--unlabelled", "--background"),
+)
+IMAGE_OPTIONS = ("--score-threshold", "--scale", "--input-range", "--channels")
 task_option = click.option("--task", help="Only for a folder that holds data of several tasks.")
 
 
@@ -91,7 +104,7 @@ def train(settings: tuple[str, ...], **options: Any) -> None:
 @click.argument("model")
 @click.argument("inputs", metavar="INPUT...", type=PATH, nargs=-1, required=True)
 @click.option("--output", type=PATH, required=True, help="The folder for the results.")
-@data_options("--spacing", "--image-ids")
+@data_options(*SCAN_OPTIONS, "--image-ids", *IMAGE_OPTIONS)
 def predict(**options: Any) -> None:
     """Run a model on files and folders."""
     keras_landmarks.predict(**_given(options))
@@ -101,7 +114,13 @@ def predict(**options: Any) -> None:
 @click.argument("model")
 @click.argument("data", type=PATH)
 @click.option("--output", type=PATH, help="The report's folder. By default a new one under runs/.")
-@data_options(*LABEL_OPTIONS, "--split")
+@click.option(
+    "--include-trained",
+    is_flag=True,
+    default=None,
+    help="Also score the examples that the model was trained on.",
+)
+@data_options(*LABEL_OPTIONS, "--split", *IMAGE_OPTIONS)
 def evaluate(output: Path | None, **options: Any) -> None:
     """Score a model on labelled data."""
     from keras_landmarks._reports.page import format_value

@@ -129,7 +129,14 @@ class PoseDetector(TaskModel):
 
     @property
     def metadata(self) -> dict[str, Any]:
-        return json.loads(self._options)["metadata"]
+        """What was given, with the sizes and the threshold that `predict` must know of an export."""
+        options = json.loads(self._options)
+        own = {key: options[key] for key in ("object_size", "score_threshold")}
+        return options["metadata"] | own | {"image_size": [options["image_size"]] * 2}
+
+    @metadata.setter
+    def metadata(self, metadata: Mapping[str, Any]) -> None:
+        self._options = json.dumps({**json.loads(self._options), "metadata": dict(metadata)})
 
     def with_options(self, **changes: Any) -> "PoseDetector":
         """A copy with the same weights and other arguments, such as `image_size` or a threshold."""

@@ -1,11 +1,12 @@
 """The tables of a pose recipe. A key that is left out is derived from the data."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from keras_landmarks._tasks.recipe import DataSection, Recipe, Section, TrainingSection
+from keras_landmarks._tasks.recipe import DataSection, NameOrPath, Recipe, Section, TrainingSection
+from keras_landmarks.io.input_range import parse_range
 
 
 class PoseData(DataSection):
@@ -16,6 +17,11 @@ class PoseData(DataSection):
     image_ids: Path | None = Field(
         default=None, description="A COCO file whose image ids the predicted poses take."
     )
+    #: Unset, it is the model's own.
+    score_threshold: float | None = Field(default=None, ge=0, lt=1)
+    #: The factor by which an image is resized before the network sees it.
+    scale: float | None = Field(default=None, ge=0.01, le=16)
+    input_range: Annotated[tuple[float, float], BeforeValidator(parse_range)] | None = None
 
 
 class KeypointsSection(Section):
@@ -25,10 +31,10 @@ class KeypointsSection(Section):
 
 
 class ModelSection(Section):
-    image_size: int | None = Field(default=None, ge=32, le=8192)
+    image_size: int | None = Field(default=None, ge=32, le=16384)
     object_size: PositiveFloat | None = None
     #: A timm ResNet's name or folder. It is cut to as many stages as `widths` has.
-    pretrained: str | None = None
+    pretrained: NameOrPath = None
     widths: list[PositiveInt] | None = Field(default=None, min_length=2, max_length=6)
     blocks: list[NonNegativeInt] | None = None
     width: int = Field(default=64, ge=2)
