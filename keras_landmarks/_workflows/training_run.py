@@ -6,8 +6,9 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import held_folder, is_out_of_space
@@ -32,6 +33,10 @@ from keras_landmarks._training.team import Team
 from keras_landmarks._workflows.check import findings_of
 from keras_landmarks._workflows.evaluate import write_evaluation
 from keras_landmarks._workflows.load import load, model_path
+from keras_landmarks._workflows.trained_on import as_metadata, fingerprints, trained_on
+
+if TYPE_CHECKING:
+    import keras
 
 
 def recipe_for(source: Path, task: str | None, settings: Mapping[str, Any]) -> Recipe:
@@ -105,7 +110,17 @@ def _plan(recipe: Recipe, run: RunFolder) -> TrainingPlan:
     origin = _origin(recipe.training.start, run)
     start = load(origin) if origin else None
     keras.utils.set_random_seed(recipe.training.seed)
-    return task.plan(recipe, start)
+    plan = task.plan(recipe, start)
+    trained = set(fingerprints(task, plan.sources[0]))
+    if origin:
+        trained |= trained_on(origin, getattr(start, "metadata", {}), task, recipe.data)
+
+    def deliver() -> keras.Model:
+        model = plan.deliver()
+        model.metadata |= as_metadata(trained)
+        return model
+
+    return replace(plan, deliver=deliver)
 
 
 def _origin(start: str | None, run: RunFolder) -> str | Path | None:

@@ -159,6 +159,17 @@ def test_a_run_that_diverges_fails_and_keeps_its_best_model(half):
     assert "metrics.json" not in contents(half)
 
 
+def test_evaluate_knows_what_was_trained_on_under_any_name(whole, tmp_path):
+    model = shutil.copy(whole.run / "model.keras", tmp_path / "renamed.keras")
+    data = shutil.copytree(whole.recipe.parent / "pixels", tmp_path / "moved")
+    for file in list(data.glob("*/*.tif")):
+        file.rename(file.with_stem(f"cell_{9 - int(file.stem)}"))
+    held_back = json.loads((whole.run / "metrics.json").read_text())["metrics"]
+    assert keras_landmarks.evaluate(model, data, output=tmp_path / "scores") == held_back
+    assert "Left out 4 of the 5" in (tmp_path / "scores" / "report.html").read_text()
+    assert keras_landmarks.evaluate(model, data, include_trained=True)["images"] == 5
+
+
 def test_a_newer_or_damaged_checkpoint_is_refused(half):
     np.savez(half / "checkpoint.npz", state=json.dumps({"format": 99}))
     with pytest.raises(InputError, match=r"checkpoint\.npz has format 99"):
