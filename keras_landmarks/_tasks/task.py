@@ -96,6 +96,12 @@ class TrainingPlan:
     sample: Sample[Any] = field(default_factory=lambda: Sample([]))
 
     @property
+    def scored_on(self) -> str:
+        """With no example to spare, the scores are of those trained on, and must say so."""
+        trained, held = self.sources
+        return "held-back data" if set(trained).isdisjoint(held) else "its own training data"
+
+    @property
     def split(self) -> list[list[str]]:
         """A resumed run must have the same names."""
         return [[source.name for source in part] for part in self.sources]

@@ -216,8 +216,8 @@ class _Training:
             self.limit.validation_seconds = time.monotonic() - began
             self.limit.adjust(self.schedule, step)
         self._save_checkpoint()
-        held_back = ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
-        say(f"step {step} of {self.schedule.steps}: loss {loss:.3f}; held back: {held_back}")
+        shown = ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
+        say(f"step {step} of {self.schedule.steps}: loss {loss:.3f}; on {plan.scored_on}: {shown}")
 
     def _save_checkpoint(self) -> None:
         if self.limit:

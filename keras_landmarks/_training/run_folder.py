@@ -62,5 +62,5 @@ class RunFolder:
     def write_history(self, rows: Sequence[dict[str, float]]) -> None:
         # A run that an earlier version began may have fewer measures in its first rows.
         header = list(dict.fromkeys(key for row in rows for key in row))
-        table = [header, *([row.get(key, "") for key in header] for row in rows)]
-        write_text(self.history, csv_text(table))
+        values = [[row.get(key, "") for key in header] for row in rows]
+        write_text(self.history, csv_text([header, *values]))

@@ -149,7 +149,7 @@ def _finish(
         remarks_table(remarks, plan.recipe.data.path),
         Table("Training", list(history[-1]), rows),
     ]
-    write_evaluation(run, f"{run.path.resolve().name} on held-back data", evaluation)
+    write_evaluation(run, f"{run.path.resolve().name} on {plan.scored_on}", evaluation)
     note(f"Wrote {run.model} and {run.report}")
 
 
