@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 FRACTION, COUNT = click.FloatRange(0, 1), click.IntRange(1)
+UNIT = click.Choice(["pixels", "normalized"])
 
 
 class Numbers(click.ParamType):
@@ -36,7 +37,7 @@ class Numbers(click.ParamType):
 @click.option("--classes", type=Numbers(int), help="Keep only these classes.")
 @click.option("--metric", type=click.Choice(["iou", "oks"]), help="[default: iou]")
 @click.option("--sigmas", type=Numbers(float), help="For oks, one for each keypoint.")
-@click.option("--num-keypoints", type=COUNT, help="Needed unless they are COCO's 17.")
+@click.option("--num-keypoints", type=COUNT, help="Unless the export states it, or it is 17.")
 @click.option("--num-classes", type=COUNT, help="The network's number of classes.")
 @click.option("--objectness/--no-objectness", default=None, help="YOLOv5 and v7 have it.")
 @click.option(
@@ -45,7 +46,8 @@ class Numbers(click.ParamType):
     help="(B, channels, anchors) or (B, anchors, channels).",
 )
 @click.option("--keypoint-values", type=click.IntRange(2, 3), help="2 if there is no confidence.")
-@click.option("--coordinates", type=click.Choice(["pixels", "normalized"]), help="Of the network.")
+@click.option("--coordinates", type=UNIT, help="Of the network.")
+@click.option("--keypoint-coordinates", type=UNIT, help="If they differ from the boxes'.")
 @click.option("--raw-output", metavar="NAME", help="The output to decode, if there are several.")
 @click.option("--input-shape", type=Numbers(int), metavar="H,W", help="If the network's is free.")
 @click.option(

@@ -51,6 +51,11 @@ class YoloLayout:
     channels_first: bool = True
     keypoint_values: int = 3
     normalized_to: tuple[int, int] | None = None
+    #: What `normalized_to` applies to: "all", "boxes" or "keypoints".
+    normalized: str = "all"
+
+    def is_normalized(self, part: str) -> bool:
+        return self.normalized_to is not None and self.normalized in ("all", part)
 
     @property
     def first_keypoint(self) -> int:
@@ -89,7 +94,7 @@ class YoloCandidates:
         channels = tf.reshape(tf.range(end), [end, 1, 1])
         planes = _read(self._flat, self._starts(indices) + channels * self._pitch)
         centres, extents, scores = tf.split(planes, [2, 2, end - 4])
-        if self._layout.normalized_to is not None:
+        if self._layout.is_normalized("boxes"):
             factors = self._to_pixels()[:2, None, None]
             centres, extents = centres * factors, extents * factors
         reach = extents * 0.5
@@ -104,7 +109,7 @@ class YoloCandidates:
         keypoints = _read(self._flat, starts + channels * self._pitch)
         if layout.keypoint_values == 2:
             keypoints = tf.concat([keypoints, tf.ones_like(keypoints[:, :, :, :1])], 3)
-        return keypoints if layout.normalized_to is None else keypoints * self._to_pixels()
+        return keypoints * self._to_pixels() if layout.is_normalized("keypoints") else keypoints
 
     def _starts(self, indices: tf.Tensor) -> tf.Tensor:
         """Where channel 0 lies in the flat tensor. Each next one is `_pitch` further on."""

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import keras
 import tensorflow as tf
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._export.signature import call_by_name
-from keras_landmarks._files import refuse_existing, written_whole
+from keras_landmarks._export.signature import call_by_name, metadata_of
+from keras_landmarks._files import prepare_output, written_whole
 from keras_landmarks._geometry.letterbox import height_and_width, place
 from keras_landmarks._ops.candidates import YoloLayout
 from keras_landmarks._workflows.export import export
@@ -19,9 +19,10 @@ from keras_landmarks._workflows.yolo_layout import (
     Stated,
     choose_output,
     infer_layout,
-    is_normalized,
+    refuse_other_networks,
 )
 from keras_landmarks._workflows.yolo_network import Network, inputs_like, open_network
+from keras_landmarks._workflows.yolo_values import Unit, find_units
 from keras_landmarks.layers import Letterbox, Unletterbox, YoloPoseNMS
 from keras_landmarks.layers._base import Float32Layer
 
@@ -39,7 +40,8 @@ def add_nms(
     objectness: bool | None = None,
     channels_first: bool | None = None,
     keypoint_values: int | None = None,
-    coordinates: Literal["pixels", "normalized"] | None = None,
+    coordinates: Unit | None = None,
+    keypoint_coordinates: Unit | None = None,
     raw_output: str | None = None,
     input_shape: int | Sequence[int] | None = None,
     letterbox: bool = False,
@@ -56,7 +58,8 @@ def add_nms(
         output: A `.keras` or `.tflite` file. Any other name becomes a SavedModel folder. An
             export is checked as by `export`.
         num_keypoints, num_classes, objectness, channels_first, keypoint_values, coordinates: The
-            layout of the raw output, as far as its shape and values leave it open.
+            layout of the raw output, as far as its metadata, shape and values leave it open.
+        keypoint_coordinates: The keypoints' unit, if it is not the boxes' and does not show.
         raw_output: Which output is the raw one, if there are several.
         input_shape: The network's (height, width), if it does not fix them itself.
         letterbox: Take uint8 images of any size, and return detections in their pixels.
@@ -76,22 +79,25 @@ def add_nms(
         raise InputError("--pixel-max applies only with --letterbox.")
     if "sigmas" in options and options.get("metric") != "oks":
         raise InputError("--sigmas applies only with --metric oks.")
-    if coordinates not in (None, "pixels", "normalized"):
-        raise InputError(f'coordinates is "pixels" or "normalized". Received: {coordinates!r}')
+    for unit in (coordinates, keypoint_coordinates):
+        if unit not in (None, "pixels", "normalized"):
+            raise InputError(f'Coordinates are "pixels" or "normalized". Received: {unit!r}')
     if output is not None:
         _check_output(model, Path(output))
 
     network = open_network(model)
+    refuse_other_networks(network)
     name = choose_output(network, raw_output)
     size = _input_shape(network, input_shape)
     sample = network.sample(name, size)
     shape = tuple(network.outputs[name].shape) if sample is None else sample.shape
     stated = Stated(num_keypoints, num_classes, objectness, channels_first, keypoint_values)
-    layout = infer_layout(network.label, shape, sample, stated)
-    if coordinates == "normalized" or (
-        coordinates is None and is_normalized(network.label, layout, sample)
-    ):
-        layout = replace(layout, normalized_to=_required(size, network, "Normalised coordinates"))
+    layout = infer_layout(network, shape, sample, stated)
+    units = find_units(network.label, layout, sample, coordinates, keypoint_coordinates)
+    if "normalized" in units:
+        part = "all" if "pixels" not in units else ("boxes", "keypoints")[units.index("normalized")]
+        sides = _required(size, network, "Normalised coordinates")
+        layout = replace(layout, normalized_to=sides, normalized=part)
     try:
         nms = YoloPoseNMS(**asdict(layout), **options, name="nms")
     except ValueError as error:
@@ -109,6 +115,8 @@ def add_nms(
         detections = Unletterbox(clip=True)(detections, canvas)
     inputs = {**inputs, **thresholds}
     result = keras.Model(inputs if len(inputs) > 1 else next(iter(inputs.values())), detections)
+    # Past Keras's own setter, which wraps dictionaries and lists in classes that JSON refuses.
+    vars(result)["metadata"] = network.metadata.labels | ({"image_size": [*size]} if size else {})
     if output is not None:
         _write(result, Path(output))
     return result
@@ -121,10 +129,14 @@ def describe(result: keras.Model) -> str:
         "keypoints": f"{layout.num_keypoints}, of {layout.keypoint_values} values each",
         "classes": f"{layout.num_classes}, with{'' if layout.objectness else 'out'} objectness",
         "channels": "first" if layout.channels_first else "last",
-        "coordinates": f"normalized to {layout.normalized_to}"
-        if layout.normalized_to
-        else "pixels",
+        "coordinates": "pixels",
     }
+    if layout.normalized_to:
+        facts["coordinates"] = f"normalized to {layout.normalized_to}"
+    if layout.normalized != "all":
+        facts["coordinates"] = f"pixels, but {layout.normalized} {facts['coordinates']}"
+    if names := metadata_of(result).get("class_names"):
+        facts["classes"] += ": " + ", ".join(names)
     for layer in result.layers:
         if layer.name == "pixel_range":
             facts["network input"] = f"letterboxed, from 0 to {layer.scale * 255:g}"
@@ -134,7 +146,7 @@ def describe(result: keras.Model) -> str:
 
 
 def _check_output(model: Model, output: Path) -> None:
-    refuse_existing(output)
+    prepare_output(output)
     suffix = output.suffix.lower()
     if suffix in (".h5", ".onnx", ".pt", ".pb"):
         raise InputError(f"{output}: the output is .keras, .tflite or a SavedModel folder.")
@@ -152,7 +164,7 @@ def _check_output(model: Model, output: Path) -> None:
 def _input_shape(network: Network, given: int | Sequence[int] | None) -> Size | None:
     height, width = own = network.image_size
     if given is None:
-        return (height, width) if height and width else None
+        return (height, width) if height and width else network.metadata.imgsz
     try:
         size = height_and_width(given, "--input-shape")
     except ValueError as error:
@@ -232,7 +244,7 @@ def _with_known_channels(raw: keras.KerasTensor, layout: YoloLayout) -> keras.Ke
 
 def _write(model: keras.Model, path: Path) -> None:
     if path.suffix == ".keras":
-        with written_whole(path) as temporary:
+        with written_whole(path, replace=False) as temporary:
             model.save(temporary)
     else:
         export(model, path, format="tflite" if path.suffix.lower() == ".tflite" else "saved_model")

@@ -1,17 +1,22 @@
-"""Working out what a YOLO-pose output holds, from its shape and a sample of its values."""
+"""Working out what a YOLO-pose output holds, from its metadata, its shape and its values."""
 
 import itertools
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._ops.candidates import YoloLayout
 from keras_landmarks._workflows.yolo_network import Network
+from keras_landmarks._workflows.yolo_values import (
+    has_positions_for_scores,
+    has_scores_for_positions,
+    is_decoded,
+)
 from keras_landmarks.layers._base import Shape
 
 COCO_KEYPOINTS = 17
-MOST_DECODED_ROWS = 1000
 ALREADY_DECODED = "{} already returns decoded detections, so it needs no NMS."
 
 
@@ -45,49 +50,77 @@ def choose_output(network: Network, name: str | None) -> str:
     )
 
 
-def infer_layout(label: str, shape: Shape, sample: np.ndarray | None, stated: Stated) -> YoloLayout:
-    """The one layout that fits, or else the usual one: a single class, no objectness, 3 values."""
-    if sample is not None and _is_decoded(sample):
-        raise InputError(ALREADY_DECODED.format(label))
-    fitting = _fitting_layouts(shape, stated)
-    usual = [layout for layout in fitting if _is_usual(layout, stated)]
-    if usual and not _hides_classes(usual[0], sample):
-        fitting = usual
-    elif stated.num_keypoints is None:
-        choices = [x for x in fitting if x.keypoint_values == 3 and not usual]
-        hint = f" For COCO's {COCO_KEYPOINTS} keypoints, add one of:{_listed(choices)}"
+def refuse_other_networks(network: Network) -> None:
+    """Those whose metadata says that they give something else than raw poses."""
+    if network.metadata.task not in (None, "pose"):
         raise InputError(
-            f"The output of {label}, of shape {shape}, can be read in several ways. Give "
-            "--num-keypoints, and --num-classes if there is more than one class."
-            + (hint if len(choices) > 1 else "")
+            f"{network.label} is a {network.metadata.task} model, as its metadata says, so it has "
+            "no keypoints. add-nms takes pose models."
+        )
+    if network.metadata.is_decoded:
+        raise InputError(
+            ALREADY_DECODED.format(network.label) + " Its metadata says end2end or nms. For a raw "
+            "output, export it with both set to False."
+        )
+
+
+def infer_layout(
+    network: Network, shape: Shape, sample: np.ndarray | None, stated: Stated
+) -> YoloLayout:
+    """The one layout that the metadata, the options, the shape and the values leave."""
+    label = network.label
+    if network.metadata.is_decoded is None and sample is not None and is_decoded(sample):
+        raise InputError(ALREADY_DECODED.format(label))
+    stated = _with_metadata(network, stated)
+    fitting = _fitting_layouts(shape, stated)
+    shown = fitting if sample is None else [x for x in fitting if _fits_values(x, sample)]
+    # Only COCO's skeleton is common enough to be taken on its count of channels.
+    coco = [x for x in shown if x.num_keypoints == COCO_KEYPOINTS and _is_usual(x, stated)]
+    subject = f"The output of {label}, of shape {shape},"
+    if not coco and stated.num_keypoints is None:
+        choices = [x for x in shown if x.keypoint_values == 3]
+        hint = f" For COCO's {COCO_KEYPOINTS} keypoints, add one of:{_listed(choices, choices)}"
+        raise InputError(
+            f"{subject} can be read in several ways. Give --num-keypoints, and --num-classes if "
+            "there is more than one class." + (hint if len(choices) > 1 else "")
         )
     if not fitting:
+        facts = ", ".join(f"{_option(x)} {n}" for x, n in network.metadata.layout.items())
+        told = f"its metadata ({facts})" if facts else f"--num-keypoints {stated.num_keypoints}"
         raise InputError(
-            f"The output of {label}, of shape {shape}, does not fit --num-keypoints "
-            f"{stated.num_keypoints} and the other options. Each anchor holds 4 values for the "
-            "box, 1 for objectness if any, 1 for each class, and 2 or 3 for each keypoint."
+            f"{subject} does not fit {told} and the other options. Each anchor holds 4 values for "
+            "the box, 1 for objectness if any, 1 for each class, and 2 or 3 for each keypoint."
         )
-    if len(fitting) > 1:
+    left = coco or shown or fitting
+    if len(left) > 1:
         raise InputError(
-            f"The output of {label}, of shape {shape}, can be read in several ways. "
-            f"Add the options that apply:{_listed(fitting)}"
+            f"{subject} can be read in several ways. "
+            f"Add the options that apply:{_listed(left, fitting)}"
         )
-    return fitting[0]
+    return left[0]
 
 
-def is_normalized(label: str, layout: YoloLayout, sample: np.ndarray | None) -> bool:
-    """Whatever the image, the centres of a raw output are spread over all of it."""
-    if sample is None:
-        return False
-    centres = _channels(layout, sample)[:2]
-    if centres.max() > 4:
-        return False
-    if centres.max() < 2 and -0.25 < np.quantile(centres, 0.1) < 0.25 < np.median(centres) < 0.75:
-        return True
-    raise InputError(
-        f"The box centres of {label} run from {centres.min():.2g} to {centres.max():.2g}, which "
-        "does not show their unit. Give --coordinates pixels or --coordinates normalized."
+def _with_metadata(network: Network, stated: Stated) -> Stated:
+    counts: dict[str, Any] = network.metadata.layout
+    for name, count in counts.items():
+        if (given := getattr(stated, name)) not in (None, count):
+            raise InputError(
+                f"{_option(name)} {given} contradicts the metadata of {network.label}, which says "
+                f"{count}. Leave the option out."
+            )
+    if "num_keypoints" in counts and "num_classes" not in counts and stated.objectness is None:
+        stated = replace(stated, objectness=False)  # which no network with a kpt_shape has
+    return replace(stated, **counts)
+
+
+def _fits_values(layout: YoloLayout, sample: np.ndarray) -> bool:
+    return not (
+        has_positions_for_scores(layout, sample) or has_scores_for_positions(layout, sample)
     )
+
+
+def _option(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def _fitting_layouts(shape: Shape, stated: Stated) -> list[YoloLayout]:
@@ -124,36 +157,8 @@ def _is_usual(layout: YoloLayout, stated: Stated) -> bool:
     )
 
 
-def _hides_classes(layout: YoloLayout, sample: np.ndarray | None) -> bool:
-    """Whether the first keypoint's x looks like a probability, though the last one's does not."""
-    if sample is None:
-        return False
-    xs = _channels(layout, sample)[layout.first_keypoint :: layout.keypoint_values]
-    return bool(0 < xs[0].max() <= 1 and xs[-1].max() > 4)
-
-
-def _is_decoded(sample: np.ndarray) -> bool:
-    """A few rows of x1, y1, x2, y2, a falling score and a whole class number; or only padding."""
-    _, rows, columns = sample.shape
-    if rows > MOST_DECODED_ROWS or columns < 6:
-        return False
-    if not sample.any():
-        return columns < rows
-    scores, classes = sample[..., 4], sample[..., 5]
-    return bool(
-        np.all(sample[..., 2:4] >= sample[..., :2])
-        and np.all(np.diff(scores) <= 0)
-        and 0 < scores.max() <= 1
-        and np.all(classes == classes.round())
-    )
-
-
-def _channels(layout: YoloLayout, sample: np.ndarray) -> np.ndarray:
-    return sample[0] if layout.channels_first else sample[0].T
-
-
-def _listed(layouts: list[YoloLayout]) -> str:
-    return "".join(f"\n  {_flags(layout, layouts)}" for layout in layouts)
+def _listed(layouts: list[YoloLayout], rivals: list[YoloLayout]) -> str:
+    return "".join(f"\n  {_flags(layout, rivals)}" for layout in layouts)
 
 
 def _flags(layout: YoloLayout, rivals: list[YoloLayout]) -> str:

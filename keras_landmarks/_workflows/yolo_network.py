@@ -1,7 +1,7 @@
 """A user's YOLO-pose network, whichever format it comes in."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._export.graph_check import refuse_side_effects
 from keras_landmarks._export.signature import call_by_name, input_specs, name_outputs
 from keras_landmarks._workflows.load import Model, load, model_path
+from keras_landmarks._workflows.yolo_metadata import YoloMetadata, read_metadata
 
 Named = dict[str, Any]
 IMAGE_CHANNELS = (1, 3)
@@ -31,6 +32,7 @@ class Network:
     model: keras.Model | None = None
     #: Output name -> (scale, zero point), for outputs that are stored as integers.
     quantization: dict[str, tuple[float, int]] = field(default_factory=dict)
+    metadata: YoloMetadata = field(default_factory=YoloMetadata)
 
     @property
     def image(self) -> tf.TensorSpec | None:
@@ -97,12 +99,14 @@ def open_network(source: Model) -> Network:
         )
     try:
         if path.is_dir():
-            return _from_model(_wrap_saved_model(path), str(path))
-        return _from_tflite(path)
+            network = _from_model(_wrap_saved_model(path), str(path))
+        else:
+            network = _from_tflite(path)
     except InputError:
         raise
     except Exception as error:  # Each reader has exceptions of its own for a damaged file.
         raise InputError(f"{path} cannot be loaded: {_first_line(error)}") from error
+    return replace(network, metadata=read_metadata(path))
 
 
 def _from_model(model: keras.Model, label: str) -> Network:
@@ -142,7 +146,7 @@ def inputs_like(specs: Mapping[str, tf.TensorSpec]) -> dict[str, keras.KerasTens
 
 
 def _from_tflite(path: Path) -> Network:
-    interpreter = Interpreter(model_path=str(path))
+    interpreter = Interpreter(model_content=path.read_bytes())
     # Many converters write no signature, and then tensors go by their own names.
     if len(interpreter.get_signature_list()) == 1:
         runner = interpreter.get_signature_runner()

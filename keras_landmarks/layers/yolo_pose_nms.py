@@ -25,6 +25,8 @@ class YoloPoseNMS(BaseNMS):
         keypoint_values: 3 for x, y, confidence. With 2, every confidence is returned as 1.
         normalized_to: The network's input (height, width), if its coordinates run from 0 to 1.
             The results are in pixels either way.
+        normalized: Which of them do: "all", "boxes" or "keypoints". YOLOv8's TFLite exports
+            have normalised boxes and keypoints in pixels.
         **options: Those of `BatchKeypointNMS`.
 
     Shapes:
@@ -47,6 +49,7 @@ class YoloPoseNMS(BaseNMS):
         channels_first: bool = True,
         keypoint_values: int = 3,
         normalized_to: int | Sequence[int] | None = None,
+        normalized: str = "all",
         **options: Any,
     ) -> None:
         super().__init__(**options)
@@ -57,6 +60,12 @@ class YoloPoseNMS(BaseNMS):
             )
         if keypoint_values not in (2, 3):
             raise ValueError(f"keypoint_values is 2 or 3. Received: {keypoint_values}")
+        if normalized not in ("all", "boxes", "keypoints"):
+            raise ValueError(
+                f'normalized is "all", "boxes" or "keypoints". Received: {normalized!r}'
+            )
+        if normalized != "all" and normalized_to is None:
+            raise ValueError(f"normalized={normalized!r} needs normalized_to, the input's size.")
         self.check_counts(num_classes, num_keypoints)
         self.layout = YoloLayout(
             int(num_keypoints),
@@ -65,6 +74,7 @@ class YoloPoseNMS(BaseNMS):
             bool(channels_first),
             int(keypoint_values),
             None if normalized_to is None else height_and_width(normalized_to, "normalized_to"),
+            normalized,
         )
 
     def call(

@@ -1,4 +1,5 @@
 import json
+import os
 
 import keras
 import numpy as np
@@ -81,12 +82,27 @@ def test_a_keras_file_gets_the_layer(files, tmp_path):
     assert found["num_detections"] == 2
 
 
+def test_a_read_only_folder_is_named_before_the_model_is_opened(read_only, tmp_path):
+    with pytest.raises(InputError, match=f"Cannot write in {read_only}"):
+        add_nms(tmp_path / "absent.keras", read_only / "out.keras")
+
+
+def test_an_output_that_appears_meanwhile_is_kept(tmp_path, monkeypatch):
+    model, output = network(raw_output()), tmp_path / "study [2024]" / os.fsdecode(b"\xe4.keras")
+    save = keras.Model.save
+    monkeypatch.setattr(keras.Model, "save", lambda *x: (save(*x), output.write_text("theirs")))
+    with pytest.raises(InputError, match="already exists"):
+        add_nms(model, output)
+    assert output.read_text() == "theirs"
+
+
 @pytest.mark.parametrize("flags", [[], ["--threshold-inputs"]])
 def test_the_result_serves_predict_and_export(flags, files, tmp_path):
     model, exported = tmp_path / "out.keras", tmp_path / "exported"
     command("add-nms", files / "net.keras", "--output", model, "--letterbox", *flags)
     done = command("export", model, "--format", "saved_model", "--output", exported)
     assert done.exit_code == 0, done.output
+    assert RUNTIMES["saved_model"](exported).metadata["image_size"] == [SIZE, SIZE]
     Image.fromarray(WHITE[0]).save(tmp_path / "white.png")
     done = command("predict", exported, tmp_path / "white.png", "--output", tmp_path / "found")
     assert done.exit_code == 0, done.output

@@ -108,3 +108,13 @@ def test_a_wrong_layout_is_explained():
         YoloPoseNMS(17)(keras.Input((8400, 56)))
     with pytest.raises(ValueError, match=r"17 x 3 for keypoints. Received: \(1, 57, 9\)"):
         YoloPoseNMS(17)(np.zeros((1, 57, 9)))
+
+
+def test_normalised_boxes_beside_keypoints_in_pixels():
+    raw = np.array([0.5, 0.5, 0.25, 0.5, 0.9, 300, 250, 1], "float32").reshape(1, 8, 1)
+    layer = YoloPoseNMS(1, normalized_to=(320, 640), normalized="boxes")
+    found = YoloPoseNMS.from_config(layer.get_config())(raw)
+    assert found["boxes"][0, 0].numpy().tolist() == [240, 80, 400, 240]
+    assert found["keypoints"][0, 0].numpy().tolist() == [[300, 250, 1]]
+    with pytest.raises(ValueError, match="needs normalized_to"):
+        YoloPoseNMS(1, normalized="boxes")
