@@ -95,7 +95,7 @@ def infer_layout(
     if len(left) > 1:
         raise InputError(
             f"{subject} can be read in several ways. "
-            f"Add the options that apply:{_listed(left, fitting)}"
+            f"Add the options that apply:{_listed(left, coco or fitting)}"
         )
     return left[0]
 
