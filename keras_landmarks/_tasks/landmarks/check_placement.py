@@ -18,6 +18,11 @@ from keras_landmarks._geometry.affines import (
     voxel_spacing,
 )
 from keras_landmarks._tasks.findings import Finding
+from keras_landmarks._tasks.landmarks.check_intensities import (
+    find_matter,
+    normalised,
+    without_padding,
+)
 from keras_landmarks._tasks.landmarks.check_shapes import median_of_known
 from keras_landmarks._tasks.landmarks.dataset import Case, listing
 from keras_landmarks.io import Scan
@@ -31,10 +36,6 @@ _RADII = np.array([0.5, 1, 2, 4]) / 80
 _NEAR = 3
 _STEPS = np.array([step for step in itertools.product((-1, 0, 1), repeat=3) if any(step)])
 _DIRECTIONS = _STEPS / np.linalg.norm(_STEPS, axis=1, keepdims=True)
-#: Matter differs from the background by this share of the scan's range, and by more than noise.
-_MATTER, _NOISE_SIGMAS = 0.05, 5
-#: A background brighter than this share of the range is tissue: the specimen fills the scan.
-_BRIGHTEST_BACKGROUND = 0.25
 #: Surroundings are unlike the other scans' at this multiple of the usual difference.
 _UNLIKE, _LEAST_DIFFERENCE = 3, 0.02
 _POINTS_TO_BE_SURE = 8
@@ -77,16 +78,19 @@ def survey(case: Case, scan: Scan) -> Survey:
     values = scan.array[finite].astype(np.float32) if finite.any() else np.zeros(1)
     if values.min() == values.max():
         raise InputError(f"{case.scan_path} is blank: all its voxels have one value.")
-    array = np.where(finite, scan.array, values.min()).astype(np.float32)
-    low, high = np.percentile(values[:: len(values) // 100_000 | 1], [0.5, 99.9])
-    low, high = (low, high) if high > low else (values.min(), values.max())
-    scan = Scan((array - np.float32(low)) / np.float32(high - low), scan.affine)
-    matter = _matter(scan.array)
+    array, padding = without_padding(np.where(finite, scan.array, values.min()).astype(float))
+    scan = Scan(normalised(array), scan.affine)
+    both_ways = case.points_mm, case.points_mm @ RAS_TO_LPS[:3, :3]
+    matter = find_matter(scan.array)
+    stated, flipped = (_reading(points, scan, matter) for points in both_ways)
+    # A specimen that was masked out looks like a field of view, and its tissue like the air.
+    if padding.any() and stated.in_empty_space.any() and flipped.lost.any():
+        stated, flipped = (_reading(points, scan, ~padding) for points in both_ways)
     return Survey(
         case,
         float((voxel_spacing(scan.affine) * scan.shape).max()),
-        _reading(case.points_mm, scan, matter),
-        _reading(case.points_mm @ RAS_TO_LPS[:3, :3], scan, matter),
+        stated,
+        flipped,
         np.array([_fingerprint(scan.array), _fingerprint(_in_world_order(scan))]),
     )
 
@@ -190,16 +194,6 @@ def _typical_surroundings(surveys: Sequence[Survey]) -> tuple[np.ndarray, float]
 def _difference(reading: _Reading, typical: np.ndarray) -> float:
     gaps = np.abs(reading.surroundings - typical)
     return float(np.nanmean(gaps)) if np.isfinite(gaps).any() else np.nan
-
-
-def _matter(array: np.ndarray) -> np.ndarray:
-    """The voxels that are not background, or all of them if the scan shows no background."""
-    border = np.concatenate([np.take(array, [0, -1], axis).ravel() for axis in range(3)])
-    background = np.median(border)
-    noise = 1.4826 * np.median(np.abs(border - background))
-    if background > _BRIGHTEST_BACKGROUND:
-        return np.ones(array.shape, bool)
-    return np.abs(array - background) > max(_MATTER, _NOISE_SIGMAS * noise)
 
 
 def _reading(points_mm: np.ndarray, scan: Scan, matter: np.ndarray) -> _Reading:

@@ -135,6 +135,24 @@ def test_a_repeated_row_without_labels_is_an_error(heads):
     assert re.search("'8' and '9' are both at .* row written twice", finding.message)
 
 
+OUTSIDE_THE_CIRCLE = np.linalg.norm(PLACES[..., :2] / [102, 115], axis=-1) > 1
+RIM = (np.abs(PLACES) > [95, 108, 85]).any(axis=-1)
+PIN = np.linalg.norm((PLACES - [-30, 40, -20]) / [12, 12, 40], axis=-1) < 1
+
+
+@pytest.mark.parametrize(
+    ("where", "value"),
+    [(OUTSIDE_THE_CIRCLE, -3024), (RIM, -32768), (RIM, 32767), (PIN, 30000)],
+    ids=["round", "dark rim", "bright rim", "pin"],
+)
+def test_padding_and_metal_neither_make_nor_hide_a_fault(heads, where, value):
+    array, affine = read_scan(heads / "head2.nii")
+    write_scan(heads / "head2.nii", Scan(np.where(where, np.int16(value), array), affine))
+    assert check(heads) == []
+    edit(heads / "head2.mrk.json", lambda n, p: (n, p * [-1, -1, 1]))
+    assert "LPS/RAS" in check(heads)[0].message
+
+
 def test_a_display_unit_changes_nothing(heads):
     for path in heads.glob("*.json"):
         path.write_text(path.read_text().replace('"mm"', '"um"'))
