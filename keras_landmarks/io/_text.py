@@ -61,7 +61,8 @@ def json_label(path: Path, label: Any) -> str:
         raise InputError(f"{path}: a point's label must be text, not {label!r:.60}.")
     if isinstance(label, float):
         return str(label).removesuffix(".0")
-    return "" if label is None else str(label)
+    # JSON can spell half of a surrogate pair, which no text file can hold.
+    return "" if label is None else str(label).encode(errors="backslashreplace").decode()
 
 
 def json_point(path: Path, label: Any, values: Any) -> np.ndarray:

@@ -40,6 +40,7 @@ _UNITS = ("unit", "units", "coordinateunits")
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 #: A column of yes and no -> the answer that a placed point has.
 _PLACED_IF = {"defined": True, "placed": True, "found": True, "missing": False}
+_STATUSES = ("status", "positionstatus", *_PLACED_IF)
 _SYSTEM_WORD = re.compile(r"(?<![A-Za-z])(LPS|RAS)(?![A-Za-z])")
 _GRID_WORDS = ("voxel", "voxels", "pixel", "pixels", "px", "ijk")
 
@@ -49,8 +50,7 @@ def read_csv(path: Path, coordinate_system: str | None) -> Landmarks:
     remarks, header, rows = _split_at_header(path, rows)
     headings = [plain(cell) for cell in header.cells]
     axes, columns, units = _coordinate_columns(path, header)
-    for row in rows:
-        _refuse_ragged(path, row, header, max(columns))
+    _refuse_ragged(path, rows, header, max(columns))
 
     def column(*names: str) -> list[str]:
         found = next((headings.index(name) for name in names if name in headings), None)
@@ -164,30 +164,35 @@ def _scales(path: Path, in_headings: list[str], elsewhere: list[str]) -> list[fl
 
 def _system_columns(header: Row, rows: list[Row]) -> dict[int, str]:
     """The columns that say LPS or RAS in every row, under whatever heading, such as `space`."""
-    found = {}
-    for index, heading in enumerate(header.cells):
-        values = {row.cell(index).upper() for row in rows} - {""}
-        if values in ({"LPS"}, {"RAS"}) and plain(heading) not in (*_LABELS, *_SPECIMENS):
-            found[index] = values.pop()
-    return found
+    values: dict[int, set[str]] = {}
+    for row in rows:
+        for index, cell in enumerate(row.cells):
+            if cell:
+                values.setdefault(index, set()).add(cell.upper())
+    return {
+        index: min(own)
+        for index, own in values.items()
+        if own in ({"LPS"}, {"RAS"}) and plain(header.cell(index)) not in (*_LABELS, *_SPECIMENS)
+    }
 
 
 def _unplaced(path: Path, rows: list[Row], headings: list[str]) -> np.ndarray:
     """Which rows a column such as Slicer's `defined` takes back, whatever numbers they hold."""
     unplaced = np.zeros(len(rows), bool)
-    for column, heading in enumerate(headings):
+    for heading in (heading for heading in _STATUSES if heading in headings):
+        column = headings.index(heading)
         for index, row in enumerate(rows):
             word = row.cell(column).lower().removesuffix(".0")
             if heading == "status":
                 unplaced[index] |= word in NOT_PLACED
             elif heading == "positionstatus":
                 unplaced[index] |= word not in ("defined", "2", "")
-            elif heading in _PLACED_IF and (word or heading == "defined"):
-                if word not in _TRUTH:
-                    raise InputError(
-                        f"{path}, line {row.line}: {heading} is 0 or 1, not {row.cell(column)!r}."
-                    )
+            elif word in _TRUTH:
                 unplaced[index] |= _TRUTH[word] != _PLACED_IF[heading]
+            elif word or heading == "defined":
+                raise InputError(
+                    f"{path}, line {row.line}: {heading} is 0 or 1, not {row.cell(column)!r}."
+                )
     return unplaced
 
 
@@ -210,34 +215,35 @@ def _heed_remarks(path: Path, remarks: list[Row], *, system: str | None, states_
         )
 
 
-def _refuse_ragged(path: Path, row: Row, header: Row, last_coordinate: int) -> None:
+def _refuse_ragged(path: Path, rows: list[Row], header: Row, last_coordinate: int) -> None:
     named = max(index for index, cell in enumerate(header.cells) if cell) + 1
-    beyond = [cell for cell in row.cells[named:] if cell]
-    # A note beside the table is harmless, but a number there may be half of a coordinate.
-    if len(row.cells) <= last_coordinate or (
-        beyond and (len(row.cells) > len(header.cells) or any(map(is_number, beyond)))
-    ):
-        raise InputError(
-            f"{path}, line {row.line}: {len(row.cells)} values under {named} columns. Look for "
-            "decimal commas, a comma in a label, or a line that is not a point."
-        )
+    for row in rows:
+        beyond = [cell for cell in row.cells[named:] if cell]
+        # A note beside the table is harmless, but a number there may be half of a coordinate.
+        if len(row.cells) <= last_coordinate or (
+            beyond and (len(row.cells) > len(header.cells) or any(map(is_number, beyond)))
+        ):
+            raise InputError(
+                f"{path}, line {row.line}: {len(row.cells)} values under {named} columns. Look for "
+                "decimal commas, a comma in a label, or a line that is not a point."
+            )
 
 
 def _unnamed_labels(path: Path, header: Row, coordinates: list[int], rows: list[Row]) -> list[str]:
     """The column before the coordinates, as R and pandas write it; or none, which numbers them."""
     headings = [plain(cell) for cell in header.cells]
-    for index in (index for index, heading in enumerate(headings) if heading in _SETS):
+    for index in (headings.index(heading) for heading in _SETS if heading in headings):
         if len({row.cell(index) for row in rows}) > 1:
             raise InputError(
                 f"{path} holds a set of points for each {header.cells[index]}. Keep one set."
             )
-    known = ("status", "positionstatus", *_PLACED_IF, *_SETS, *_SPECIMENS, *_SYSTEMS, *_UNITS)
+    known = (*_STATUSES, *_SETS, *_SPECIMENS, *_SYSTEMS, *_UNITS)
     others = {i for i, heading in enumerate(headings) if heading not in known}
     others -= {*coordinates, *_system_columns(header, rows)}
     before = [i for i in others if i < min(coordinates) and any(row.cell(i) for row in rows)]
     if len(before) == 1:
         return [row.cell(before[0]) for row in rows]
-    texts = (row.cell(i) for row in rows for i in others if headings[i])
+    texts = (x for row in rows for i, x in enumerate(row.cells) if i in others and headings[i])
     if before or any(text and not is_number(text) for text in texts):
         raise InputError(f"{path}: name the column that holds the landmarks' names 'label'.")
     return [""] * len(rows)
