@@ -1,7 +1,5 @@
 """What users call the parts of a data set."""
 
-SPLIT_NAMES = {
-    "train": ("train", "training"),
-    "val": ("val", "valid", "validation"),
-    "test": ("test",),
-}
+from keras_landmarks.io.splits import SPLIT_NAMES
+
+__all__ = ["SPLIT_NAMES"]

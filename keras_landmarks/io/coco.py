@@ -3,63 +3,49 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, Field, FiniteFloat, PositiveFloat, TypeAdapter, ValidationError
+from pydantic import BaseModel, FiniteFloat
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import write_text
-from keras_landmarks.io._text import read_json
-from keras_landmarks.io.limits import (
-    MAX_IMAGE_SIDE,
-    MAX_KEYPOINTS,
-    MAX_LABEL_BYTES,
-    MAX_POSE_CLASSES,
+from keras_landmarks.io._coco_file import (
+    Annotation,
+    Annotations,
+    Image,
+    Index,
+    parse,
+    read_skeleton,
 )
+from keras_landmarks.io._pose_objects import NO_SIDE, labelled_points, settle_objects
 from keras_landmarks.io.pose_labels import (
     PoseImage,
     PoseLabels,
+    Remarks,
     Skeleton,
-    name_keys,
+    is_there,
     refuse_faults,
     refuse_too_many_keypoints,
 )
 
-Content = TypeVar("Content")
+# An area is believed from this share of its box, up to this many squares of the box's longer side.
+MIN_AREA_SHARE, MAX_AREA_SQUARES = 0.02, 2
+# A coordinate beyond this is a damaged number.
+MAX_COORDINATE = 1e9
 
 
-class _Image(BaseModel):
-    id: int | str
-    file_name: str
-    width: int | None = Field(None, le=MAX_IMAGE_SIDE)
-    height: int | None = Field(None, le=MAX_IMAGE_SIDE)
+class _Object(NamedTuple):
+    """The box and the area are NaN where the file gives none."""
 
-
-class _Annotation(BaseModel):
-    id: int | str | None = None
-    image_id: int | str
-    category_id: int
-    keypoints: list[float | None] | None = None
-    bbox: list[FiniteFloat] | None = None
-    area: FiniteFloat | None = None
-    iscrowd: bool | None = None
-
-
-class _Category(BaseModel):
-    id: int
-    name: str
-    keypoints: list[str] | None = None
-    skeleton: list[tuple[int, int]] | None = None
-    sigmas: list[PositiveFloat] | None = None
-
-
-class _Annotations(BaseModel):
-    images: list[_Image]
-    annotations: list[_Annotation] = []
-    categories: list[_Category] = Field(max_length=MAX_POSE_CLASSES)
+    box: np.ndarray
+    keypoints: np.ndarray
+    label: int
+    crowd: bool
+    area: float
+    place: str
 
 
 class _Result(BaseModel):
@@ -86,8 +72,8 @@ def read_coco(path: Path | str, *, images: Path | str | None = None) -> PoseLabe
         ValueError: The file is not valid or is past a limit. The message names the faulty entries.
     """
     path = Path(path)
-    content = _parse(path, _Annotations, "COCO")
-    skeleton = _skeleton(path, content.categories)
+    content, remarks = parse(path, Annotations, "COCO"), Remarks()
+    skeleton = read_skeleton(path, content.categories, remarks)
     refuse_too_many_keypoints(path, len(content.annotations), len(skeleton.keypoint_names))
     listed = Counter(str(image.id) for image in content.images)
     faults: dict[str, list[str]] = defaultdict(list)
@@ -97,40 +83,56 @@ def read_coco(path: Path | str, *, images: Path | str | None = None) -> PoseLabe
 
     class_of = {category_id: index for index, category_id in enumerate(skeleton.category_ids)}
     without_keypoints = {category.id for category in content.categories} - class_of.keys()
-    by_image = defaultdict(list)
+    from_label_studio = (
+        isinstance(content.info, dict) and content.info.get("contributor") == "Label Studio"
+    )
+    by_image, rectangles = defaultdict(list), defaultdict(list)
     left_out = 0
     for position, annotation in enumerate(content.annotations):
-        if annotation.category_id in without_keypoints:
-            left_out += 1
-            continue
+        place = f"annotation {f'at index {position}' if annotation.id is None else annotation.id}"
+        image_id = str(annotation.image_id)
         try:
-            if str(annotation.image_id) not in listed:
+            if annotation.category_id in without_keypoints:
+                if from_label_studio and annotation.bbox:
+                    rectangles[image_id].append(_box(annotation))
+                else:
+                    left_out += 1
+                continue
+            if image_id not in listed:
                 raise ValueError('has an image_id that "images" does not list')
             if annotation.category_id not in class_of:
                 raise ValueError('has a category_id that "categories" does not list')
-            found = _object(annotation, class_of[annotation.category_id], skeleton)
-            by_image[str(annotation.image_id)].append(found)
+            label = class_of[annotation.category_id]
+            by_image[image_id].append(_object(annotation, label, skeleton, place, remarks))
         except ValueError as error:
-            name = f"at index {position}" if annotation.id is None else annotation.id
-            faults[str(error)].append(f"annotation {name}")
+            faults[str(error)].append(place)
     refuse_faults(path, "COCO", faults)
 
-    paths = _locate(path, [image.file_name for image in content.images], images)
     count = len(skeleton.keypoint_names)
+    objects = [
+        _with_rectangles(by_image[str(image.id)], rectangles[str(image.id)], image, count, remarks)
+        for image in content.images
+    ]
+    paths = _locate(path, [image.file_name for image in content.images], images)
+    settled = settle_objects(
+        [_pose_image(*one, count) for one in zip(content.images, paths, objects, strict=True)],
+        [[found.place for found in own] for own in objects],
+        remarks,
+    )
     warnings = []
     if left_out:
         warnings.append(f"{left_out} annotations of categories without keypoints are left out.")
     if any(len(own) < count for own in skeleton.class_keypoints):
         warnings.append(f"Its categories have different keypoints, {count} in all.")
-    return PoseLabels(
-        path,
-        skeleton,
-        [
-            _pose_image(image, image_path, by_image[str(image.id)], count)
-            for image, image_path in zip(content.images, paths, strict=True)
-        ],
-        warnings,
-    )
+    return PoseLabels(path, skeleton, settled, warnings + remarks.warnings())
+
+
+def read_coco_ids(path: Path) -> tuple[Skeleton, list[tuple[Path, int | str]]]:
+    """A COCO file's categories, and each image's path and id. Its annotations may be faulty."""
+    content = parse(path, Index, "COCO")
+    paths = _locate(path, [image.file_name for image in content.images], None)
+    ids = [(found, image.id) for found, image in zip(paths, content.images, strict=True)]
+    return read_skeleton(path, content.categories, Remarks()), ids
 
 
 def coco_results(
@@ -162,63 +164,14 @@ def write_coco_results(path: Path | str, results: Iterable[Mapping[str, Any]]) -
 
 def read_coco_results(path: Path | str) -> list[dict[str, Any]]:
     """Reads a COCO results file of keypoint detections."""
-    results = _parse(Path(path), list[_Result], "COCO results")
+    results = parse(Path(path), list[_Result], "COCO results")
     return [result.model_dump(exclude_none=True) for result in results]
 
 
-def _parse(path: Path, schema: type[Content], kind: str) -> Content:
-    try:
-        return TypeAdapter(schema).validate_python(read_json(path, MAX_LABEL_BYTES))
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "the top level"
-        cause = "Expected an object" if first["type"] == "model_type" else first["msg"]
-        raise InputError(f"{path} is not valid {kind}: {place}: {cause}.") from error
-
-
-def _skeleton(path: Path, categories: list[_Category]) -> Skeleton:
-    posed = sorted((c for c in categories if c.keypoints), key=lambda category: category.id)
-    if not posed:
-        raise InputError(f'{path} has no category with a "keypoints" list of names.')
-    if len({category.id for category in posed}) < len(posed):
-        raise InputError(f"{path} gives two categories the same id.")
-    index_of: dict[tuple[str, int], int] = {}
-    name_of: dict[int, str] = {}
-    sigmas: dict[int, float] = {}
-    class_keypoints, edges = [], set()
-    for category in posed:
-        where = f"{path}: the category {category.name!r}"
-        names, links = category.keypoints or [], category.skeleton or []
-        if len(set(names)) < len(names):
-            raise InputError(f"{where} gives two keypoints the same name.")
-        own = [index_of.setdefault(key, len(index_of)) for key in name_keys(names)]
-        if len(index_of) > MAX_KEYPOINTS:
-            raise InputError(f"{path} has more than the limit of {MAX_KEYPOINTS} keypoints.")
-        name_of = dict(zip(own, names, strict=True)) | name_of
-        class_keypoints.append(own)
-        # COCO counts from 1, but several labelling tools count from 0.
-        first = 0 if any(0 in link for link in links) else 1
-        if not all(first <= end < len(own) + first for link in links for end in link):
-            raise InputError(f"{where} has {len(own)} keypoints, but its skeleton joins others.")
-        edges |= {(own[start - first], own[end - first]) for start, end in links}
-        if category.sigmas:
-            if len(category.sigmas) != len(own):
-                raise InputError(f"{where} has {len(own)} keypoints, but not as many sigmas.")
-            sigmas.update(zip(own, category.sigmas, strict=True))
-    return Skeleton(
-        keypoint_names=[name_of[index] for index in range(len(name_of))],
-        edges=[list(edge) for edge in sorted(edges)],
-        class_names=[category.name for category in posed],
-        category_ids=[category.id for category in posed],
-        class_keypoints=class_keypoints,
-        sigmas=[sigmas[index] for index in sorted(sigmas)]
-        if len(sigmas) == len(index_of)
-        else None,
-    )
-
-
-def _object(annotation: _Annotation, label: int, skeleton: Skeleton) -> tuple[Any, ...]:
-    """(box, keypoints, class, crowd, area). A ValueError's text says what is wrong."""
+def _object(
+    annotation: Annotation, label: int, skeleton: Skeleton, place: str, remarks: Remarks
+) -> _Object:
+    """A ValueError's text says what is wrong."""
     own = skeleton.class_keypoints[label]
     values = np.array(annotation.keypoints or [0] * 3 * len(own), float)
     causes = []
@@ -227,41 +180,91 @@ def _object(annotation: _Annotation, label: int, skeleton: Skeleton) -> tuple[An
             f"has {len(values)} keypoint values where {len(own)} keypoints need {3 * len(own)} "
             "(x, y and visibility)"
         )
-    if annotation.bbox and len(annotation.bbox) != 4:
-        causes.append(f"has a bbox of {len(annotation.bbox)} values, not x, y, width and height")
-    elif annotation.bbox and min(annotation.bbox[2:]) < 0:
-        causes.append("has a bbox of negative size")
+    try:
+        box = _box(annotation)
+    except ValueError as error:
+        causes.append(str(error))
     if causes:
         raise ValueError(", and ".join(causes))
 
     values = values.reshape(-1, 3)
     if (values[:, 2] > 3).any():
         raise ValueError("has a visibility above 3, so its keypoints are not x, y and visibility")
-    labelled = (values[:, 2:] > 0) & np.isfinite(values).all(axis=1, keepdims=True)
     keypoints = np.full((len(skeleton.keypoint_names), 2), np.nan)
-    keypoints[own] = np.where(labelled, values[:, :2], np.nan)
-    if annotation.bbox and any(annotation.bbox[2:]):
-        left, top, width, height = annotation.bbox
-        box = [left, top, left + width, top + height]
-    elif labelled.any():
-        box = [*np.nanmin(keypoints, axis=0), *np.nanmax(keypoints, axis=0)]
-    else:
-        box = [0, 0, 0, 0]
-    area = max(annotation.area or 0, 0) or max(box[2] - box[0], 1) * max(box[3] - box[1], 1)
-    return box, keypoints, label, bool(annotation.iscrowd), area
+    keypoints[own] = labelled_points(values, box, place, remarks)
+    if (np.abs(keypoints) > MAX_COORDINATE).any():
+        raise ValueError("has a keypoint far beyond any image")
+    if annotation.num_keypoints == 0 and np.isfinite(keypoints).any():
+        cause = "has num_keypoints 0, for which pycocotools ignores it. Its keypoints are used"
+        remarks.add(cause, place)
+    if isinstance(annotation.score, int | float) and 0 < annotation.score < 1:
+        remarks.add("has a score, as a model's answer does. It counts as a true label", place)
+    if annotation.face_kpts:
+        remarks.add("has face, hand and foot keypoints under other keys. They are not read", place)
+    crowd = bool(annotation.iscrowd or annotation.ignore)
+    return _Object(box, keypoints, label, crowd, _area(annotation, box, place, remarks), place)
 
 
-def _pose_image(image: _Image, path: Path, objects: list[tuple[Any, ...]], count: int) -> PoseImage:
-    boxes, keypoints, classes, crowd, areas = zip(*objects, strict=True) if objects else [()] * 5
+def _box(annotation: Annotation) -> np.ndarray:
+    if not annotation.bbox:
+        return np.full(4, np.nan)
+    if len(annotation.bbox) != 4:
+        raise ValueError(f"has a bbox of {len(annotation.bbox)} values, not x, y, width and height")
+    if max(map(abs, annotation.bbox)) > MAX_COORDINATE:
+        raise ValueError("has a bbox far beyond any image")
+    box = np.array(annotation.bbox) if any(annotation.bbox) else np.full(4, np.nan)
+    if annotation.bbox_mode != 0:
+        box[2:] += box[:2]
+    if (box[2:] < box[:2]).any():
+        raise ValueError("has a bbox of negative size")
+    return box
+
+
+def _area(annotation: Annotation, box: np.ndarray, place: str, remarks: Remarks) -> float:
+    """NaN for a placeholder, or for the area of an image that was resized later."""
+    area, (shorter, longer) = annotation.area, np.sort(box[2:] - box[:2])
+    if area is None:
+        return np.nan
+    if not shorter > NO_SIDE:
+        # Tools multiply the sides of a flat box, which gives no size either.
+        return area if area > NO_SIDE**2 and not area <= longer * NO_SIDE else np.nan
+    least = 1 if annotation.segmentation else max(MIN_AREA_SHARE * shorter * longer, 1)
+    if least < area <= MAX_AREA_SQUARES * longer**2:
+        return area
+    remarks.add("has an area that does not fit its bbox. It is scored by the box's area", place)
+    return np.nan
+
+
+def _with_rectangles(
+    poses: list[_Object],
+    rectangles: Sequence[np.ndarray],
+    image: Image,
+    count: int,
+    remarks: Remarks,
+) -> list[_Object]:
+    """Label Studio writes the objects' boxes apart, and all of an image's keypoints as one pose."""
+    if len(rectangles) == len(poses) == 1:
+        return [poses[0]._replace(box=rectangles[0])]
+    if len(rectangles) > 1 and poses:
+        remarks.add(
+            "has several objects, but Label Studio's COCO export keeps one pose an image, which "
+            "may mix them. Export the project as YOLO to keep them all",
+            image.file_name,
+        )
+    bare = np.full((count, 2), np.nan)
+    return poses + [_Object(box, bare, 0, False, np.nan, image.file_name) for box in rectangles]
+
+
+def _pose_image(image: Image, path: Path, objects: list[_Object], count: int) -> PoseImage:
     return PoseImage(
         id=image.id,
         path=path,
         size=(image.height, image.width) if image.height and image.width else None,
-        boxes=np.array(boxes, float).reshape(-1, 4),
-        keypoints=np.array(keypoints, float).reshape(-1, count, 2),
-        classes=np.array(classes, np.int32),
-        crowd=np.array(crowd, bool),
-        areas=np.array(areas, float),
+        boxes=np.array([found.box for found in objects], float).reshape(-1, 4),
+        keypoints=np.array([found.keypoints for found in objects], float).reshape(-1, count, 2),
+        classes=np.array([found.label for found in objects], np.int32),
+        crowd=np.array([found.crowd for found in objects], bool),
+        areas=np.array([found.area for found in objects], float),
     )
 
 
@@ -270,7 +273,10 @@ def _locate(path: Path, file_names: list[str], folder: Path | str | None) -> lis
     splits = [path.stem, *filter(None, reversed(re.split(r"[_\-. ]", path.stem)))]
     if folder is None:
         roots = [path.parent, path.resolve().parent.parent]
-        places = [*(f"images/{split}" for split in splits), *splits, "images", "data", "."]
+        places = [
+            form.format(split) for form in ("images/{}", "{}/images", "{}") for split in splits
+        ]
+        places += ["images", "data", "."]
     else:
         roots, places = [Path(folder)], [*splits, "."]
     folders = [root / place for root in roots for place in places if (root / place).is_dir()]
@@ -284,6 +290,6 @@ def _locate(path: Path, file_names: list[str], folder: Path | str | None) -> lis
     sample = slice(None, None, len(names) // 200 + 1)
     best, spelling = max(
         ((folder, spelling) for spelling in spellings for folder in folders),
-        key=lambda pair: sum((pair[0] / name).is_file() for name in pair[1][sample]),
+        key=lambda pair: sum(is_there(pair[0] / name) for name in pair[1][sample]),
     )
     return [best / name for name in spelling]

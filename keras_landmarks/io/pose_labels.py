@@ -1,7 +1,8 @@
 """Labelled poses in memory, the same whichever format they came from."""
 
+import os
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks.io._text import read_bytes
-from keras_landmarks.io.limits import MAX_KEYPOINTS_IN_ALL, MAX_LABEL_BYTES
+from keras_landmarks.io.limits import MAX_KEYPOINTS, MAX_KEYPOINTS_IN_ALL, MAX_LABEL_BYTES
 
 #: A keypoint's tolerance in OKS where nothing says otherwise.
 DEFAULT_SIGMA = 0.05
@@ -76,12 +77,36 @@ class PoseLabels:
         skeleton: The keypoints and classes.
         images: Every image, with or without objects.
         warnings: What the reader left out or assumed.
+        yolo_sigmas: For YOLO labels, the sigmas with which Ultralytics would score them.
     """
 
     source: Path
     skeleton: Skeleton
     images: list[PoseImage]
     warnings: list[str] = field(default_factory=list)
+    yolo_sigmas: list[float] | None = None
+
+
+class Remarks:
+    """What a reader left out or assumed: one warning a cause, which names its first places."""
+
+    NAMED = 5
+
+    def __init__(self) -> None:
+        self._places: dict[str, list[str]] = defaultdict(list)
+
+    def add(self, cause: str, place: str) -> None:
+        """`cause` goes on from `place` to make a sentence."""
+        self._places[cause].append(place)
+
+    def warnings(self) -> list[str]:
+        warnings = []
+        for cause, (first, *others) in self._places.items():
+            named = ", ".join(others[: self.NAMED - 1])
+            rest = f" and {len(others) - self.NAMED + 1:,} more" * (len(others) >= self.NAMED)
+            also = f" The same goes for {named}{rest}." if others else ""
+            warnings.append(f"{first} {cause}.{also}")
+        return warnings
 
 
 def name_keys(names: Sequence[str]) -> list[tuple[str, int]]:
@@ -95,6 +120,31 @@ def name_keys(names: Sequence[str]) -> list[tuple[str, int]]:
     return keys
 
 
+def united_keypoints(
+    path: Path, names_by_class: Sequence[Sequence[str]]
+) -> tuple[list[str], list[list[int]]]:
+    """The names that any class has, and each class's own as indices into them."""
+    index_of: dict[tuple[str, int], int] = {}
+    united: list[str] = []
+    class_keypoints = []
+    for names in names_by_class:
+        keys = name_keys(names)
+        for key, name in zip(keys, names, strict=True):
+            if index_of.setdefault(key, len(united)) == len(united):
+                united.append(name)
+        if len(united) > MAX_KEYPOINTS:
+            raise InputError(f"{path} has more than the limit of {MAX_KEYPOINTS} keypoints.")
+        class_keypoints.append([index_of[key] for key in keys])
+    return united, class_keypoints
+
+
+def person_sigmas() -> list[float]:
+    """The sigmas of COCO's 17 keypoints."""
+    from pycocotools.cocoeval import Params
+
+    return Params("keypoints").kpt_oks_sigmas.round(6).tolist()
+
+
 def check_flip(flip: Sequence[int], num_keypoints: int) -> None:
     """Refuses a table with which two mirrorings would not give back the original."""
     if sorted(flip) != list(range(num_keypoints)):
@@ -104,6 +154,11 @@ def check_flip(flip: Sequence[int], num_keypoints: int) -> None:
         )
     if any(flip[partner] != index for index, partner in enumerate(flip)):
         raise InputError(f"The flip table {list(flip)} does not undo itself: it must swap pairs.")
+
+
+def is_there(path: Path) -> bool:
+    """For a name that a label file gives: `Path.exists` raises on one that is too long."""
+    return os.path.exists(path)  # noqa: PTH110
 
 
 def read_label_bytes(path: Path) -> bytes:

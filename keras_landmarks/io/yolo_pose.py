@@ -1,63 +1,49 @@
 """YOLO-pose data sets: a YAML file, folders of images, and one text file of labels an image."""
 
-import itertools
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
 
 import numpy as np
-import yaml
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
 
 from keras_landmarks._errors import InputError
-from keras_landmarks.io._text import read_bytes, read_text
+from keras_landmarks.io._pose_objects import labelled_points, settle_objects
+from keras_landmarks.io._text import read_text
+from keras_landmarks.io._yolo_description import Description, describe, read_skeleton
 from keras_landmarks.io.images import image_size, is_image
-from keras_landmarks.io.limits import (
-    MAX_KEYPOINTS,
-    MAX_LABEL_BYTES,
-    MAX_POINTS_BYTES,
-    MAX_POSE_CLASSES,
-    MAX_YAML_BYTES,
-)
+from keras_landmarks.io.limits import MAX_LABEL_BYTES, MAX_POINTS_BYTES
 from keras_landmarks.io.pose_labels import (
     PoseImage,
     PoseLabels,
+    Remarks,
     Skeleton,
+    is_there,
+    person_sigmas,
     refuse_faults,
     refuse_too_many_keypoints,
 )
+from keras_landmarks.io.splits import SPLIT_WORDS
 
-SPLITS = ("train", "val", "test")
 # Coordinates are fractions of the image. A little outside it is usual; this much means pixels.
 MAX_FRACTION = 2.0
-
-
-class _Description(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
-    path: str | None = None
-    train: str | list[str] | None = None
-    val: str | list[str] | None = None
-    test: str | list[str] | None = None
-    kpt_shape: tuple[Annotated[int, Field(ge=1, le=MAX_KEYPOINTS)], Literal[2, 3]]
-    names: list[str] | dict[int, str] | None = None
-    nc: int = Field(1, ge=1, le=MAX_POSE_CLASSES)
-    flip_idx: list[int] | None = None
-    kpt_names: list[str] | dict[str, list[str]] | None = None
-    kpt_oks_sigmas: list[PositiveFloat] | None = None
+# Ultralytics reads these, and nothing here does.
+OTHER_IMAGE_SUFFIXES = (".avif", ".dng", ".heic", ".heif", ".jp2", ".mpo")
 
 
 def yolo_pose_splits(path: Path | str) -> list[str]:
-    """Which of "train", "val" and "test" the YAML file at `path` names."""
-    description = _describe(Path(path))
-    return [split for split in SPLITS if getattr(description, split)]
+    """Which of "train", "val" and "test" the YAML file at `path` names: at least one."""
+    splits = describe(Path(path), Remarks()).splits
+    if not splits:
+        raise InputError(f"{path} names no split. Give its images under train:, val: or test:.")
+    return splits
 
 
 def read_yolo_pose(path: Path | str, *, split: str = "train") -> PoseLabels:
     """Reads one split of a YOLO-pose data set, in pixels of the upright images.
 
-    A keypoint with visibility 0 becomes NaN. With two values a keypoint, so does one at (0, 0) or
-    with a negative value. An image without a label file has no objects.
+    A keypoint with visibility 0, or with a confidence below 0.5, becomes NaN. With two values a
+    keypoint, so does one at (0, 0) or with a negative value. An image without a label file has no
+    objects.
 
     Args:
         path: The data set's YAML file.
@@ -69,109 +55,96 @@ def read_yolo_pose(path: Path | str, *, split: str = "train") -> PoseLabels:
     Raises:
         ValueError: A file is not valid or is past a limit. The message names the faulty lines.
     """
-    path = Path(path)
-    description = _describe(path)
-    skeleton = _skeleton(path, description)
-    entries = getattr(description, split) if split in SPLITS else None
-    if not entries:
+    path, remarks = Path(path), Remarks()
+    description = describe(path, remarks)
+    skeleton = read_skeleton(path, description, remarks)
+    if split not in description.splits:
         raise InputError(f"{path} has no {split!r} entry.")
+    entries = getattr(description, split)
+    # `path:` is often that of another machine.
+    roots = [path.parent / (description.path or ".").replace("\\", "/"), path.parent]
     image_paths = []
     for entry in [entries] if isinstance(entries, str) else entries:
-        image_paths += _images_in(_resolve(path, description.path, entry))
-    label_paths = [_label_path(image_path) for image_path in image_paths]
-    images, num_objects = [], 0
-    for image_id, paths in enumerate(zip(image_paths, label_paths, strict=True), 1):
-        images.append(_pose_image(image_id, *paths, description, skeleton))
-        num_objects += len(images[-1].boxes)
+        place = _find(entry, roots)
+        if not is_there(place):
+            raise InputError(f"{path} names {entry}, but {place} does not exist.")
+        image_paths += _listed_images(place, roots) if place.is_file() else _images_under(place)
+    if not image_paths:
+        raise InputError(f"{path} names {entries} as its {split} split, which holds no image.")
+    images, places, bare, num_objects = [], [], [], 0
+    for image_id, image_path in enumerate(image_paths, 1):
+        size, label_path = image_size(image_path), _label_path(image_path)
+        if label_path.is_file():
+            rows = _read_rows(label_path, description, skeleton)
+        else:
+            rows = {}
+            bare.append(label_path)
+        num_objects += len(rows)
         refuse_too_many_keypoints(path, num_objects, len(skeleton.keypoint_names))
-    bare = [label_path for label_path in label_paths if not label_path.is_file()]
+        images.append(_pose_image(image_id, image_path, size, rows, description, skeleton, remarks))
+        places.append(list(rows))
     warnings = [
         f"{len(bare)} images have no label file, such as {label_path}, and count as empty."
         for label_path in bare[:1]
     ]
-    return PoseLabels(path, skeleton, images, warnings)
+    images = settle_objects(images, places, remarks)
+    sigmas = skeleton.sigmas or _ultralytics_sigmas(description, skeleton)
+    return PoseLabels(path, skeleton, images, warnings + remarks.warnings(), sigmas)
 
 
-def _describe(path: Path) -> _Description:
-    content = _read_yaml(path)
-    if not isinstance(content, dict):
-        raise InputError(f"{path} is not valid YOLO-pose: expected keys such as kpt_shape.")
-    try:
-        return _Description.model_validate(content)
-    except ValidationError as error:
-        first = error.errors()[0]
-        message = f"{path} is not valid YOLO-pose: {first['loc'][0]}: {first['msg']}."
-        raise InputError(message) from error
+def _ultralytics_sigmas(description: Description, skeleton: Skeleton) -> list[float]:
+    count = len(skeleton.keypoint_names)
+    if description.kpt_shape == (17, 3) and count == 17:
+        return person_sigmas()
+    return [1 / description.kpt_shape[0]] * count
 
 
-def _read_yaml(path: Path) -> Any:
-    content = read_bytes(path, MAX_YAML_BYTES)
-    try:
-        if _is_small(yaml.compose(content, yaml.SafeLoader)):
-            return yaml.safe_load(content)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-    raise InputError(f"{path} has aliases for more than the limit of {MAX_YAML_BYTES:,} values.")
+def _find(name: str, roots: Sequence[Path], *, listed: bool = False) -> Path:
+    """Where a name in the YAML file, or in a list, leads. If nowhere, the likeliest place."""
+    path = Path(name.strip().replace("\\", "/"))
+    places = (root / tail for tail in _tails(path, listed) for root in roots)
+    return next(filter(is_there, places), roots[0] / path)
 
 
-def _is_small(root: yaml.Node | None) -> bool:
-    """Whether the values would still fit a file if its aliases were written out."""
-    pending, count = [root], 0
-    while pending and count <= MAX_YAML_BYTES:
-        if isinstance(node := pending.pop(), yaml.CollectionNode):
-            is_mapping = isinstance(node, yaml.MappingNode)
-            pending += itertools.chain(*node.value) if is_mapping else node.value
-            count += len(node.value)
-    return count <= MAX_YAML_BYTES
+def _tails(path: Path, listed: bool) -> Iterator[Path]:
+    """The path, then without more and more of the folders where the tool that wrote it ran.
+
+    CVAT starts a list's lines with "data/", Roboflow a split with "../", and scripts with "/".
+    """
+    yield path
+    parts = path.parts
+    if not (listed or path.is_absolute() or path.as_posix().startswith("..") or ":" in str(path)):
+        return
+    # An image keeps its folder, and a path its split: without them it could mean another.
+    splits = [at for at, part in enumerate(parts) if part.lower() in SPLIT_WORDS]
+    for start in range(1, min([len(parts) - 1 - listed, *splits[-1:]]) + 1):
+        yield Path(*parts[start:])
 
 
-def _skeleton(path: Path, description: _Description) -> Skeleton:
-    count = description.kpt_shape[0]
-    classes = description.names or [f"class_{index}" for index in range(description.nc)]
-    if len(classes) > MAX_POSE_CLASSES:
-        raise InputError(f"{path} has more than the limit of {MAX_POSE_CLASSES:,} classes.")
-    if isinstance(classes, dict):
-        if sorted(classes) != list(range(len(classes))):
-            raise InputError(f"{path}: names must be numbered from 0 without gaps.")
-        classes = [classes[index] for index in range(len(classes))]
-    names = description.kpt_names or [f"point_{index}" for index in range(count)]
-    if isinstance(names, dict):
-        names = next(iter(names.values()))
-    flip, sigmas = description.flip_idx or None, description.kpt_oks_sigmas or None
-    for key, values in (("kpt_names", names), ("flip_idx", flip), ("kpt_oks_sigmas", sigmas)):
-        if values is not None and len(values) != count:
-            raise InputError(f"{path}: {key} has {len(values)} entries for {count} keypoints.")
-    every = list(range(count))
-    return Skeleton(
-        names, [], classes, list(range(1, len(classes) + 1)), [every] * len(classes), flip, sigmas
-    )
+def _listed_images(file: Path, roots: Sequence[Path]) -> list[Path]:
+    lines = filter(str.strip, read_text(file, MAX_LABEL_BYTES).splitlines())
+    images = []
+    for line in lines:
+        images.append(_find(line, [file.parent, *roots], listed=True))
+        if not is_there(images[-1]):
+            raise InputError(f"{file} lists {line.strip()[:300]}, which is missing.")
+    return images
 
 
-def _resolve(path: Path, root: str | None, entry: str) -> Path:
-    # `path:` is often that of another machine, and some tools start entries with a stray "../".
-    entry = entry.replace("\\", "/")
-    folders = [path.parent / (root or ".").replace("\\", "/"), path.parent]
-    places = [folder / name for name in (entry, entry.removeprefix("../")) for folder in folders]
-    found = next((place for place in places if place.exists()), None)
-    if found is None:
-        raise InputError(f"{path} names {entry}, but {places[0]} does not exist.")
-    return found
-
-
-def _images_in(place: Path) -> list[Path]:
-    """The images under a folder, or those that a text file lists."""
-    if place.is_file():
-        lines = read_text(place, MAX_LABEL_BYTES).splitlines()
-        return [place.parent / line.strip().replace("\\", "/") for line in lines if line.strip()]
-    images = sorted(path for path in place.rglob("*") if is_image(path))
+def _images_under(folder: Path) -> list[Path]:
+    files = sorted(folder.rglob("[!.]*"))
+    images = list(filter(is_image, files))
     owners: dict[Path, Path] = {}
     for image in images:
         other = owners.setdefault(_label_path(image), image)
         if other != image:
             raise InputError(f"{other} and {image} would share one label file. Rename one.")
-    for label_path in sorted(_label_path(place / "any.png").parent.rglob("[!.]*.[tT][xX][tT]")):
+    for file in files:
+        if file.suffix.lower() in OTHER_IMAGE_SUFFIXES and _label_path(file) not in owners:
+            raise InputError(f"{file} is in a format that is not read. Save it as PNG or JPEG.")
+    for label_path in sorted(_label_path(folder / "any.png").parent.rglob("[!.]*.[tT][xX][tT]")):
         if label_path not in owners and label_path.name != "classes.txt":
-            raise InputError(f"{label_path} has labels for an image that is missing from {place}.")
+            raise InputError(f"{label_path} has labels for an image that is missing from {folder}.")
     return images
 
 
@@ -187,12 +160,13 @@ def _label_path(image: Path) -> Path:
     return upper_case if upper_case.is_file() and not usual.is_file() else usual
 
 
-def _read_rows(path: Path, description: _Description, num_classes: int) -> np.ndarray:
+def _read_rows(path: Path, description: Description, skeleton: Skeleton) -> dict[str, np.ndarray]:
+    """Each row under the name of its place."""
+    num_classes = len(skeleton.class_names)
     count, depth = description.kpt_shape
     length = 5 + count * depth
-    rows, faults = [], defaultdict(list)
-    text = read_text(path, MAX_POINTS_BYTES) if path.is_file() else ""
-    for number, line in enumerate(text.splitlines(), 1):
+    rows, faults = {}, defaultdict(list)
+    for number, line in enumerate(read_text(path, MAX_POINTS_BYTES).splitlines(), 1):
         words = line.partition("#")[0].split()
         if not words:
             continue
@@ -205,39 +179,55 @@ def _read_rows(path: Path, description: _Description, num_classes: int) -> np.nd
                 cause = (
                     f"has {len(row)} values where kpt_shape [{count}, {depth}] needs {length} "
                     "(class, box and keypoints)"
-                )
+                ) + ", perhaps with a score or a track id after them" * (len(row) == length + 1)
             elif row[0] not in range(num_classes):
                 cause = f"has the class {row[0]:g}, but names lists {num_classes}, counted from 0"
             elif not np.isfinite(row[1:5]).all() or min(row[3:5]) < 0:
                 cause = "has a box that is not a centre, a width and a height"
             elif (np.abs([*row[1:5], *row[5::depth], *row[6::depth]]) > MAX_FRACTION).any():
                 cause = "has coordinates that are not fractions of the image's size"
+            elif (row[5 + len(skeleton.class_keypoints[int(row[0])]) * depth :] > 0).any():
+                cause = "has more keypoints than kpt_names gives its class"
             else:
-                rows.append(row)
+                rows[f"line {number} of {path}"] = row
                 continue
         faults[cause].append(f"line {number}")
     refuse_faults(path, "YOLO-pose", faults)
-    return np.reshape(rows, (-1, length))
+    return rows
 
 
 def _pose_image(
-    image_id: int, path: Path, label_path: Path, description: _Description, skeleton: Skeleton
+    image_id: int,
+    path: Path,
+    size: tuple[int, int],
+    rows: dict[str, np.ndarray],
+    description: Description,
+    skeleton: Skeleton,
+    remarks: Remarks,
 ) -> PoseImage:
-    rows = _read_rows(label_path, description, len(skeleton.class_names))
-    height, width = image_size(path)
-    centres, extents = rows[:, 1:3] * (width, height), rows[:, 3:5] * (width, height)
-    values = rows[:, 5:].reshape(len(rows), *description.kpt_shape)
-    if description.kpt_shape[1] == 3:
-        labelled = (values[..., 2] > 0) & np.isfinite(values).all(axis=-1)
-    else:
-        labelled = (values >= 0).all(axis=-1) & values.any(axis=-1)
+    scale = np.array(size[::-1])
+    boxes = np.empty((len(rows), 4))
+    keypoints = np.full((len(rows), len(skeleton.keypoint_names), 2), np.nan)
+    for index, (place, row) in enumerate(rows.items()):
+        centre, extent = row[1:3] * scale, row[3:5] * scale
+        boxes[index] = [*(centre - extent / 2), *(centre + extent / 2)]
+        own = skeleton.class_keypoints[int(row[0])]
+        values = row[5:].reshape(description.kpt_shape)[: len(own)]
+        points = values[:, :2]
+        seen = values[:, 2] if values.shape[1] == 3 else (points >= 0).all(1) & points.any(1)
+        # The placeholder -1 is no fraction of the image.
+        pixels = np.where((points == -1).all(axis=1, keepdims=True), points, points * scale)
+        stated = boxes[index] if row[1:5].any() else np.full(4, np.nan)
+        keypoints[index, own] = labelled_points(
+            np.column_stack([pixels, seen]), stated, place, remarks
+        )
     return PoseImage(
         id=image_id,
         path=path,
-        size=(height, width),
-        boxes=np.hstack([centres - extents / 2, centres + extents / 2]),
-        keypoints=np.where(labelled[..., None], values[..., :2] * (width, height), np.nan),
-        classes=rows[:, 0].astype(np.int32),
+        size=size,
+        boxes=boxes,
+        keypoints=keypoints,
+        classes=np.array([row[0] for row in rows.values()], np.int32),
         crowd=np.zeros(len(rows), bool),
-        areas=np.maximum(extents, 1).prod(axis=1),
+        areas=np.full(len(rows), np.nan),
     )

@@ -1,8 +1,7 @@
 """What is wrong with a pose data set."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +9,14 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._progress import track
 from keras_landmarks._tasks.findings import Finding
+from keras_landmarks._tasks.pose.mirroring import mirroring
+from keras_landmarks._tasks.pose.numbering import in_order_of
+from keras_landmarks._tasks.pose.orientation import REMEDY, orientation_warnings
 from keras_landmarks._tasks.pose.recipe import PoseData
 from keras_landmarks._tasks.pose.sources import find_splits, unused_files
 from keras_landmarks.io.coco import read_coco
-from keras_landmarks.io.images import image_size, read_image
-from keras_landmarks.io.pose_labels import PoseImage, PoseLabels, Skeleton, check_flip, name_keys
+from keras_landmarks.io.images import exif_turn, image_size, read_image
+from keras_landmarks.io.pose_labels import PoseImage, PoseLabels, Remarks, is_there
 
 # More files than this with one fault are counted, not listed.
 MAX_LISTED = 10
@@ -45,44 +47,13 @@ def check_poses(data: PoseData) -> list[Finding]:
 def require_stated_size(image: PoseImage, size: tuple[int, ...], labels: PoseLabels) -> None:
     if image.size and image.size != size[:2]:
         (height, width), (stated_height, stated_width) = size[:2], image.size
-        turned = (width, height) == image.size
+        turned = (width, height) == image.size and exif_turn(image.path)[0]
         raise InputError(
             f"{image.path} is {width} x {height}{' after its EXIF rotation' * turned}, "
             f"but {labels.source} labels it as {stated_width} x {stated_height}."
+            + f" {REMEDY}"
+            * turned
         )
-
-
-def in_order_of(skeleton: Skeleton, labels: PoseLabels, owner: str) -> PoseLabels:
-    """The labels with keypoints and classes numbered as in `skeleton`, which is `owner`'s."""
-    own = labels.skeleton
-    keypoints = _positions(own.keypoint_names, skeleton.keypoint_names)
-    classes = _positions(own.class_names, skeleton.class_names)
-    for kind, positions, ours, theirs in (
-        ("keypoints", keypoints, own.keypoint_names, skeleton.keypoint_names),
-        ("classes", classes, own.class_names, skeleton.class_names),
-    ):
-        if positions is None:
-            raise InputError(
-                f"{labels.source} has {len(ours)} {kind} ({', '.join(ours)}), "
-                f"but {owner} has {len(theirs)} ({', '.join(theirs)})."
-            )
-
-    def renumbered(image: PoseImage) -> PoseImage:
-        points = np.full((len(image.boxes), len(skeleton.keypoint_names), 2), np.nan)
-        points[:, keypoints] = image.keypoints
-        return replace(image, keypoints=points, classes=np.array(classes, np.int32)[image.classes])
-
-    return replace(labels, skeleton=skeleton, images=[renumbered(one) for one in labels.images])
-
-
-def _positions(names: list[str], wanted: list[str]) -> list[int] | None:
-    """By name where all are known, else by order if no known name contradicts it."""
-    index_of = {key: index for index, key in enumerate(name_keys(wanted))}
-    found = [index_of.get(key, -1) for key in name_keys(names)]
-    if -1 not in found:
-        return found
-    in_order = all(at in (-1, index) for index, at in enumerate(found))
-    return list(range(len(names))) if in_order and len(names) == len(wanted) else None
 
 
 def _unused(file: Path) -> Finding:
@@ -96,11 +67,16 @@ def _unused(file: Path) -> Finding:
 def _label_findings(split: str, labels: PoseLabels) -> Iterator[Finding]:
     source, skeleton = labels.source, labels.skeleton
     yield from (Finding("warning", source, warning) for warning in labels.warnings)
+    yield from (Finding("warning", source, warning) for warning in _listing_warnings(labels))
     if skeleton.flip:
         try:
-            check_flip(skeleton.flip, len(skeleton.keypoint_names))
+            # Only training mirrors, so the shapes of another split say nothing.
+            chosen = mirroring(skeleton, labels.images if split == "train" else ())
         except InputError as error:
             yield Finding("error", source, str(error))
+        else:
+            if chosen.warning:
+                yield Finding("warning", source, chosen.warning)
     posed = [image.keypoints[~image.crowd] for image in labels.images]
     if not any(np.isfinite(points).any() for points in posed):
         yield Finding("error", source, f"The {split} split has no labelled keypoint.")
@@ -113,10 +89,28 @@ def _label_findings(split: str, labels: PoseLabels) -> Iterator[Finding]:
             yield Finding("warning", source, f"{name!r} is never labelled in the {split} split.")
 
 
+def _listing_warnings(labels: PoseLabels) -> list[str]:
+    remarks = Remarks()
+    for path, count in Counter(image.path for image in labels.images).items():
+        if count > 1:
+            remarks.add("is listed more than once, and each listing counts apart", path.name)
+    # YOLO labels say "no object" with an empty file. COCO cannot tell that from "not labelled".
+    if labels.yolo_sigmas is None:
+        for image in labels.images:
+            if not len(image.boxes):
+                remarks.add(
+                    "has no annotation, so it counts as background. Remove it from the file if it "
+                    "shows objects that are not yet labelled",
+                    image.path.name,
+                )
+    return remarks.warnings()
+
+
 def _image_findings(labels: PoseLabels) -> Iterator[Finding]:
     by_kind = defaultdict(list)
+    readable = []
     for image in track(labels.images, "Checking images"):
-        if not image.path.is_file():
+        if not is_there(image.path):
             message = f"{image.path} is missing, but {labels.source} lists it."
             by_kind["are missing"].append(Finding("error", image.path, message))
             continue
@@ -127,16 +121,21 @@ def _image_findings(labels: PoseLabels) -> Iterator[Finding]:
         except InputError as error:
             by_kind["cannot be used"].append(Finding("error", image.path, str(error)))
             continue
-        for kind, boxes, slack in (
-            ("the image", np.array([[0, 0, width, height]]), 0.05),
-            ("their own box", image.boxes, 0.5),
+        readable.append(image)
+        frame = np.array([[0, 0, width, height]])
+        for kind, points, boxes, slack in (
+            ("keypoints lie well outside the image", image.keypoints, frame, 0.05),
+            ("keypoints lie well outside their own box", image.keypoints, image.boxes, 0.5),
+            # As they do where x1, y1, x2, y2 were written for a corner and a size.
+            ("boxes reach well outside the image", image.boxes[:, None, 2:], frame, 0.25),
         ):
-            count = _count_outside(image.keypoints, boxes, slack)
+            count = _count_outside(points, boxes, slack)
             if count:
-                message = f"{count} of its keypoints lie well outside {kind}."
-                by_kind[f"have keypoints outside {kind}"].append(
-                    Finding("warning", image.path, message)
+                by_kind[f"have labels whose {kind}"].append(
+                    Finding("warning", image.path, f"{count} of its {kind}.")
                 )
+    for warning in orientation_warnings(readable):
+        yield Finding("warning", labels.source, warning)
     for kind, found in by_kind.items():
         yield from found[:MAX_LISTED]
         if len(found) > MAX_LISTED:

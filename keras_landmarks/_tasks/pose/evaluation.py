@@ -8,15 +8,18 @@ from itertools import compress
 import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._progress import track
-from keras_landmarks._tasks.findings import Gallery, Picture, Table
-from keras_landmarks._tasks.pose.checks import in_order_of, require_stated_size
+from keras_landmarks._progress import note, track
+from keras_landmarks._tasks.findings import Finding, Gallery, Picture, Table
+from keras_landmarks._tasks.pose.checks import require_stated_size
 from keras_landmarks._tasks.pose.conventions import oks_sigmas
 from keras_landmarks._tasks.pose.drawing import REPORT_SIDE, draw_poses
 from keras_landmarks._tasks.pose.inference import detect, stored_skeleton
+from keras_landmarks._tasks.pose.numbering import in_order_of
+from keras_landmarks._tasks.pose.orientation import orientation_warnings
 from keras_landmarks._tasks.pose.recipe import PoseData
-from keras_landmarks._tasks.pose.scoring import MEANINGS, Scores, score_poses
+from keras_landmarks._tasks.pose.scoring import AP_MEANINGS, Scores, score_poses, ultralytics_ap
 from keras_landmarks._tasks.pose.sources import split_to_score
+from keras_landmarks._tasks.pose.tally import TALLY_MEANINGS, tally_poses
 from keras_landmarks._tasks.task import Arrays, Choice, Evaluation, Predictor
 from keras_landmarks.io.images import read_rgb
 from keras_landmarks.io.pose_labels import PoseLabels
@@ -43,20 +46,27 @@ def score(find: Callable[[np.ndarray], Arrays], labels: PoseLabels) -> tuple[lis
 def evaluate_data(predictor: Predictor, data: PoseData, choose: Choice) -> Evaluation:
     labels = split_to_score(data)
     chosen = choose([image.path for image in labels.images])
-    return evaluate_poses(predictor, replace(labels, images=list(compress(labels.images, chosen))))
+    labels = replace(labels, images=list(compress(labels.images, chosen)))
+    for warning in [*labels.warnings, *orientation_warnings(labels.images)]:
+        note(str(Finding("warning", labels.source, warning)))
+    return evaluate_poses(predictor, labels)
 
 
 def evaluate_poses(predictor: Predictor, labels: PoseLabels) -> Evaluation:
     labels = in_order_of(stored_skeleton(predictor) or labels.skeleton, labels, "the model")
     detections, scores = score(partial(detect, predictor), labels)
-    skeleton = labels.skeleton
+    skeleton, metrics = labels.skeleton, dict(scores.metrics)
+    if labels.yolo_sigmas:
+        metrics["ap_ultralytics"] = ultralytics_ap(labels.images, detections, labels.yolo_sigmas)
+    tally = tally_poses(labels.images, detections, oks_sigmas(skeleton))
+    metrics |= tally.metrics
     by_keypoint = Table(
         "Error by keypoint, over the objects that were found",
         ["keypoint", "sigma", "median (px)", "90% within (px)"],
         [
             [name, sigma, *np.nanpercentile(errors, [50, 90]).round(2).tolist()]
             for name, sigma, errors in zip(
-                skeleton.keypoint_names, oks_sigmas(skeleton), scores.errors.T, strict=True
+                skeleton.keypoint_names, oks_sigmas(skeleton), tally.errors.T, strict=True
             )
             if np.isfinite(errors).any()
         ],
@@ -69,7 +79,7 @@ def evaluate_poses(predictor: Predictor, labels: PoseLabels) -> Evaluation:
         bars="AP",
         full_bar=1,
     )
-    faults = scores.missed + scores.spurious
+    faults = tally.missed + tally.false
     worst = Gallery("Images with the most faults (labels are white rings)")
     for index in np.argsort(-faults, kind="stable")[:WORST_SHOWN]:
         image = labels.images[index]
@@ -80,9 +90,7 @@ def evaluate_poses(predictor: Predictor, labels: PoseLabels) -> Evaluation:
             truth=image.keypoints,
             max_side=REPORT_SIDE,
         )
-        caption = (
-            f"{image.path.name}: {scores.missed[index]} missed and "
-            f"{scores.spurious[index]} unmatched at OKS 0.5"
-        )
+        caption = f"{image.path.name}: {tally.missed[index]} missed and {tally.false[index]} false"
         worst.pictures.append(Picture(caption, np.asarray(picture), float(faults[index])))
-    return Evaluation(scores.metrics, [by_keypoint, by_class, worst], MEANINGS)
+    meanings = {name: (AP_MEANINGS | TALLY_MEANINGS)[name] for name in metrics}
+    return Evaluation(metrics, [by_keypoint, by_class, worst], meanings)

@@ -1,28 +1,139 @@
-"""The id that an image has in COCO results."""
+"""The ids under which an image's results fit the COCO file that labels it."""
 
-from functools import lru_cache
+import contextlib
+import os
+from dataclasses import dataclass
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from keras_landmarks._errors import InputError
-from keras_landmarks.io.coco import read_coco
+from keras_landmarks._progress import note
+from keras_landmarks._tasks.pose.numbering import numbered_as
+from keras_landmarks._tasks.pose.recipe import PoseData
+from keras_landmarks._tasks.pose.sources import holds_keypoints
+from keras_landmarks.io.coco import read_coco_ids
+from keras_landmarks.io.pose_labels import Skeleton
+from keras_landmarks.io.splits import SPLIT_WORDS
+
+# An image may lie this far below its COCO file, as in images/val/video_1/.
+LEVELS = 4
+LABEL_FOLDERS = ("annotations", "Annotations", "labels")
+
+
+@dataclass(frozen=True, eq=False)
+class _Listing:
+    """The images of one COCO file."""
+
+    file: Path
+    skeleton: Skeleton
+    by_name: dict[str, list[tuple[Path, int | str]]]
+    ids: set[str]
+    folders: set[str]
+
+    @classmethod
+    def read(cls, file: Path) -> "_Listing":
+        skeleton, images = read_coco_ids(file)
+        by_name: dict[str, list[tuple[Path, int | str]]] = {}
+        for path, identifier in images:
+            by_name.setdefault(path.name, []).append((path, identifier))
+        ids = {str(identifier) for _, identifier in images}
+        folders = set(map(os.path.realpath, {path.parent for path, _ in images}))
+        return cls(file, skeleton, by_name, ids, folders)
+
+    def ids_of(self, source: Path) -> list[int | str]:
+        """Those of this very file: train and val often have the same names."""
+        named, real = self.by_name.get(source.name, []), os.path.realpath(source)
+        return [identifier for path, identifier in named if os.path.realpath(path) == real]
+
+
+class _Finder:
+    """Reads each COCO file once, and says each thing once."""
+
+    def __init__(self, chosen: Path | None) -> None:
+        self.chosen = _Listing.read(chosen) if chosen else None
+        self.in_folder: dict[Path, list[_Listing]] = {}
+        self.numberings: dict[tuple[Path, int], Skeleton] = {}
+        self.said: set[str] = set()
+
+    def identify(self, source: Path) -> tuple[int | str, _Listing | None]:
+        if self.chosen:
+            named = [identifier for _, identifier in self.chosen.by_name.get(source.name, [])]
+            ids = self.chosen.ids_of(source) or named
+            if len(ids) != 1:
+                file = self.chosen.file
+                raise InputError(f"{file} lists {len(ids)} images named {source.name}, not one.")
+            return ids[0], self.chosen
+        near: list[_Listing] = []
+        for folder in (source.parent.resolve() / source.name).parents[:LEVELS]:
+            listings = self.listings_in(folder)
+            found = [(ids[0], listing) for listing in listings if (ids := listing.ids_of(source))]
+            if found:
+                return self.first_of(found)
+            near += listings
+        # COCO's own rule, unless that would pass for the id of another image.
+        stem = int(source.stem) if source.stem.isdecimal() else source.stem
+        real = os.path.realpath(source.parent)
+        taken = any(str(stem) in listing.ids and real in listing.folders for listing in near)
+        return source.name if taken else stem, None
+
+    def listings_in(self, folder: Path) -> list[_Listing]:
+        if folder not in self.in_folder:
+            self.in_folder[folder] = listings = []
+            files = [
+                file
+                for place in (folder, *(folder / name for name in LABEL_FOLDERS))
+                for file in sorted(place.glob("[!.]*.[jJ][sS][oO][nN]"))
+            ]
+            for file in sorted(files, key=lambda file: not _is_named_for_a_split(file)):
+                # Whatever else lies around the images must not stop their prediction.
+                with contextlib.suppress(InputError, OSError):
+                    if holds_keypoints(file):
+                        listings.append(_Listing.read(file))
+        return self.in_folder[folder]
+
+    def first_of(self, found: list[tuple[int | str, _Listing]]) -> tuple[int | str, _Listing]:
+        identifier, first = found[0]
+        self.say(f"Results take their ids from {first.file}.")
+        for other_id, other in found[1:]:
+            # As for training, val.json wins over old_val.json.
+            is_rival = _is_named_for_a_split(other.file) == _is_named_for_a_split(first.file)
+            if other_id != identifier and is_rival:
+                self.say(f"warning: {other.file} has other ids. Choose with --image-ids FILE.")
+        return identifier, first
+
+    def numbering(self, skeleton: Skeleton, listing: _Listing) -> Skeleton:
+        key = (listing.file, len(skeleton.class_names))
+        if key not in self.numberings:
+            try:
+                self.numberings[key] = numbered_as(skeleton, listing.skeleton, listing.file)
+            except InputError as error:
+                self.say(f"warning: {error} Results keep the model's categories.")
+                self.numberings[key] = skeleton
+        return self.numberings[key]
+
+    def say(self, message: str) -> None:
+        if message not in self.said:
+            self.said.add(message)
+            note(message)
+
+
+#: A finder lives as long as the options of one `predict`, so the next one sees edited files.
+_FINDERS: WeakKeyDictionary[PoseData, _Finder] = WeakKeyDictionary()
+
+
+def coco_identity(source: Path, data: PoseData, skeleton: Skeleton) -> tuple[int | str, Skeleton]:
+    """The image's id, and the model's skeleton with the category ids and the order of keypoints,
+    as the COCO file of `data.image_ids` has them, or else one near the image that lists it."""
+    if data not in _FINDERS:
+        _FINDERS[data] = _Finder(data.image_ids)
+    finder = _FINDERS[data]
+    identifier, listing = finder.identify(source)
+    return identifier, finder.numbering(skeleton, listing) if listing else skeleton
 
 
 def image_id(source: Path, annotations: Path | None) -> int | str:
-    """Without annotations it is the stem, as a number where it is one: COCO's own rule."""
-    if annotations is None:
-        return int(source.stem) if source.stem.isdecimal() else source.stem
-    if not annotations.is_file():
-        raise InputError(f"{annotations} is not a file.")
-    ids = _ids_by_name(annotations, annotations.stat().st_mtime).get(source.name, [])
-    if len(ids) != 1:
-        raise InputError(f"{annotations} lists {len(ids)} images named {source.name}, not one.")
-    return ids[0]
+    return _Finder(annotations).identify(source)[0]
 
 
-@lru_cache(maxsize=1)
-def _ids_by_name(annotations: Path, modified: float) -> dict[str, list[int | str]]:
-    """`modified` keeps an edited file out of the cache."""
-    ids: dict[str, list[int | str]] = {}
-    for image in read_coco(annotations).images:
-        ids.setdefault(image.path.name, []).append(image.id)
-    return ids
+def _is_named_for_a_split(file: Path) -> bool:
+    return file.stem.lower() in SPLIT_WORDS

@@ -1,9 +1,9 @@
-"""Keypoint AP by pycocotools, and each keypoint's error in pixels."""
+"""Keypoint AP by pycocotools."""
 
 import contextlib
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,14 @@ from keras_landmarks.io.pose_labels import PoseImage
 
 # COCO scores an image's 20 best detections. Images with more objects than that raise it.
 COCO_MAX_DETECTIONS = 20
-MEANINGS = {
+AP_MEANINGS = {
     "ap": "COCO's keypoint average precision, over OKS 0.5 to 0.95; 1 is perfect",
     "ap50": "the same where a loose match counts (OKS 0.5)",
     "ap75": "the same where only a close match counts (OKS 0.75)",
     "ar": "share of the objects found, over OKS 0.5 to 0.95",
+    "ap_ultralytics": "ap with Ultralytics' tolerance: 0.53 of the box as the area, and its sigmas",
 }
+ULTRALYTICS_AREA_SHARE = 0.53
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,6 @@ class Scores:
     metrics: dict[str, float]
     #: Class index -> AP, for the classes that have objects.
     class_ap: dict[int, float]
-    #: (matches, K) distances in pixels at OKS 0.5, NaN where unlabelled.
-    errors: np.ndarray
-    #: For each image, at OKS 0.5.
-    missed: np.ndarray
-    spurious: np.ndarray
 
 
 def score_poses(
@@ -52,18 +49,6 @@ def score_poses(
         evaluation.evaluate()
         evaluation.accumulate()
 
-    errors, (missed, spurious) = [], np.zeros((2, len(images)), int)
-    for result in filter(None, evaluation.evalImgs):
-        counted = ~result["dtIgnore"][0].astype(bool)
-        matches = result["dtMatches"][0].astype(int)
-        missed[result["image_id"]] += np.sum(result["gtMatches"][0] + result["gtIgnore"] == 0)
-        spurious[result["image_id"]] += np.sum(counted & (matches == 0))
-        errors += [
-            np.linalg.norm(found[own - 1]["points"] - truths[match - 1]["points"], axis=1)
-            for own, match, counts in zip(result["dtIds"], matches, counted, strict=True)
-            if match and counts
-        ]
-
     # Axes: OKS threshold, recall, class. A class without objects holds -1.
     precision, recall = evaluation.eval["precision"][..., 0, 0], evaluation.eval["recall"]
     scored = (precision >= 0).any(axis=(0, 1))
@@ -75,10 +60,14 @@ def score_poses(
             "ar": _mean(recall),
         },
         class_ap={classes[at]: _mean(precision[..., at]) for at in np.flatnonzero(scored)},
-        errors=np.reshape(errors, (-1, len(sigmas))),
-        missed=missed,
-        spurious=spurious,
     )
+
+
+def ultralytics_ap(
+    images: Sequence[PoseImage], detections: Sequence[Arrays], sigmas: Sequence[float]
+) -> float:
+    smaller = [replace(image, areas=ULTRALYTICS_AREA_SHARE * image.areas) for image in images]
+    return score_poses(smaller, detections, sigmas).metrics["ap"]
 
 
 def _mean(values: np.ndarray) -> float:
@@ -116,7 +105,6 @@ def _row(index: int, label: int, points: np.ndarray) -> dict[str, Any]:
     return {
         "image_id": index,
         "category_id": int(label),
-        "points": points,
         "keypoints": keypoints.ravel(),
     }
 

@@ -8,13 +8,12 @@ from pathlib import Path
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._tasks.pose.recipe import PoseData
-from keras_landmarks._tasks.splits import SPLIT_NAMES
 from keras_landmarks.io.coco import read_coco
 from keras_landmarks.io.pose_labels import PoseLabels, read_label_bytes
+from keras_landmarks.io.splits import SPLIT_WORDS
 from keras_landmarks.io.yolo_pose import read_yolo_pose, yolo_pose_splits
 
 YAML_SUFFIXES = (".yaml", ".yml")
-SPLIT_WORDS = {word: split for split, words in SPLIT_NAMES.items() for word in words}
 
 
 def label_files(path: Path) -> list[Path]:
@@ -22,12 +21,12 @@ def label_files(path: Path) -> list[Path]:
     if path.is_file():
         return [path] if _is_yaml(path) or _is_json(path) else []
     top = sorted(file for file in path.glob("[!.]*") if file.is_file())
-    described = [file for file in top if _is_yaml(file) and b"kpt_shape" in read_label_bytes(file)]
+    described = [file for file in top if _is_yaml(file) and _mentions(file, "kpt.?shape")]
     if described:
         return described
     nested = sorted(path.glob("[!.]*/[!.]*"))
     files = [file for file in [*top, *nested] if _is_json(file) and file.is_file()]
-    coco = {file for file in files if file.stem.lower() == "train" or _holds_keypoints(file)}
+    coco = {file for file in files if file.stem.lower() == "train" or holds_keypoints(file)}
     # A broken val.json must be reported, not passed over.
     return [file for file in files if file in coco or (coco and file.stem.lower() in SPLIT_WORDS)]
 
@@ -86,9 +85,14 @@ def _split_of(relative: Path) -> str:
     return next((SPLIT_WORDS[word] for word in reversed(words) if word in SPLIT_WORDS), "")
 
 
-def _holds_keypoints(file: Path) -> bool:
-    content = read_label_bytes(file)
-    return b'"keypoints"' in content and b'"images"' in content
+def holds_keypoints(file: Path) -> bool:
+    return _mentions(file, '"keypoints"', '"images"')
+
+
+def _mentions(file: Path, *patterns: str) -> bool:
+    # Without its zero bytes, UTF-16 spells these words as UTF-8 does.
+    content = read_label_bytes(file).replace(b"\0", b"")
+    return all(re.search(pattern.encode(), content, re.IGNORECASE) for pattern in patterns)
 
 
 def _is_yaml(file: Path) -> bool:

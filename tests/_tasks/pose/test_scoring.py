@@ -11,8 +11,9 @@ from pycocotools.cocoeval import COCOeval
 from keras_landmarks._tasks.pose import TASK
 from keras_landmarks._tasks.pose.recipe import PoseData
 from keras_landmarks._tasks.pose.scoring import score_poses
-from keras_landmarks.io.coco import read_coco
-from tests.pose_data import edit_json, write_coco
+from keras_landmarks._tasks.pose.tally import tally_poses
+from keras_landmarks.io import read_coco, read_yolo_pose
+from tests.pose_data import NAMES, edit_json, write_coco, write_yolo
 
 
 def as_detections(image, rng=None):
@@ -72,7 +73,7 @@ def test_coco_through_reader_writer_and_evaluate(people, tmp_path, rng, noisy):
     plain.evaluate()
     plain.accumulate()
     plain.summarize()
-    assert list(metrics.values()) == pytest.approx(plain.stats[[0, 1, 2, 5]], abs=1e-6)
+    assert list(metrics.values())[:4] == pytest.approx(plain.stats[[0, 1, 2, 5]], abs=1e-6)
 
 
 def test_an_error_of_ten_pixels_at_area_10000_passes_three_thresholds_of_ten(tmp_path):
@@ -81,7 +82,7 @@ def test_an_error_of_ten_pixels_at_area_10000_passes_three_thresholds_of_ten(tmp
     found["keypoints"][..., :2] += (6, 8)
     scores = score_poses([image], [found], [0.05] * 3)
     assert scores.metrics["ap"] == pytest.approx(0.3)
-    np.testing.assert_allclose(scores.errors, [[10] * 3])
+    np.testing.assert_allclose(tally_poses([image], [found], [0.05] * 3).errors, [[10] * 3])
 
 
 def test_no_detections_score_zero_and_many_objects_can_score_one(tmp_path):
@@ -90,17 +91,20 @@ def test_no_detections_score_zero_and_many_objects_can_score_one(tmp_path):
     many = replace(one, **{key: getattr(one, key).repeat(30, axis=0) for key in fields})
     found = as_detections(many)
     assert score_poses([many], [found], [0.05] * 3).metrics["ap"] == pytest.approx(1)
-    nothing = score_poses([many], [{**found, "num_detections": 0}], [0.05] * 3)
-    assert (nothing.metrics["ap"], nothing.missed.tolist()) == (0, [30])
+    nothing = [{**found, "num_detections": 0}]
+    assert score_poses([many], nothing, [0.05] * 3).metrics["ap"] == 0
+    counts = {"objects": 30, "missed_objects": 30, "false_objects": 0, "images_with_false": 0}
+    assert tally_poses([many], nothing, [0.05] * 3).metrics == counts
 
 
-def test_keypoints_and_classes_are_matched_by_name(tmp_path):
+@pytest.mark.parametrize("names", [NAMES, ["Tail", "Eye Left", "RightEye"]])
+def test_keypoints_and_classes_are_matched_by_name(tmp_path, names):
     file = write_coco(tmp_path, count=5)
     labels = read_coco(file)
 
     def reverse(coco):
         for row in coco["categories"]:
-            row.update(id=20 - row["id"], keypoints=row["keypoints"][::-1])
+            row.update(id=20 - row["id"], keypoints=names[::-1])
         for row in coco["annotations"]:
             points = np.reshape(row["keypoints"], (3, 3))[::-1].ravel().tolist()
             row.update(category_id=20 - row["category_id"], keypoints=points)
@@ -108,3 +112,67 @@ def test_keypoints_and_classes_are_matched_by_name(tmp_path):
     model = Replay([as_detections(image) for image in labels.images], labels.skeleton)
     metrics = TASK.evaluate(model, PoseData(path=edit_json(file, reverse))).metrics
     assert metrics["ap"] == pytest.approx(1)
+
+
+def with_phantoms(found, count):
+    """Adds detections in the top-left corner, which score below the true ones."""
+    extra = {
+        "boxes": np.tile([0.0, 0, 6, 6], (count, 1)),
+        "scores": np.full(count, 0.3),
+        "classes": np.zeros(count, int),
+        "keypoints": np.ones((count, 3, 3)),
+    }
+    joined = {key: np.concatenate([found[key], values]) for key, values in extra.items()}
+    return joined | {"num_detections": found["num_detections"] + count}
+
+
+@pytest.mark.parametrize("phantoms", [[1, 0, 1, 0], [0, 0, 0, 30]])
+def test_false_objects_are_counted_where_ap_is_perfect(tmp_path, phantoms):
+    file = write_coco(tmp_path, count=4)
+    labels = read_coco(file)
+    detections = list(map(with_phantoms, map(as_detections, labels.images), phantoms))
+    metrics = TASK.evaluate(Replay(detections, labels.skeleton), PoseData(path=file)).metrics
+    assert metrics["ap50"] == pytest.approx(1)
+    assert (metrics["objects"], metrics["missed_objects"], metrics["mean_error_px"]) == (5, 0, 0)
+    assert metrics["false_objects"] == sum(phantoms)
+    assert metrics["images_with_false"] == np.count_nonzero(phantoms)
+    assert "ap_ultralytics" not in metrics
+
+
+def test_wrong_keypoints_count_as_error_and_a_wrong_class_as_a_miss(tmp_path):
+    image = read_coco(write_coco(tmp_path)).images[2]
+    found = as_detections(image)
+    found["keypoints"][..., :2] += (6, 8)
+    found["classes"][1] = 1 - found["classes"][1]
+    tally = tally_poses([image], [found], [0.05] * 3)
+    np.testing.assert_allclose(tally.errors, [[10] * 3])
+    assert (tally.missed.tolist(), tally.false.tolist()) == ([1], [1])
+    in_a_crowd = replace(image, crowd=np.array([False, True]))
+    tally = tally_poses([in_a_crowd], [found], [0.05] * 3)
+    assert (tally.missed.tolist(), tally.false.tolist()) == ([0], [0])
+
+
+@pytest.mark.parametrize(("changes", "sigma"), [({}, 1 / 3), ({"kpt_oks_sigmas": [0.2] * 3}, 0.2)])
+def test_yolo_labels_are_also_scored_as_ultralytics_does(tmp_path, changes, sigma):
+    file = write_yolo(tmp_path, count=2, **changes)
+    labels = read_yolo_pose(file)
+    detections = [as_detections(image) for image in labels.images]
+    area = 0.53 * labels.images[1].areas[0]
+    detections[1]["keypoints"][..., 0] += np.sqrt(-np.log(0.72) * 8 * sigma**2 * area)
+    model = Replay(detections, replace(labels.skeleton, sigmas=[0.05] * 3))
+    metrics = TASK.evaluate(model, PoseData(path=file)).metrics
+    assert (metrics["ap"], metrics["ap_ultralytics"]) == (0, pytest.approx(0.5))
+
+
+def test_an_area_of_one_is_scored_by_the_box_with_a_warning(tmp_path, capsys):
+    file = write_coco(tmp_path, count=4)
+    labels = read_coco(file)
+    detections = [as_detections(image) for image in labels.images]
+    for found in detections:
+        found["keypoints"][..., :2] += 1
+    model, data = Replay(detections, labels.skeleton), PoseData(path=file)
+    expected = TASK.evaluate(model, data).metrics
+    edit_json(file, lambda coco: [row.update(area=1) for row in coco["annotations"]])
+    assert TASK.evaluate(model, data).metrics == pytest.approx(expected)
+    assert expected["ap50"] == pytest.approx(1)
+    assert "scored by the box" in capsys.readouterr().err

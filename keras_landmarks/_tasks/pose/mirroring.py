@@ -1,0 +1,204 @@
+"""Which keypoint each one becomes in a mirror.
+
+A wrong table teaches a model to confuse left and right, and no table only costs some variety. So a
+table is used only if the names bear it out, or at least say nothing against it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_landmarks._errors import InputError
+from keras_landmarks._tasks.pose.conventions import Words, words_of
+from keras_landmarks.io.pose_labels import PoseImage, Skeleton, check_flip
+
+#: Words that mean a side wherever they stand.
+SIDES = (
+    ("left", "right"),
+    ("links", "rechts"),
+    ("linkes", "rechtes"),
+    ("linker", "rechter"),
+    ("linke", "rechte"),
+    ("gauche", "droite"),
+    ("gauche", "droit"),
+    ("izquierda", "derecha"),
+    ("izquierdo", "derecho"),
+    ("sinister", "dexter"),
+    ("sinistra", "destra"),
+    ("sinistro", "destro"),
+    ("左", "右"),
+)
+#: These mean one only where the other is there too: L1 is also a vertebra.
+SHORT_SIDES = (
+    ("l", "r"),
+    ("lt", "rt"),
+    ("lft", "rgt"),
+    ("li", "re"),
+    ("sin", "dex"),
+    ("izq", "der"),
+)
+SIDE_OF = {word: side for pair in SIDES for side, word in enumerate(pair)}
+#: Left or right with fore, hind, middle, rear, back, upper or lower, in either order.
+LIMB_CODES = {code for side in "lr" for end in "fhmrbu" for code in (side + end, end + side)}
+MIDLINE = {
+    *("nose", "snout", "beak", "bill", "chin", "head", "forehead", "crown", "nape", "neck"),
+    *("throat", "thorax", "chest", "withers", "spine", "abdomen", "belly", "body", "trunk"),
+    *("torso", "pelvis", "tail", "mid", "middle", "center", "centre", "centroid"),
+}
+LENGTHWISE = {
+    *("base", "tip", "root", "start", "end", "top", "bottom", "upper", "lower", "front", "fore"),
+    *("back", "hind", "rear", "anterior", "posterior", "dorsal", "ventral"),
+}
+# Three keypoints have a handedness if this share of so many objects turn the same way.
+HANDED_SHARE, MIN_HANDED_OBJECTS = 0.95, 20
+
+
+class Mirroring(NamedTuple):
+    #: Empty for no mirroring.
+    flip: list[int]
+    #: Why there is none, or why the table that was given is not used. Empty if all is well.
+    warning: str = ""
+
+
+def mirroring(
+    skeleton: Skeleton, images: Sequence[PoseImage] = (), asked: Sequence[int] | None = None
+) -> Mirroring:
+    """The table of the recipe (`asked`), else the file's, else the one that the names give."""
+    if asked is not None and not asked:
+        return Mirroring([])
+    names, given = skeleton.keypoint_names, list(asked or skeleton.flip or [])
+    source = "keypoints.flip" if asked else "flip_idx"
+    if given:
+        if len(given) != len(names):
+            raise InputError(f"{source} has {len(given)} entries for {len(names)} keypoints.")
+        check_flip(given, len(names))
+    words = [words_of(name) for name in names]
+    partners = _partners(words)
+    own = [partners.get(index, index) for index in range(len(names))]
+    doubt = _class_fault(skeleton, own) or _doubt(names, words, partners)
+    if not given:
+        advice = "Set keypoints.flip to have it."
+        return Mirroring([], f"No mirroring: {doubt}. {advice}") if doubt else Mirroring(own)
+
+    fault = _class_fault(skeleton, given) or _name_fault(names, words, partners, given)
+    # Roboflow writes the table that swaps nothing for whoever has not made one.
+    unchecked = not asked and given == sorted(given) and any(_twins(words, partners))
+    if not fault and unchecked and _have_handedness(images):
+        fault = "it swaps nothing, though the labelled objects are all of one handedness"
+    if not fault:
+        return Mirroring(given)
+    instead = "Nothing is mirrored" if doubt else f"The names give {own}, which is used"
+    warning = f"The flip table {given} of {source} is not used: {fault}. {instead}."
+    advice = " Set keypoints.flip to choose a table." * bool(doubt)
+    return Mirroring([] if doubt else own, warning + advice)
+
+
+def _partners(words: list[Words]) -> dict[int, int]:
+    """The names that are each other's mirror image, and no other's."""
+    places = defaultdict(list)
+    for index, name in enumerate(words):
+        places[name].append(index)
+    found = {}
+    for index, name in enumerate(words):
+        for spellings in (_with_words_swapped(name), _with_a_letter_swapped(name)):
+            matches = {at for other in spellings if other != name for at in places.get(other, [])}
+            if matches:
+                found[index] = matches
+                break
+    return {
+        index: other
+        for index, (other, *more) in found.items()
+        if not more and found.get(other) == {index}
+    }
+
+
+def _with_words_swapped(name: Words) -> Iterator[Words]:
+    for left, right in (*SIDES, *SHORT_SIDES):
+        other = {left: right, right: left}
+        if other.keys() & name:
+            yield tuple(other.get(word, word) for word in name)
+
+
+def _with_a_letter_swapped(name: Words) -> Iterator[Words]:
+    """LF_paw, paw_HR, lwrist and earr hold their side in a word's first or last letter."""
+    for at, word in enumerate(name):
+        for letter in range(len(word)) if len(word) <= 3 else (0, len(word) - 1):
+            if word[letter] in "lr":
+                swapped = word[:letter] + "rl"["lr".index(word[letter])] + word[letter + 1 :]
+                yield (*name[:at], swapped, *name[at + 1 :])
+
+
+def _side(name: Words) -> int | None:
+    sides = {SIDE_OF[word] for word in name if word in SIDE_OF}
+    return sides.pop() if len(sides) == 1 else None
+
+
+def _doubt(names: list[str], words: list[Words], partners: dict[int, int]) -> str:
+    """Why the names alone give no sure table, if so."""
+    if not partners:
+        return "the keypoints' names show no pairs"
+    marks = {word for pair in (*SIDES, *SHORT_SIDES) for word in pair} | LIMB_CODES
+    for index, name in enumerate(words):
+        if index not in partners and marks.intersection(name):
+            return f"{names[index]!r} names a side, but has no one partner"
+    for first, second in _twins(words, partners):
+        return f"{names[first]!r} and {names[second]!r} may be a left and a right"
+    return ""
+
+
+def _twins(words: list[Words], partners: dict[int, int]) -> Iterator[tuple[int, int]]:
+    """Unpaired names that differ as paw1 and paw2 do, and not along the body as tail1 and tail2."""
+    seen: dict[tuple[Words, Words], int] = {}
+    for index, name in enumerate(words):
+        for at, word in enumerate(() if index in partners else name):
+            rest = {*name[:at], *name[at + 1 :]}
+            on_midline = rest & MIDLINE and rest <= MIDLINE | LENGTHWISE
+            is_whole_name = not rest and len(word) > 1 and not word.isdecimal()
+            if not (on_midline or is_whole_name or word in MIDLINE | LENGTHWISE):
+                first = seen.setdefault((name[:at], name[at + 1 :]), index)
+                if first != index:
+                    yield first, index
+
+
+def _name_fault(
+    names: list[str], words: list[Words], partners: dict[int, int], flip: list[int]
+) -> str:
+    for index, other in enumerate(flip):
+        does = f"it turns {names[index]!r} into {names[other]!r}"
+        if index == other:
+            does = f"it leaves {names[index]!r} as it is"
+        if partners.get(index, other) != other:
+            return f"{does}, though its partner is {names[partners[index]]!r}"
+        if _side(words[index]) is not None and _side(words[index]) == _side(words[other]):
+            return f"{does}, on the same side"
+        parts = set(words[index])
+        if index != other and parts & MIDLINE and parts <= MIDLINE | LENGTHWISE:
+            return f"{does}, though it lies on the midline"
+    return ""
+
+
+def _class_fault(skeleton: Skeleton, flip: list[int]) -> str:
+    """A mirrored object keeps its class, so it must still be one of that class."""
+    words = [words_of(name) for name in skeleton.class_names]
+    for index in _partners(words):
+        return f"the class {skeleton.class_names[index]!r} would be another in a mirror"
+    for name, own in zip(skeleton.class_names, skeleton.class_keypoints, strict=True):
+        if {flip[index] for index in own} != set(own):
+            return f"the class {name!r} lacks the partner of one of its keypoints"
+    return ""
+
+
+def _have_handedness(images: Sequence[PoseImage]) -> bool:
+    """Whether some three keypoints always turn one way, as two ears and a nose do from above."""
+    objects = [points for image in images for points in image.keypoints]
+    if len(objects) < MIN_HANDED_OBJECTS:
+        return False
+    points = np.array(objects[:: len(objects) // 1000 + 1]) @ [1, 1j]
+    triples = np.random.default_rng(0).integers(points.shape[1], size=(3, 1000))
+    first, second, third = (points[:, corner] for corner in triples)
+    turns = ((second - first).conj() * (third - first)).imag
+    one_way = np.maximum((turns > 1e-6).sum(axis=0), (turns < -1e-6).sum(axis=0))
+    least = np.maximum(HANDED_SHARE * np.isfinite(turns).sum(axis=0), MIN_HANDED_OBJECTS)
+    return bool((one_way >= least).any())

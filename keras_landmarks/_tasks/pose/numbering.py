@@ -1,0 +1,87 @@
+"""Matching the keypoints and classes of a label file with those of a model, or of another file."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from keras_landmarks._errors import InputError
+from keras_landmarks._tasks.pose.conventions import words_of
+from keras_landmarks.io.pose_labels import (
+    DEFAULT_SIGMA,
+    PoseImage,
+    PoseLabels,
+    Skeleton,
+    name_keys,
+)
+
+
+def in_order_of(skeleton: Skeleton, labels: PoseLabels, owner: str) -> PoseLabels:
+    """The labels with keypoints and classes numbered as in `skeleton`, which is `owner`'s."""
+    keypoints, classes = _matched(labels.skeleton, labels.source, skeleton, owner)
+
+    def renumbered(image: PoseImage) -> PoseImage:
+        points = np.full((len(image.boxes), len(skeleton.keypoint_names), 2), np.nan)
+        points[:, keypoints] = image.keypoints
+        return replace(image, keypoints=points, classes=np.array(classes, np.int32)[image.classes])
+
+    sigmas = np.full(len(skeleton.keypoint_names), DEFAULT_SIGMA)
+    sigmas[keypoints] = labels.yolo_sigmas or DEFAULT_SIGMA
+    return replace(
+        labels,
+        skeleton=skeleton,
+        images=[renumbered(image) for image in labels.images],
+        yolo_sigmas=sigmas.tolist() if labels.yolo_sigmas else None,
+    )
+
+
+def numbered_as(skeleton: Skeleton, theirs: Skeleton, file: Path) -> Skeleton:
+    """A model's skeleton, with the category ids and each category's keypoints as in `file`."""
+    keypoints, classes = _matched(theirs, file, skeleton, "the model")
+    # A class that the file lacks must not pass for one that it has.
+    spare = max(*theirs.category_ids, *skeleton.category_ids) + 1
+    ids = [
+        spare + label if own in theirs.category_ids else own
+        for label, own in enumerate(skeleton.category_ids)
+    ]
+    class_keypoints = list(skeleton.class_keypoints)
+    for label, category_id, own in zip(
+        classes, theirs.category_ids, theirs.class_keypoints, strict=True
+    ):
+        ids[label], class_keypoints[label] = category_id, [keypoints[index] for index in own]
+    return replace(skeleton, category_ids=ids, class_keypoints=class_keypoints)
+
+
+def _matched(own: Skeleton, file: Path, wanted: Skeleton, owner: str) -> list[list[int]]:
+    """Where the keypoints of `own` are in `wanted`, and where its classes are."""
+    matched = []
+    for kind, ours, theirs in (
+        ("keypoints", own.keypoint_names, wanted.keypoint_names),
+        ("classes", own.class_names, wanted.class_names),
+    ):
+        positions = _positions(ours, theirs)
+        if positions is None:
+            raise InputError(
+                f"{file} has {len(ours)} {kind} ({', '.join(ours)}), "
+                f"but {owner} has {len(theirs)} ({', '.join(theirs)})."
+            )
+        matched.append(positions)
+    return matched
+
+
+def _positions(names: list[str], wanted: list[str]) -> list[int] | None:
+    """By name where all are known, else by order if no known name contradicts it."""
+    found = _looked_up(name_keys(names), name_keys(wanted))
+    if -1 in found:
+        # "Left Eye" is "left_eye", and must not be paired by its place with "right_eye".
+        spelt = ([" ".join(sorted(words_of(name))) for name in own] for own in (names, wanted))
+        found = _looked_up(*map(name_keys, spelt))
+    if -1 not in found:
+        return found
+    in_order = all(at in (-1, index) for index, at in enumerate(found))
+    return list(range(len(names))) if in_order and len(names) == len(wanted) else None
+
+
+def _looked_up(keys: list[tuple[str, int]], wanted: list[tuple[str, int]]) -> list[int]:
+    index_of = {key: index for index, key in enumerate(wanted)}
+    return [index_of.get(key, -1) for key in keys]

@@ -1,0 +1,90 @@
+"""What a user of the model would see: objects missed, objects made up, and errors in pixels.
+
+AP ranks detections by score, so false ones that score below the true ones cost it nothing.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from keras_landmarks._tasks.task import Arrays
+from keras_landmarks.io.pose_labels import PoseImage
+
+# The OKS, or else the IoU of the boxes, from which a detection is of a labelled object.
+MATCH = 0.5
+TALLY_MEANINGS = {
+    "median_error_px": "the distance of a keypoint from its label, on the objects that were found",
+    "mean_error_px": "the mean of the same, which a few far keypoints raise",
+    "objects": "labelled objects",
+    "missed_objects": "those that no detection matches, by OKS or box IoU of 0.5",
+    "false_objects": "detections that match no object, at the model's own score threshold",
+    "images_with_false": "images that hold a false object",
+}
+
+
+@dataclass(frozen=True)
+class Tally:
+    #: (objects found, K) distances in pixels, NaN where unlabelled.
+    errors: np.ndarray
+    #: For each image.
+    missed: np.ndarray
+    false: np.ndarray
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """Without an object found, there is no error to give."""
+        errors = self.errors[np.isfinite(self.errors)]
+        averages = {"median_error_px": np.median, "mean_error_px": np.mean} if errors.size else {}
+        return {
+            **{name: float(average(errors)) for name, average in averages.items()},
+            "objects": len(self.errors) + int(self.missed.sum()),
+            "missed_objects": int(self.missed.sum()),
+            "false_objects": int(self.false.sum()),
+            "images_with_false": int(np.count_nonzero(self.false)),
+        }
+
+
+def tally_poses(
+    images: Sequence[PoseImage], detections: Sequence[Arrays], sigmas: Sequence[float]
+) -> Tally:
+    """`detections` holds each image's NMS dictionary, without the batch axis."""
+    errors, (missed, false) = [], np.zeros((2, len(images)), int)
+    for index, (image, found) in enumerate(zip(images, detections, strict=True)):
+        posed = ~image.crowd & np.isfinite(image.keypoints).any(axis=(1, 2))
+        free = posed.copy()
+        rows = np.argsort(-found["scores"][: found["num_detections"]], kind="stable").tolist()
+        # An object with wrong keypoints was still found. Leaving it out would hide its error.
+        for by_box in (False, True):
+            for row in list(rows):
+                rivals = np.flatnonzero(free & (image.classes == found["classes"][row]))
+                offsets = image.keypoints[rivals] - found["keypoints"][row, :, :2]
+                distances = np.linalg.norm(offsets, axis=-1)
+                if by_box:
+                    likeness = _iou(found["boxes"][row], image.boxes[rivals])
+                else:
+                    likeness = _oks(distances, image.areas[rivals], sigmas)
+                if (likeness >= MATCH).any():
+                    errors.append(distances[likeness.argmax()])
+                    free[rivals[likeness.argmax()]] = False
+                    rows.remove(row)
+        missed[index] = free.sum()
+        false[index] = sum(not _lies_in(found["boxes"][row], image.boxes[~posed]) for row in rows)
+    return Tally(np.reshape(errors, (-1, len(sigmas))), missed, false)
+
+
+def _oks(distances: np.ndarray, areas: np.ndarray, sigmas: Sequence[float]) -> np.ndarray:
+    return np.nanmean(np.exp(-(distances**2) / (8 * np.square(sigmas) * areas[:, None])), axis=1)
+
+
+def _iou(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    sides = np.minimum(box[2:], boxes[:, 2:]) - np.maximum(box[:2], boxes[:, :2])
+    shared = sides.clip(0).prod(axis=1)
+    total = (box[2:] - box[:2]).prod() + (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+    return shared / np.maximum(total - shared, 1e-9)
+
+
+def _lies_in(box: np.ndarray, regions: np.ndarray) -> bool:
+    """Crowds, and objects without keypoints, are neither objects nor background."""
+    centre = (box[:2] + box[2:]) / 2
+    return bool(((centre > regions[:, :2]) & (centre < regions[:, 2:])).all(axis=1).any())
