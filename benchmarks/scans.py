@@ -1,6 +1,8 @@
-"""How a scan model holds up when scans are turned, rescaled, thickened, cropped or just noise.
+"""How a scan model holds up when scans are turned, rescaled, cropped, padded, spoilt or empty.
 
 python benchmarks/scans.py mouse_skull ../shared/data/mouse_skull/val
+
+The model may be an export. The changes to Hounsfield units expect scans of 8 bits.
 """
 
 import argparse
@@ -21,6 +23,7 @@ from keras_landmarks.io import Scan, read_scan
 
 Specimen = tuple[Scan, np.ndarray]
 CLEARLY_MM = 1.0
+AIR, PADDING, METAL = -1000, -3024, 30000
 
 
 def plain(scan: Scan, points: np.ndarray, rng: np.random.Generator) -> Specimen:
@@ -72,8 +75,63 @@ def noise(scan: Scan, points: np.ndarray, rng: np.random.Generator) -> Specimen:
     return Scan(sitk.GetArrayFromImage(image), scan.affine), points + 1e6
 
 
+def empty(scan: Scan, points: np.ndarray, rng: np.random.Generator) -> Specimen:
+    """Air, flat or noisy, in a round field of view."""
+    air = Scan(rng.normal(0, rng.choice([0, 1]), scan.array.shape), scan.affine)
+    return round_view(air, points + 1e6, rng)
+
+
+def padded_rim(
+    scan: Scan, points: np.ndarray, rng: np.random.Generator, value: float = PADDING
+) -> Specimen:
+    width = 10
+    array = np.pad(_hounsfield(scan), width, constant_values=value)
+    return Scan(array, scan.affine @ compose(np.eye(3), np.full(3, -width))), points
+
+
+def bright_rim(scan: Scan, points: np.ndarray, rng: np.random.Generator) -> Specimen:
+    return padded_rim(scan, points, rng, rng.choice([0, 3071, 32767]))
+
+
+def round_view(scan: Scan, points: np.ndarray, rng: np.random.Generator) -> Specimen:
+    """The corners of each slice, 28% of it, hold padding."""
+    x, y = np.meshgrid(*(np.linspace(-1, 1, size) for size in scan.array.shape[:2]), indexing="ij")
+    radii = np.hypot(x, y)
+    array = _hounsfield(scan)
+    array[radii > np.quantile(radii, 0.72)] = PADDING
+    return Scan(array, scan.affine), points
+
+
+def metal_pin(scan: Scan, points: np.ndarray, rng: np.random.Generator) -> Specimen:
+    """Through the landmarks' centre in any direction, as long as they spread and 5% as thick."""
+    indices = mm_to_index(points, scan.affine)
+    centre = np.nanmean(indices, 0)
+    half = np.nanmax(np.linalg.norm(indices - centre, axis=1))
+    direction = rng.normal(size=3)
+    offsets = np.moveaxis(np.indices(scan.array.shape, np.float32), 0, -1) - centre
+    along = offsets @ (direction / np.linalg.norm(direction))
+    inside = (np.sum(offsets**2, -1) - along**2 < (0.05 * half) ** 2) & (np.abs(along) < half)
+    return Scan(np.where(inside, METAL, _hounsfield(scan)), scan.affine), points
+
+
+def bad_voxels(scan: Scan, points: np.ndarray, rng: np.random.Generator) -> Specimen:
+    """One voxel in a thousand is hot, dead or NaN."""
+    array = _hounsfield(scan)
+    bad = rng.random(array.shape) < 0.001
+    array[bad] = rng.choice([32767, -32768, np.nan], bad.sum())
+    return Scan(array, scan.affine), points
+
+
+def _hounsfield(scan: Scan) -> np.ndarray:
+    return scan.array.astype(np.float32) * 16 + AIR
+
+
 CHANGES = {
-    change.__name__: change for change in (plain, turned, rescaled, thickened, cropped, noise)
+    change.__name__: change
+    for change in (
+        *(plain, turned, rescaled, thickened, cropped, noise, empty),
+        *(padded_rim, bright_rim, round_view, metal_pin, bad_voxels),
+    )
 }
 
 

@@ -5,12 +5,31 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from keras_landmarks._geometry.tensor_affines import invert, multiply, voxel_spacing
+from keras_landmarks._ops.finite import LARGEST, is_finite
+from keras_landmarks._ops.intensity_levels import (
+    around,
+    at_rank,
+    count_of,
+    levels,
+    ones_where,
+    sampled,
+)
+from keras_landmarks._ops.padding import without_padding
 from keras_landmarks._ops.resampling import sample, shrink
 
 # Volumes are kept a little finer than the crops taken from them, which blur once more.
 OVERSAMPLING = 0.75
-# So many coarse voxels may be metal or other outliers without changing the intensity scale.
+# So many coarse voxels do not count towards the intensity scale, whatever they hold.
 BRIGHTEST_IGNORED = 32
+# Metal fills at most so many coarse voxels, of a specimen's 40^3, and at most this share of a scan.
+# The level that is reached by that volume is therefore the specimen's own.
+METAL_VOXELS = 500
+METAL_SHARE = 0.01
+# In multiples of that level: where single voxels are cut off, and where coarse ones are metal.
+CEILING = 4.0
+METAL = 2.5
+#: Up to this share of a scan may be dead voxels, of any values.
+DEAD_SHARE = 0.02
 INTENSITY_LIMITS = (-0.25, 6.0)
 
 
@@ -32,14 +51,50 @@ def working_volumes(
     scan: Volume, coarse_mm: float, fine_mm: float, background_quantile: float
 ) -> tuple[Volume, Volume]:
     """The coarse and the fine volume, with the background at 0 and the specimen near 1."""
-    finite = tf.where(tf.abs(scan.values) < 1e30, scan.values, 0.0)
-    fine = Volume(finite, scan.affine).at_spacing(fine_mm * OVERSAMPLING)
+    measured, metal_share = without_extremes(scan, coarse_mm, background_quantile)
+    fine = measured.at_spacing(fine_mm * OVERSAMPLING)
     coarse = fine.at_spacing(coarse_mm * OVERSAMPLING)
-    low, scale = _intensity_range(coarse.values, background_quantile)
+    low, scale = _intensity_range(coarse.values, background_quantile, metal_share)
     return (
         Volume((coarse.values - low) / scale, coarse.affine),
         Volume((fine.values - low) / scale, fine.affine),
     )
+
+
+def without_extremes(
+    scan: Volume, coarse_mm: float, background_quantile: float
+) -> tuple[Volume, tf.Tensor]:
+    """Padding becomes air, and extremes are cut off before resampling can spread them.
+
+    Also gives the share of the scan that may be metal. It is 0 if the specimen itself is so small
+    or so faint that it could be taken for metal.
+    """
+    samples = sampled(scan.values)
+    count, low_share = count_of(samples), min(DEAD_SHARE, background_quantile / 2)
+    voxels = (coarse_mm * OVERSAMPLING) / voxel_spacing(scan.affine)
+    voxels /= tf.cast(tf.shape(scan.values), tf.float32)
+    share = tf.minimum(METAL_VOXELS * voxels[0] * voxels[1] * voxels[2], METAL_SHARE)
+    share = tf.where(is_finite(share), share, 0.0)
+
+    # What is not a number is zero, as around a masked specimen, unless air lies below zero.
+    known = is_finite(samples)
+    missing = tf.minimum(levels(tf.where(known, samples, 0.0), ones_where(known)).air, 0.0)
+    values, samples = without_padding(
+        tf.where(is_finite(scan.values), scan.values, missing),
+        tf.where(known, samples, missing),
+        low_share,
+        share / 2,
+    )
+
+    whole = levels(samples, tf.ones_like(samples))
+    dark = -at_rank(-samples, count * low_share)
+    bright, broad = (at_rank(samples, count * share * times) - whole.air for times in (1, 2))
+    has_bulk = (bright > 5.5 * whole.noise) & (broad > bright / 4) & (count * share >= 16)
+    has_bulk &= bright > 1e-4 * tf.abs(whole.air)
+    floor = dark + INTENSITY_LIMITS[0] * (whole.air + bright - dark)
+    ceiling = tf.where(has_bulk, whole.air + CEILING * bright, LARGEST)
+    values = tf.minimum(tf.maximum(values, floor), ceiling)
+    return Volume(values, scan.affine), tf.where(has_bulk, share, 0.0)
 
 
 def compress(values: tf.Tensor) -> tf.Tensor:
@@ -57,15 +112,19 @@ def noise_level(crops: tf.Tensor) -> tf.Tensor:
     return tf.expand_dims(tf.reduce_mean(tf.abs(values), [1, 2, 3]), 1)
 
 
-def _intensity_range(values: tf.Tensor, background_quantile: float) -> tuple[tf.Tensor, tf.Tensor]:
-    count = tf.size(values)
-    above = tf.cast(tf.cast(count - 1, tf.float32) * (1 - background_quantile), tf.int32) + 1
-    falling = tf.math.top_k(tf.reshape(values, [-1]), above).values
-    low = falling[above - 1]
-    top = falling[tf.minimum(count // 1000, tf.minimum(BRIGHTEST_IGNORED, above - 1))]
+def _intensity_range(
+    values: tf.Tensor, background_quantile: float, metal_share: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    count = count_of(values)
+    low = -at_rank(-values, count - 1 - tf.floor((count - 1) * (1 - background_quantile)))
+    # With a share of 0 this is the maximum, and nothing is metal.
+    bright = at_rank(values, count * metal_share) - low
+    metal = ones_where(values - low > METAL * bright + 1e-4 * tf.abs(low))
+    values = tf.where(around(metal, tf.maximum) > 0, low, tf.maximum(values, low))
+    top = at_rank(values, tf.minimum(tf.size(values) // 1000, BRIGHTEST_IGNORED))
     # In a blank scan, rounding noise must not be stretched into a picture.
     span = tf.maximum(top - low, 1e-4 * tf.abs(low) + 1e-30)
-    heights = (tf.minimum(falling, top) - low) / span
+    heights = (tf.minimum(values, top) - low) / span
     # Unlike a percentile, this weighted mean does not move with the share of empty space.
     squares = tf.square(heights)
     typical = (tf.reduce_sum(squares * heights) + 1e-3) / (tf.reduce_sum(squares) + 1e-3)
