@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+_TOWARDS = dict(zip("LPSRAI", np.vstack([np.eye(3), -np.eye(3)]), strict=True))
+
 
 def index_to_mm(indices: np.ndarray, affine: np.ndarray) -> np.ndarray:
     """(..., 3) array indices -> (..., 3) millimetres."""
@@ -49,6 +51,25 @@ def nearest_axes(directions: np.ndarray, affine: np.ndarray) -> tuple[list[int],
     cosines = directions @ affine[:3, :3] / voxel_spacing(affine)
     order = max(itertools.permutations(range(3)), key=lambda o: abs(cosines[range(3), o]).sum())
     return list(order), cosines[range(3), order] < 0
+
+
+def axis_directions(letters: Sequence[str]) -> np.ndarray | None:
+    """(3, 3): a row in LPS for each side in a code like "RAS". None if it is no such code."""
+    directions = np.array([_TOWARDS.get(letter.upper(), np.zeros(3)) for letter in letters])
+    return directions if len(letters) == 3 and np.linalg.det(directions) else None
+
+
+def axis_letters(affine: np.ndarray) -> str:
+    """The side that each array axis most nearly runs towards, such as "LPS"."""
+    order, opposed = nearest_axes(np.eye(3), affine)
+    return "".join("LPSRAI"[side + 3 * opposed[side]] for side in np.argsort(order))
+
+
+def has_right_angles(affine: np.ndarray) -> bool:
+    """By ITK's measure, which turns away any other NIfTI transform."""
+    with np.errstate(invalid="ignore"):
+        directions = affine[:3, :3] / voxel_spacing(affine)
+    return bool((np.abs(directions @ directions.T - np.eye(3)) <= 1e-4).all())
 
 
 def best_fit(source: np.ndarray, target: np.ndarray, *, scale: bool = False) -> np.ndarray:

@@ -6,6 +6,7 @@ once that is known to be whole: it pads missing pixels, and can abort the proces
 
 import math
 import re
+import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -55,6 +56,9 @@ class DicomFile(NamedTuple):
     frames: list[Frame]
     #: Whether the pixels are uncompressed, with black lowest.
     is_plain: bool
+    series: str = ""
+    #: Whether its values are meant to go through a table, which no decoder here applies.
+    has_value_table: bool = False
 
 
 def is_dicom(path: Path) -> bool:
@@ -76,18 +80,26 @@ def read_header(path: Path) -> DicomFile:
         pixels: Any = header.get_item("PixelData", keep_deferred=True)
         if pixels is None:
             kind = header.get("SOPClassUID") if len(header) > 3 else None
+            if "FloatPixelData" in header or "DoubleFloatPixelData" in header:
+                raise InputError(f"{path} is a parametric map. Convert it to NIfTI or NRRD.")
             if kind and "Image Storage" not in kind.name:
                 return DicomFile((0, 0, 0), [], is_plain=False)
             raise truncated(path)
         shape = (header.Columns, header.Rows, int(header.get("NumberOfFrames") or 1))
         refuse_oversized(path, shape)
+        _name_special_layouts(path, header)
         _refuse_missing_pixels(path, header, pixels, math.prod(shape))
         own_tags = header.get("PerFrameFunctionalGroupsSequence") or [{}]
         frames = [_frame(path, shape, header, own, number) for number, own in enumerate(own_tags)]
         placed = [frame for frame in frames if frame]
         is_grey = header.get("PhotometricInterpretation") == "MONOCHROME2"
-    is_plain = is_grey and pixels.length != _UNDEFINED_LENGTH
-    return DicomFile(shape, placed if len(placed) == shape[2] else [], is_plain)
+        return DicomFile(
+            shape,
+            placed if len(placed) == shape[2] else [],
+            is_plain=is_grey and pixels.length != _UNDEFINED_LENGTH,
+            series=str(header.get("SeriesInstanceUID")),
+            has_value_table=bool(header.get("ModalityLUTSequence")),
+        )
 
 
 def stream_frames(path: Path, frames: Sequence[Frame]) -> Iterator[np.ndarray]:
@@ -110,8 +122,8 @@ def decode(path: Path, shape: tuple[int, ...]) -> np.ndarray:
             f"{path} must be decoded whole, and the limit for that is {MAX_VOXELS_IN_MEMORY:,} "
             "voxels. Export it with one slice a file."
         )
-    with _faults_named(path):
-        pixels = sitk.GetArrayFromImage(sitk.ReadImage(path, imageIO="GDCMImageIO"))
+    with _faults_named(path), _name_for_itk(path) as name:
+        pixels = sitk.GetArrayFromImage(sitk.ReadImage(name, imageIO="GDCMImageIO"))
     if pixels.ndim != 3:
         raise InputError(f"{path} holds colour pixels. A scan has one grey value a voxel.")
     if pixels.shape != shape[::-1]:
@@ -125,8 +137,8 @@ def assumed_affine(path: Path) -> np.ndarray:
 
     reader = sitk.ImageFileReader()
     reader.SetImageIO("GDCMImageIO")
-    reader.SetFileName(str(path))
-    with _faults_named(path):
+    with _faults_named(path), _name_for_itk(path) as name:
+        reader.SetFileName(name)
         reader.ReadImageInformation()
     matrix = np.reshape(reader.GetDirection(), (3, 3)) * reader.GetSpacing()
     return compose(matrix, reader.GetOrigin())
@@ -143,8 +155,10 @@ def _frame(path: Path, shape: tuple[int, ...], header: Any, own: Any, number: in
     position = tag("PlanePositionSequence", "ImagePositionPatient")
     directions = tag("PlaneOrientationSequence", "ImageOrientationPatient")
     spacing = tag("PixelMeasuresSequence", "PixelSpacing", header.get("ImagerPixelSpacing"))
-    if not (position and directions and spacing):
+    if not (position and directions and spacing and any(directions[:3]) and any(directions[3:])):
         return None
+    axes = np.array(directions, float).reshape(2, 3)
+    lengths = np.linalg.norm(axes, axis=1, keepdims=True)
     return Frame(
         name=path.name if shape[2] == 1 else f"frame {number + 1}",
         path=path,
@@ -153,13 +167,36 @@ def _frame(path: Path, shape: tuple[int, ...], header: Any, own: Any, number: in
         size=shape[:2],
         position=np.array(position, float).reshape(3),
         # The tag holds the distance between rows first.
-        steps=np.array(directions, float).reshape(2, 3)
-        * np.array(spacing, float).reshape(2, 1)[::-1],
+        steps=axes / lengths * np.array(spacing, float).reshape(2, 1)[::-1],
         rescale=(
             float(tag("PixelValueTransformationSequence", "RescaleSlope", 1)),
             float(tag("PixelValueTransformationSequence", "RescaleIntercept", 0)),
         ),
     )
+
+
+def _name_special_layouts(path: Path, header: Any) -> None:
+    if "MOSAIC" in header.get("ImageType", ""):
+        raise InputError(
+            f"{path} is a Siemens mosaic: the slices of one volume, tiled into one picture. "
+            "Convert the series with dcm2niix, and give one 3D volume."
+        )
+    if header.get("ConcatenationUID") and header.get("InConcatenationTotalNumber") != 1:
+        raise InputError(
+            f"{path} is one of several multi-frame files that make up a scan (a concatenation). "
+            "Convert them to one NIfTI or NRRD file."
+        )
+
+
+@contextmanager
+def _name_for_itk(path: Path) -> Iterator[str]:
+    """SimpleITK aborts the process on a name that is not UTF-8, so it gets a link to that."""
+    if not re.search("[\ud800-\udfff]", str(path)):
+        yield str(path)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        (link := Path(folder) / "slice.dcm").symlink_to(path.resolve())
+        yield str(link)
 
 
 def _refuse_missing_pixels(path: Path, header: Any, pixels: Any, count: int) -> None:

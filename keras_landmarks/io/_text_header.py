@@ -1,8 +1,9 @@
 """What NRRD and MetaImage share: lines of text, then the voxels or the name of their file."""
 
-import math
+import difflib
+import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -11,9 +12,13 @@ import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose
+from keras_landmarks.io._text import plain
 from keras_landmarks.io._types import MM_PER_UNIT
 from keras_landmarks.io._voxel_stream import truncated
 from keras_landmarks.io.limits import MAX_HEADER_BYTES
+
+#: One wrong letter in five.
+_NEAR_MISS = 0.8
 
 
 def header_lines(path: Path, file: BinaryIO) -> Iterator[str]:
@@ -24,35 +29,59 @@ def header_lines(path: Path, file: BinaryIO) -> Iterator[str]:
         yield line.decode(errors="surrogateescape").strip()
 
 
-def detached_file(header: Path, name: str) -> Path:
-    """The file of voxels that a header names. A header cannot point out of its own folder."""
-    if name.upper().startswith("LIST") or "%" in name:
-        raise InputError(f"{header} spreads its voxels over many files. Save it as one file.")
-    if Path(name).is_absolute() or ".." in Path(name).parts:
-        raise InputError(f"{header} names {name}, outside its folder. Keep the two together.")
-    if not (header.parent / name).is_file():
-        raise InputError(f"{header} keeps its voxels in {name}, which is not beside it.")
-    return header.parent / name
+def known_fields(
+    path: Path, pairs: Iterable[tuple[str, str]], keys: Mapping[str, str]
+) -> dict[str, str]:
+    """The values under the format's own keys. `keys` maps each `plain` spelling to its key.
+
+    A key that is passed over falls back on a default, and so one that is nearly right is refused.
+    """
+    fields: dict[str, str] = {}
+    unknown = {}
+    for spelling, value in pairs:
+        key, value = keys.get(plain(spelling)), value.strip()
+        if key is None:
+            unknown[plain(spelling).rstrip("0123456789")] = spelling
+            continue
+        if fields.get(key, value).split() != value.split():
+            warnings.warn(
+                f"{path} states {key} twice. The last is used, and Slicer may differ.", stacklevel=2
+            )
+        fields[key] = value
+    absent = [spelling for spelling, key in keys.items() if key not in fields]
+    for name, spelling in unknown.items():
+        alike = [other for other in absent if abs(len(other) - len(name)) <= 1]
+        for meant in difflib.get_close_matches(name, alike, 1, _NEAR_MISS):
+            raise InputError(
+                f"{path} has a damaged or mistyped header: {spelling.strip()[:60]!r} is nearly "
+                f"the key {keys[meant]}."
+            )
+    return fields
 
 
-def warn_of_spare_voxels(
-    header: Path, source: Path, start: int, shape: tuple[int, ...], dtype: np.dtype
-) -> None:
-    """Headers for raw voxels are often typed by hand, and a wrong size or type reads as noise."""
-    held, needed = source.stat().st_size - start, math.prod(shape) * dtype.itemsize
-    # A few bytes more are a line end or padding.
-    if held - needed >= max(math.prod(sorted(shape)[:2]), 16):
+def warn_of_late_keys(path: Path, start: int, keys: Mapping[str, str]) -> None:
+    """In a file that is all header, keys may stand after the line that ends it for any reader."""
+    with path.open("rb") as file:
+        file.seek(start)
+        lines = [line for line in header_lines(path, file) if not line.startswith(("#", "//"))]
+    spellings = (plain(re.split("[=:]", line)[0]) for line in lines)
+    if late := [keys[spelling] for spelling in spellings if spelling in keys]:
         warnings.warn(
-            f"{header} describes {needed:,} bytes of voxels, but there are {held:,}. Check its "
-            "sizes and its type.",
+            f"{path} states {late[0]} after the end of its header, where it is not read.",
             stacklevel=2,
         )
 
 
-def unit_spacing(path: Path) -> np.ndarray:
-    """The spacing of a header that states none."""
-    warnings.warn(f"{path} states no voxel size. It is taken as 1 mm.", stacklevel=2)
-    return np.ones(3)
+def detached_file(header: Path, name: str) -> Path:
+    """The file of voxels that a header names. A header cannot point out of its own folder."""
+    relative = Path(name.replace("\\", "/"))
+    if relative.is_absolute() or ".." in relative.parts:
+        raise InputError(f"{header} names {name}, outside its folder. Keep the two together.")
+    if (header.parent / relative).is_file():
+        return header.parent / relative
+    if name.upper().split()[:1] == ["LIST"] or "%" in name:
+        raise InputError(f"{header} spreads its voxels over many files. Save it as one file.")
+    raise InputError(f"{header} keeps its voxels in {name}, which is not beside it.")
 
 
 def units_to_mm(path: Path, units: Sequence[str]) -> np.ndarray:
@@ -63,8 +92,8 @@ def units_to_mm(path: Path, units: Sequence[str]) -> np.ndarray:
         warnings.warn(f"{path} is measured in {stated}. That is taken as mm.", stacklevel=2)
     elif set(scales) - {1.0}:
         warnings.warn(
-            f"{path} is measured in {stated}, which is converted to mm. Programs built on ITK "
-            "ignore this unit, so points placed or shown there will not line up.",
+            f"{path} is measured in {stated}, which is converted to mm. Slicer and other programs "
+            "built on ITK ignore this unit, so points placed or shown there will not line up.",
             stacklevel=2,
         )
     return compose(np.eye(3) * [scale or 1.0 for scale in scales or [1.0]])
@@ -78,8 +107,8 @@ def header_faults_named(path: Path, kind: str) -> Iterator[None]:
         raise
     except KeyError as error:
         raise InputError(
-            f"{path} is truncated, or is a kind of {kind} that cannot be read: its header has a "
-            f"missing or unknown {error}."
+            f"{path} is truncated or damaged, or is a kind of {kind} that cannot be read: its "
+            f"header has a missing or unknown {error}."
         ) from None
     except StopIteration:
         raise truncated(path) from None

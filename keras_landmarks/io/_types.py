@@ -11,6 +11,9 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks.io.limits import MAX_SCAN_SIDE, MAX_SCAN_VOXELS
 
+#: Kinds of `StoredScan.unoriented`. Bare voxels under a text header are a stack too.
+STACK, ANALYZE = "slice stack", "Analyze"
+
 RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 MM_PER_UNIT = {
     spelling: size
@@ -93,6 +96,10 @@ class StoredScan(NamedTuple):
     shape: tuple[int, ...]
     affine: np.ndarray
     slices: Callable[[], Iterator[np.ndarray]]
+    #: The kind of file, if it does not say which way its axes run. `affine` is then Slicer's guess.
+    unoriented: str = ""
+    #: Whether the file leaves a voxel's size open, which `affine` then has as 1.
+    unsized: bool = False
 
 
 def three_sizes(path: Path, sizes: list[int]) -> tuple[int, ...]:

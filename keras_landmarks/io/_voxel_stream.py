@@ -4,8 +4,10 @@ ITK holds a compressed scan whole, and fills a truncated one with zeros. This do
 """
 
 import math
+import warnings
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,12 +18,22 @@ from keras_landmarks.io.limits import DEFLATE_BEST_RATIO
 
 _CHUNK_BYTES = 1 << 18
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+_GZIP_MAGIC = b"\x1f\x8b"
+#: How far a stream is followed beyond its voxels, in search of its checksum.
+_MOST_SPARE_BYTES = 1 << 27
+#: As a header's count of bytes to skip: the voxels are the last bytes.
+FROM_THE_END = -1
 
 
 def truncated(path: Path) -> InputError:
     return InputError(
         f"{path} is truncated or damaged: it holds less than its header says. Copy it again."
     )
+
+
+def is_gzip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == _GZIP_MAGIC
 
 
 def stream_slices(
@@ -32,34 +44,66 @@ def stream_slices(
     compressed: bool,
     start: int = 0,
     skip: int = 0,
+    header: Path | None = None,
 ) -> Callable[[], Iterator[np.ndarray]]:
-    """The reader of slices that begin `skip` bytes into the stream at byte `start` of the file."""
-    most_bytes = (path.stat().st_size - start) * (DEFLATE_BEST_RATIO if compressed else 1)
-    if min(start, skip) < 0 or most_bytes < skip + math.prod(shape) * dtype.itemsize:
+    """The reader of slices that begin `skip` bytes into the stream at byte `start` of the file.
+
+    With `header`, the file that describes the voxels, nothing is expected to follow them.
+    """
+    needed, length = math.prod(shape) * dtype.itemsize, path.stat().st_size - start
+    most_bytes = length * (DEFLATE_BEST_RATIO if compressed else 1)
+    if start < 0 or skip < FROM_THE_END or most_bytes < max(skip, 0) + needed:
         raise truncated(path)
+    if header and not compressed and skip != FROM_THE_END:
+        _warn_of_spare_voxels(header, shape, needed, length - skip - needed)
+
+    def before_voxels() -> int:
+        if skip != FROM_THE_END:
+            return skip
+        if not compressed:
+            return length - needed
+        with _opened(path, start, compressed=True) as read:
+            return _pass_over(read, needed + _MOST_SPARE_BYTES) - needed
 
     def slices() -> Iterator[np.ndarray]:
-        with path.open("rb") as file:
-            file.seek(start)
-            read = _Inflater(file).read if compressed else file.read
-            try:
-                for left in range(skip, 0, -_CHUNK_BYTES):
-                    read(min(left, _CHUNK_BYTES))
-                size = shape[0] * shape[1] * dtype.itemsize
-                for _ in range(shape[2]):
-                    content = read(size)
-                    if len(content) < size:
-                        raise truncated(path)
-                    plane = np.frombuffer(content, dtype).reshape(shape[1], shape[0])
-                    yield plane.astype(dtype.newbyteorder("="), copy=False)
-                # The checksum follows the last voxel.
-                read(1)
-            except EOFError:
-                raise truncated(path) from None
-            except zlib.error as error:
-                raise InputError(f"{path} is damaged ({error}). Copy it again.") from None
+        with _opened(path, start, compressed=compressed) as read:
+            _pass_over(read, before_voxels())
+            for _ in range(shape[2]):
+                content = read(needed // shape[2])
+                if len(content) < needed // shape[2]:
+                    raise truncated(path)
+                plane = np.frombuffer(content, dtype).reshape(shape[1], shape[0])
+                yield plane.astype(dtype.newbyteorder("="), copy=False)
+            # A damaged stream often gives more than the voxels, and only its checksum tells.
+            spare = _pass_over(read, _MOST_SPARE_BYTES) if compressed else 0
+        if spare == _MOST_SPARE_BYTES or (spare and skip == FROM_THE_END):
+            raise InputError(f"{path} is damaged: it holds far more than its header says.")
+        if header:
+            _warn_of_spare_voxels(header, shape, needed, spare)
 
     return slices
+
+
+def rescaled(
+    slices: Callable[[], Iterator[np.ndarray]], slope: float, intercept: float
+) -> Callable[[], Iterator[np.ndarray]]:
+    """A slope of 0 means that there is none."""
+    slope, intercept = np.nan_to_num([slope, intercept], posinf=0, neginf=0).tolist()
+    if slope == 0 or (slope, intercept) == (1, 0):
+        return slices
+    return lambda: (plane.astype(np.float32) * slope + intercept for plane in slices())
+
+
+@contextmanager
+def damage_named_first(path: Path) -> Iterator[None]:
+    """A header inside a damaged gzip file says anything at all, so its faults would mislead."""
+    try:
+        yield
+    except InputError:
+        if path.is_file() and is_gzip(path):
+            with _opened(path, 0, compressed=True) as read:
+                _pass_over(read, _MOST_SPARE_BYTES)
+        raise
 
 
 def write_slices(write: Callable[[bytes], object], array: np.ndarray) -> None:
@@ -68,20 +112,55 @@ def write_slices(write: Callable[[bytes], object], array: np.ndarray) -> None:
         write(plane.astype(array.dtype.newbyteorder("<")).tobytes())
 
 
+@contextmanager
+def _opened(path: Path, start: int, *, compressed: bool) -> Iterator[Callable[[int], bytes]]:
+    with path.open("rb") as file:
+        file.seek(start)
+        try:
+            yield _Inflater(file).read if compressed else file.read
+        except EOFError:
+            raise truncated(path) from None
+        except zlib.error as error:
+            raise InputError(f"{path} is damaged ({error}). Copy it again.") from None
+
+
+def _pass_over(read: Callable[[int], bytes], most: int) -> int:
+    """Gives the number of bytes that there were."""
+    count = 0
+    while count < most and (content := read(min(most - count, _CHUNK_BYTES))):
+        count += len(content)
+    return count
+
+
+def _warn_of_spare_voxels(header: Path, shape: tuple[int, ...], needed: int, spare: int) -> None:
+    """Headers are often typed by hand, and a wrong size or type reads as noise."""
+    # A few bytes more are a line end or padding.
+    if spare >= max(math.prod(sorted(shape)[:2]), 16):
+        warnings.warn(
+            f"{header} describes {needed:,} bytes of voxels, but there are {needed + spare:,}. "
+            "Check its sizes and its type.",
+            stacklevel=2,
+        )
+
+
 class _Inflater:
     """Reads zlib streams as well as gzip ones, which `gzip.GzipFile` cannot."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
+        self._is_over = False
         self._stream = zlib.decompressobj(_GZIP_OR_ZLIB)
 
     def read(self, size: int) -> bytes:
         parts = []
-        while size:
+        while size and not self._is_over:
             if self._stream.eof:
                 # Parallel compressors write one gzip member after another.
-                pending = self._stream.unused_data + self._file.read(_CHUNK_BYTES)
-                if not pending.startswith(b"\x1f\x8b"):
+                pending = self._stream.unused_data
+                if len(pending) < len(_GZIP_MAGIC):
+                    pending += self._file.read(_CHUNK_BYTES)
+                if not pending.startswith(_GZIP_MAGIC):
+                    self._is_over = True
                     break
                 self._stream = zlib.decompressobj(_GZIP_OR_ZLIB)
             else:

@@ -4,6 +4,7 @@ Slices are placed here, from their positions, because ITK ignores gantry tilt an
 frames, and spreads a missing slice over the whole scan.
 """
 
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose, voxel_spacing
 from keras_landmarks.io._dicom_file import (
+    DicomFile,
     Frame,
     assumed_affine,
     decode,
@@ -21,12 +23,15 @@ from keras_landmarks.io._dicom_file import (
     read_header,
     stream_frames,
 )
-from keras_landmarks.io._types import StoredScan
+from keras_landmarks.io._types import STACK, StoredScan
+from keras_landmarks.io._voxel_stream import truncated
 
 #: How far a slice may lie from its even place, in slices. One missing slice gives 1/3 or more.
 _UNEVENNESS = 0.25
 #: How far the pixel steps of one stack may differ, in pixels. Headers round them.
 _SAME_STEPS = 0.002
+#: A preamble, mostly of zeros, and then "DICM".
+_MARK_ENDS = 132
 
 
 def is_multi_frame(path: Path) -> bool:
@@ -37,18 +42,20 @@ def is_multi_frame(path: Path) -> bool:
 
 
 def open_multi_frame(path: Path) -> StoredScan:
-    shape, frames, is_plain = read_header(path)
+    file = read_header(path)
+    shape, frames, is_plain = file.shape, file.frames, file.is_plain
+    _warn_of_value_table(path, [file])
     if shape[2] < 2:
         raise InputError(f"{path} is one slice of a DICOM series. Give the folder of them all.")
     if not frames:
         affine = assumed_affine(path)
-        size = " x ".join(f"{step:.4g}" for step in voxel_spacing(affine))
+        steps = voxel_spacing(affine)
         warnings.warn(
-            f"{path} does not say where each frame lies. They are taken as one even stack, with "
-            f"voxels of {size} mm.",
+            f"{path} does not say where each frame lies. They are taken as one even stack.",
             stacklevel=2,
         )
-        return StoredScan(shape, affine, lambda: iter(decode(path, shape)))
+        # ITK gives 1 for a size that it does not find.
+        return StoredScan(shape, affine, lambda: iter(decode(path, shape)), STACK, 1 in steps)
     frames, affine = _in_order(path, _only_stack(path, frames))
     if not is_plain and len({frame.rescale for frame in frames}) > 1:
         raise InputError(f"{path} rescales each frame differently. Export it uncompressed.")
@@ -62,9 +69,28 @@ def open_multi_frame(path: Path) -> StoredScan:
 
 
 def open_series(folder: Path) -> StoredScan:
-    files = (read_header(path) for path in sorted(folder.iterdir()) if is_dicom(path))
-    placed = [file.frames[0] for file in files if len(file.frames) == 1]
+    children = sorted(folder.iterdir())
+    files = {path: read_header(path) for path in children if is_dicom(path)}
+    _refuse_emptied_slices(list(files), [path for path in children if path not in files])
+    placed = [file.frames[0] for file in files.values() if len(file.frames) == 1]
+    volumes = [path for path, file in files.items() if file.shape[2] > 1]
+    if len(files) == 1 or (len(volumes) == 1 and not _stacks(placed)):
+        return open_multi_frame((volumes or list(files))[0])
+    # Beside a series, frames without a place are a film of it.
+    if (volumes and not _stacks(placed)) or any(files[path].frames for path in volumes):
+        raise InputError(
+            f"{folder} is not one scan: it holds multi-frame DICOM files, such as "
+            f"{volumes[0].name}, and each is a scan of its own. Name the files, or move them up "
+            "beside the other scans."
+        )
     frames, affine = _in_order(folder, _only_stack(folder, placed))
+    for path, file in files.items():
+        if not file.frames and (file.series, file.shape) == (
+            frames[0].series,
+            (*frames[0].size, 1),
+        ):
+            warnings.warn(f"{path} does not say where it lies, and is left out.", stacklevel=2)
+    _warn_of_value_table(folder, [files[frame.path] for frame in frames])
     return StoredScan(
         (*frames[0].size, len(frames)),
         affine,
@@ -72,7 +98,33 @@ def open_series(folder: Path) -> StoredScan:
     )
 
 
-def _only_stack(source: Path, frames: list[Frame]) -> list[Frame]:
+def _refuse_emptied_slices(slices: list[Path], others: list[Path]) -> None:
+    """A file that lost its DICOM mark would go unmissed at either end of a series."""
+
+    def pattern(path: Path) -> str:
+        return re.sub(r"\d+", "0", path.name)
+
+    def ending(path: Path) -> str:
+        return path.suffix.lower() if re.fullmatch(r"\.[A-Za-z]\w{0,4}", path.suffix) else ""
+
+    patterns, endings = set(map(pattern, slices)), set(map(ending, slices))
+    for path in others:
+        if path.name.startswith(".") or not path.is_file() or ending(path) not in endings:
+            continue
+        with path.open("rb") as file:
+            start = file.read(_MARK_ENDS)
+        # Some scanners name slices at random, so a blank file needs no more than a digit.
+        is_blank = not start.rstrip(b"DIC").strip(b"\0") and re.search(r"\d", path.name)
+        if not start.endswith(b"DICM") and (is_blank or pattern(path) in patterns):
+            raise truncated(path)
+
+
+def _warn_of_value_table(source: Path, files: list[DicomFile]) -> None:
+    if any(file.has_value_table for file in files):
+        warnings.warn(f"{source} has a modality LUT, which is not applied.", stacklevel=2)
+
+
+def _stacks(frames: list[Frame]) -> list[list[Frame]]:
     """Leaves out lone images, which are scouts and screen captures."""
     # Some anonymisers give every file a series of its own.
     named = len({frame.series for frame in frames}) < len(frames)
@@ -85,7 +137,11 @@ def _only_stack(source: Path, frames: list[Frame]) -> list[Frame]:
             stack.append(frame)
         else:
             alike.append([frame])
-    stacks = [stack for alike in groups.values() for stack in alike if len(stack) > 1]
+    return [stack for alike in groups.values() for stack in alike if len(stack) > 1]
+
+
+def _only_stack(source: Path, frames: list[Frame]) -> list[Frame]:
+    stacks = _stacks(frames)
     if not stacks:
         raise InputError(
             f"{source} holds no DICOM series: no two slices state a position, with one orientation "

@@ -5,6 +5,7 @@ import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from keras_landmarks._errors import InputError
@@ -12,19 +13,24 @@ from keras_landmarks.io._dicom_file import DICOM_SUFFIXES, is_dicom
 from keras_landmarks.io._tiff import TIFF_SUFFIXES
 from keras_landmarks.io._types import NotPointsError
 from keras_landmarks.io.dicom import is_multi_frame
+from keras_landmarks.io.nifti import HEADER_SUFFIXES, IMG_SUFFIXES, is_nifti_header
 from keras_landmarks.io.points import CERTAIN_SUFFIXES, POINTS_SUFFIXES, read_landmarks
 from keras_landmarks.io.scans import (
     VOLUME_SUFFIXES,
+    scan_files,
     slices_folder,
     suffix_among,
     system_errors_named,
 )
-from keras_landmarks.io.slice_stack import is_tiff_stack
+from keras_landmarks.io.tiff_stack import is_tiff_stack
 
 #: Numbered pictures in folders of these names are a data set of images, not slices of a scan.
 _IMAGE_SET = re.compile(r"(image|img|label|mask|annotation)s?|(train|val|valid|test)\d*")
 #: VerSe names a scan X_ct and its centroids X_seg-subreg_ctd.
 _VERSE_ENDING = re.compile(r"(_seg-\w+)?_ctd$|_ct$")
+#: BIDS, as VerSe uses it: rawdata/sub-1/ holds the scans, and derivatives/sub-1/ their labels.
+_BIDS_FOLDER = re.compile(r"rawdata|(sub|ses)-.+|anat")
+_DETACHED_HEADERS = (".nhdr", ".mhd")
 
 
 def scan_stem(path: Path) -> str:
@@ -50,11 +56,12 @@ def find_scans(path: Path) -> list[Path]:
 
 def _scans_in(folder: Path) -> list[Path]:
     children = _visible(folder)
-    scans = [
-        child
-        for child in children
-        if (slices_folder(child) if child.is_dir() else suffix_among(child, VOLUME_SUFFIXES))
-    ]
+    scans = [child for child in children if not child.is_dir() and _is_volume(child)]
+    for child in filter(Path.is_dir, children):
+        if _BIDS_FOLDER.fullmatch(child.name) and (inside := _volumes_below(child)):
+            scans += inside
+        elif slices_folder(child):
+            scans.append(child)
     # The first file speaks for the rest, of which a stack may have thousands.
     tiffs = [child for child in children if suffix_among(child, TIFF_SUFFIXES) and child.is_file()]
     if tiffs and (is_tiff_stack(tiffs[0]) or is_tiff_stack(tiffs[-1])):
@@ -62,7 +69,35 @@ def _scans_in(folder: Path) -> list[Path]:
     first_dicom = next(filter(is_dicom, children), None)
     if first_dicom and is_multi_frame(first_dicom):
         scans += filter(is_dicom, children)
-    return sorted(scans)
+    return sorted(set(scans) - _described_elsewhere(scans))
+
+
+def _is_volume(path: Path) -> bool:
+    """Of a `.hdr` and its `.img`, the first stands for the scan."""
+    if suffix_among(path, HEADER_SUFFIXES):
+        return is_nifti_header(path)
+    return bool(suffix_among(path, VOLUME_SUFFIXES)) and not suffix_among(path, IMG_SUFFIXES)
+
+
+def _volumes_below(folder: Path, depth: int = 4) -> list[Path]:
+    """The scans in a BIDS folder. One that holds slices is a scan itself."""
+    volumes = []
+    for child in [] if slices_folder(folder) == folder or not depth else _visible(folder):
+        if not child.is_dir():
+            volumes += [child] if _is_volume(child) else []
+        elif _BIDS_FOLDER.fullmatch(child.name):
+            volumes += _volumes_below(child, depth - 1)
+    return volumes
+
+
+def _described_elsewhere(scans: list[Path]) -> set[Path]:
+    """A detached header may name a whole NIfTI or TIFF file as its voxels. They are one scan."""
+    described: set[Path] = set()
+    for header in scans:
+        if suffix_among(header, _DETACHED_HEADERS):
+            with suppress(InputError):
+                described.update(scan_files(header)[1:])
+    return described
 
 
 def holds_scans(path: Path) -> bool:
@@ -70,8 +105,11 @@ def holds_scans(path: Path) -> bool:
     if not path.is_dir():
         return path.exists() and bool(suffix_among(path, VOLUME_SUFFIXES))
     scans = find_scans(path)
-    if any(s.is_file() or any(map(is_dicom, _visible(slices_folder(s) or s))) for s in scans):
+    if any(map(_is_surely_scan, scans)):
         return True
+    if any(pair_by_stem(filter(Path.is_file, scans), find_points(path)).values()):
+        return True
+    scans = [scan for scan in scans if scan.is_dir()]
     stacks = [
         scan for scan in scans if scan != path and not _IMAGE_SET.fullmatch(scan.name.lower())
     ]
@@ -79,6 +117,25 @@ def holds_scans(path: Path) -> bool:
     # Their points may lie elsewhere, but then no annotations of 2D images lie beside them.
     annotated = any(suffix_among(child, (".json", ".yaml", ".yml")) for child in _visible(path))
     return bool(stacks) and not (annotated and all(map(why_not_points, paired)))
+
+
+def _is_surely_scan(path: Path) -> bool:
+    if path.is_dir():
+        return any(map(is_dicom, _visible(slices_folder(path) or path)))
+    return not suffix_among(path, TIFF_SUFFIXES) or is_tiff_stack(path, doubtful_too=False)
+
+
+def points_folders(scan: Path, root: Path, points: Path | None) -> list[Path]:
+    """Where a scan's points may lie, other than directly in the data's `root` or in `points`."""
+    folders = [] if points else [scan if scan.is_dir() else scan.parent]
+    parts = scan.parent.absolute().parts
+    if points and scan.parent.is_relative_to(root):
+        below = [part for part in scan.parent.relative_to(root).parts if part != "rawdata"]
+        folders.append(points.joinpath(*below))
+    elif not points and "rawdata" in parts:
+        place = len(parts) - 1 - parts[::-1].index("rawdata")
+        folders.append(Path(*parts[:place], "derivatives", *parts[place + 1 :]))
+    return [folder for folder in folders if folder.is_dir()]
 
 
 def find_points(folder: Path) -> list[Path]:

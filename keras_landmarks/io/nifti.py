@@ -1,21 +1,31 @@
-"""NIfTI-1 and NIfTI-2 in one file, gzipped or not. Their world is RAS."""
+"""NIfTI-1, NIfTI-2 and their forerunner Analyze, gzipped or not. NIfTI's world is RAS."""
 
 import gzip
 import struct
 import warnings
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._geometry.affines import compose, corners_mm, voxel_spacing
-from keras_landmarks.io._types import RAS_TO_LPS, Scan, StoredScan, three_sizes
-from keras_landmarks.io._voxel_stream import stream_slices, truncated, write_slices
+from keras_landmarks._geometry.affines import compose, corners_mm, has_right_angles, voxel_spacing
+from keras_landmarks.io._placement import sizes_text
+from keras_landmarks.io._types import ANALYZE, RAS_TO_LPS, Scan, StoredScan, three_sizes
+from keras_landmarks.io._voxel_stream import (
+    is_gzip,
+    rescaled,
+    stream_slices,
+    truncated,
+    write_slices,
+)
+
+HEADER_SUFFIXES, IMG_SUFFIXES = (".hdr", ".hdr.gz"), (".img", ".img.gz")
 
 _NIFTI1_BYTES, _NIFTI2_BYTES = 348, 540
+#: Magic -> the first byte at which voxels may lie. With "ni" they are in a file of their own.
+_FIRST_VOXEL_BYTES = {b"n+1": _NIFTI1_BYTES + 4, b"n+2": _NIFTI2_BYTES + 4, b"ni1": 0, b"ni2": 0}
 #: Field -> (offset, struct format) in NIfTI-1, and the same in NIfTI-2.
 _FIELDS = {
     "magic": ((344, "3s"), (4, "3s")),
@@ -41,38 +51,72 @@ _SCANNER_CODE = 1
 
 
 def open_nifti(path: Path) -> StoredScan:
-    with path.open("rb") as file:
-        compressed = file.read(2) == b"\x1f\x8b"
-    order, header = _read_header(path, compressed)
+    """One `.nii` file, or either of a `.hdr` and its `.img`."""
+    header_file, source = nifti_files(path)
+    order, header = _read_header(header_file, is_pair=header_file != source)
     rank, *sizes = header["dim"]
+    (datatype,), (offset,), (magic,) = header["datatype"], header["vox_offset"], header["magic"]
+    if not (1 <= rank <= len(sizes) and 0 <= offset < 2**40):
+        raise InputError(f"{path} is damaged: it states {rank} axes, from byte {offset} on.")
     shape = three_sizes(path, sizes[:rank])
-    (datatype,), (offset,) = header["datatype"], header["vox_offset"]
     if datatype not in _DTYPES:
         raise InputError(
-            f"{path} holds colour or complex voxels (NIfTI data type {datatype}). "
+            f"{path} holds colour, complex or other unusual voxels (NIfTI data type {datatype}). "
             "Save it with one grey value a voxel."
         )
-    if not 0 <= offset < 2**40:
-        raise InputError(f"{path} is damaged: its voxels are said to begin at byte {offset}.")
-    header_bytes = _NIFTI1_BYTES if header["magic"] == (b"n+1",) else _NIFTI2_BYTES
+    is_one_file = source == header_file
     stored = stream_slices(
-        path,
+        source,
         shape,
         np.dtype(order + _DTYPES[datatype]),
-        compressed=compressed,
-        skip=max(int(offset), header_bytes + 4),
+        # An .img starts with a voxel, which may look like gzip's mark.
+        compressed=(is_one_file or source.suffix.lower() == ".gz") and is_gzip(source),
+        skip=max(int(offset), _FIRST_VOXEL_BYTES[magic] if is_one_file else 0),
+        header=header_file,
     )
-    slope, intercept = np.nan_to_num(header["scaling"], posinf=0, neginf=0).tolist()
+    # SPM keeps an Analyze file's scale where NIfTI later put it.
+    slices = rescaled(stored, *header["scaling"])
+    is_analyze = magic not in _FIRST_VOXEL_BYTES
+    unit = 1.0 if is_analyze else _MM_PER_UNIT.get(header["units"][0] & 7, 1.0)
+    if not is_analyze and max(header["codes"]) > 0:
+        with np.errstate(all="ignore"):
+            return StoredScan(shape, _affine(path, header, shape, unit), slices)
+    steps = np.multiply(header["pixdim"][1:4], unit)
+    is_stated = np.isfinite(steps) & (steps != 0)
+    affine = compose(np.diag(np.where(is_stated, steps, 1)))
+    return StoredScan(shape, affine, slices, ANALYZE if is_analyze else "NIfTI", not all(is_stated))
 
-    def scaled() -> Iterator[np.ndarray]:
-        return (plane.astype(np.float32) * slope + intercept for plane in stored())
 
-    is_scaled = slope != 0 and (slope, intercept) != (1, 0)
-    return StoredScan(shape, _affine(path, header, shape), scaled if is_scaled else stored)
+def nifti_files(path: Path) -> tuple[Path, Path]:
+    """The files of the header and of the voxels."""
+    for own, others in [(HEADER_SUFFIXES, IMG_SUFFIXES), (IMG_SUFFIXES, HEADER_SUFFIXES)]:
+        for suffix in filter(path.name.lower().endswith, own):
+            stem = path.name[: -len(suffix)]
+            endings = [spell(other) for other in others for spell in (str.lower, str.upper)]
+            partners = (path.with_name(stem + ending) for ending in endings)
+            if not (partner := next(filter(Path.is_file, partners), None)):
+                raise InputError(f"{path} is half of a scan: {stem}{others[0]} is not beside it.")
+            return (path, partner) if own == HEADER_SUFFIXES else (partner, path)
+    return path, path
+
+
+def is_nifti_header(path: Path) -> bool:
+    """Whether a `.hdr` is meant for a scan. Pictures and other programs' notes end so too."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(4)
+    return b"\0" in start or len(start) < 4 or is_gzip(path)
 
 
 def write_nifti(path: Path, scan: Scan) -> None:
     """Writes NIfTI-1 with an sform alone, which can hold any affine."""
+    if not has_right_angles(scan.affine):
+        warnings.warn(
+            f"{path.name} is sheared, and Slicer and other programs built on ITK refuse or move "
+            "such a NIfTI file. Write it as .nrrd or .mha for them.",
+            stacklevel=3,
+        )
     dtype = scan.array.dtype
     values: dict[str, Any] = {
         "magic": [b"n+1"],
@@ -96,9 +140,9 @@ def write_nifti(path: Path, scan: Scan) -> None:
         write_slices(file.write, scan.array)
 
 
-def _read_header(path: Path, compressed: bool) -> tuple[str, dict[str, tuple[Any, ...]]]:
+def _read_header(path: Path, *, is_pair: bool) -> tuple[str, dict[str, tuple[Any, ...]]]:
     try:
-        with gzip.open(path) if compressed else path.open("rb") as file:
+        with gzip.open(path) if is_gzip(path) else path.open("rb") as file:
             content = file.read(_NIFTI2_BYTES)
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise truncated(path) from None
@@ -112,57 +156,47 @@ def _read_header(path: Path, compressed: bool) -> tuple[str, dict[str, tuple[Any
                 name: struct.unpack_from(order + places[version][1], content, places[version][0])
                 for name, places in _FIELDS.items()
             }
-            if header["magic"] in ((b"n+1",), (b"n+2",)):
+            if is_pair or _FIRST_VOXEL_BYTES.get(header["magic"][0]):
                 return order, header
-    raise InputError(f"{path} is not a NIfTI file: it has no NIfTI header.")
+    raise InputError(f"{path} is damaged, or is not a NIfTI file: it has no NIfTI header.")
 
 
-def _affine(path: Path, header: dict[str, tuple[Any, ...]], shape: tuple[int, ...]) -> np.ndarray:
-    """Where the two forms disagree, this chooses as ITK does, so that Slicer's points line up."""
-    unit = _MM_PER_UNIT.get(header["units"][0] & 7, 1.0)
-    to_mm = compose(np.eye(3) * unit)
+def _affine(
+    path: Path, header: dict[str, tuple[Any, ...]], shape: tuple[int, ...], unit: float
+) -> np.ndarray:
+    """Of the two forms, this chooses as ITK does, so that Slicer's points line up."""
+    to_mm = compose(np.eye(3) * unit) @ RAS_TO_LPS
     qform_code, sform_code = header["codes"]
-    sform = to_mm @ RAS_TO_LPS @ np.vstack([np.reshape(header["srow"], (3, 4)), [0, 0, 0, 1]])
-    qform = to_mm @ RAS_TO_LPS @ _qform(header)
-    if qform_code <= 0 and sform_code <= 0:
-        warnings.warn(
-            f"{path} has no qform or sform. Its axes are taken as LPS, from the origin.",
-            stacklevel=2,
-        )
-        return to_mm @ compose(np.diag(np.abs(header["pixdim"][1:4])))
-    if qform_code <= 0 or sform_code <= 0:
-        used, affine = ("sform", sform) if sform_code > 0 else ("qform", qform)
-        return _compared_with_pixdim(path, used, affine, np.multiply(header["pixdim"][1:4], unit))
+    sform = to_mm @ np.vstack([np.reshape(header["srow"], (3, 4)), [0, 0, 0, 1]])
+    qform = to_mm @ _qform(header)
+    # Between forms that are all but equal, the sform is the more precise.
+    limits = 1e-4 * np.append(voxel_spacing(sform), unit)
+    is_trusted = sform_code == _SCANNER_CODE or (np.abs(sform - qform) <= limits).all()
+    uses_sform = qform_code <= 0 or (sform_code > 0 and is_trusted and has_right_angles(sform))
+    used, affine = ("sform", sform) if uses_sform else ("qform", qform)
+
     gap = np.linalg.norm(corners_mm(shape, sform) - corners_mm(shape, qform), axis=1).max()
     # A float32 quaternion near a half turn is good to about a thousandth of a radian.
-    if gap <= 1e-3 * np.linalg.norm(voxel_spacing(sform) * shape):
-        return _compared_with_pixdim(path, "sform", sform, np.multiply(header["pixdim"][1:4], unit))
-    trusts_sform = sform_code == _SCANNER_CODE and _has_right_angles(sform)
-    used, affine = ("sform", sform) if trusts_sform else ("qform", qform)
-    warnings.warn(
-        f"{path}: using the {used}. The header's two transforms disagree by up to {gap:.3g} mm "
-        "(qform against sform), so other programs may place this scan differently.",
-        stacklevel=2,
-    )
-    return affine
-
-
-def _has_right_angles(affine: np.ndarray) -> bool:
-    products, spacing = affine[:3, :3].T @ affine[:3, :3], voxel_spacing(affine)
-    return bool((np.abs(np.triu(products, 1)) <= 1e-4 * np.outer(spacing, spacing)).all())
-
-
-def _compared_with_pixdim(
-    path: Path, used: str, affine: np.ndarray, pixdim_mm: np.ndarray
-) -> np.ndarray:
-    """Gives `affine`. ITK takes the voxel size from pixdim, sign included, whatever the form."""
-    if not np.allclose(voxel_spacing(affine), pixdim_mm, rtol=1e-3, atol=0):
-        own, other = (" x ".join(f"{s:.4g}" for s in v) for v in (voxel_spacing(affine), pixdim_mm))
-        warnings.warn(
-            f"{path}: using the {used}, with voxels of {own} mm. The header's pixdim says {other}, "
-            "so other programs may place this scan differently.",
-            stacklevel=2,
+    forms_agree = gap <= 1e-3 * np.linalg.norm(voxel_spacing(sform) * shape)
+    own, pixdim = voxel_spacing(affine), np.multiply(header["pixdim"][1:4], unit)
+    if min(qform_code, sform_code) > 0 and not forms_agree:
+        doubt = (
+            f". The header's two transforms disagree by up to {gap:.3g} mm (qform against sform), "
+            "so other programs may place this scan differently"
         )
+    elif not np.allclose(own, pixdim, rtol=1e-3, atol=0):
+        doubt = (
+            f", with voxels of {sizes_text(own)} mm. The header's pixdim says "
+            f"{sizes_text(pixdim)}, which Slicer takes, so it will place this scan differently"
+        )
+    elif not has_right_angles(affine):
+        doubt = ", which is sheared. Slicer will refuse this scan, or place it differently"
+    else:
+        # ITK takes the voxel size from pixdim. Differences of mere rounding are left alone.
+        return affine @ compose(
+            np.diag(np.where(np.isclose(own, pixdim, 1e-6, 0), 1, pixdim / own))
+        )
+    warnings.warn(f"{path}: using the {used}{doubt}.", stacklevel=2)
     return affine
 
 

@@ -2,8 +2,8 @@
 
 import gzip
 import itertools
-import math
 import re
+import warnings
 from pathlib import Path
 from typing import Literal
 
@@ -16,11 +16,11 @@ from keras_landmarks.io._text_header import (
     detached_file,
     header_faults_named,
     header_lines,
-    unit_spacing,
+    known_fields,
     units_to_mm,
-    warn_of_spare_voxels,
+    warn_of_late_keys,
 )
-from keras_landmarks.io._types import RAS_TO_LPS, Scan, StoredScan, three_sizes
+from keras_landmarks.io._types import RAS_TO_LPS, STACK, Scan, StoredScan, three_sizes
 from keras_landmarks.io._voxel_stream import stream_slices, write_slices
 
 _C_TYPES = {
@@ -38,42 +38,55 @@ _SPACES_TO_LPS = {
     # A space with no anatomical name is taken as LPS, as ITK takes it.
     **dict.fromkeys(["", "scannerxyz", "3drighthanded", "3dlefthanded"], np.eye(4)),
 }
+#: Encoding -> whether it is gzip, or None where it cannot be read.
+_IS_COMPRESSED = {
+    "raw": False, "gzip": True, "gz": True,
+    **dict.fromkeys(["bzip2", "bz2", "hex", "ascii", "text", "txt", "zrl"]),
+}  # fmt: skip
+#: Of the others, `measurement frame` concerns vectors, and the rest describe without placing.
+_KEYS = {
+    plain(key): key
+    for key in (
+        "axis maxs", "axis mins", "byte skip", "centers", "data file", "dimension", "encoding",
+        "endian", "kinds", "line skip", "sizes", "space", "space directions", "space origin",
+        "space units", "spacings", "type", "units",
+    )
+} | {"centerings": "centers"}  # fmt: skip
+_SPATIAL_KINDS = ("domain", "space", "none", "???")
 
 
 def open_nrrd(path: Path) -> StoredScan:
     with header_faults_named(path, "NRRD"):
-        with path.open("rb") as file:
-            lines = header_lines(path, file)
-            if not next(lines).startswith("NRRD"):
-                raise InputError(f"{path} is not a NRRD file: it has no NRRD header.")
-            pairs = [line.partition(":") for line in itertools.takewhile(bool, lines)]
-            start = file.tell()
-        # "#" starts a comment, and ":=" a note of the user's own.
-        fields = {
-            plain(key): value.strip()
-            for key, _, value in pairs
-            if not (key.startswith("#") or value.startswith("="))
-        }
-        shape = three_sizes(path, [int(size) for size in fields["sizes"].split()])
-        encoding, dtype = fields["encoding"].lower(), _dtype(fields)
-        if encoding not in ("raw", "gzip", "gz"):
-            raise InputError(f"{path} is encoded as {encoding}. Save it raw or with gzip.")
-        source = path
-        if "datafile" in fields:
-            source, start = detached_file(path, fields["datafile"]), 0
+        fields, source, start = _read_header(path)
+        sizes = [int(size) for size in fields["sizes"].split()]
+        shape = three_sizes(path, sizes)
+        if int(fields.get("dimension", len(sizes))) != len(sizes):
+            raise ValueError(f"it has {len(sizes)} sizes for dimension {fields['dimension']}")
+        for kind in fields.get("kinds", "").split()[:3]:
+            if kind.lower() not in _SPATIAL_KINDS:
+                raise InputError(
+                    f"{path} is damaged, or is no 3D scan: one of its axes is of the kind {kind}."
+                )
+        compressed = _IS_COMPRESSED[fields["encoding"].lower()]
+        if compressed is None:
+            raise InputError(
+                f"{path} is encoded as {fields['encoding']}. Save it raw or with gzip."
+            )
         with source.open("rb") as file:
             file.seek(start)
-            list(itertools.islice(header_lines(source, file), int(fields.get("lineskip", 0))))
+            list(itertools.islice(header_lines(source, file), int(fields.get("line skip", 0))))
             start = file.tell()
-        skip = int(fields.get("byteskip", 0))
-        if skip == -1:
-            skip = source.stat().st_size - start - math.prod(shape) * dtype.itemsize
+        skip, dtype = int(fields.get("byte skip", 0)), _dtype(fields)
         slices = stream_slices(
-            source, shape, dtype, compressed=encoding != "raw", start=start, skip=skip
+            source, shape, dtype, compressed=compressed, start=start, skip=skip, header=path
         )
-        if encoding == "raw":
-            warn_of_spare_voxels(path, source, start + skip, shape, dtype)
-        return StoredScan(shape, _affine(path, fields, shape), slices)
+        affine, unsized = _affine(path, fields, shape)
+        return StoredScan(shape, affine, slices, _unoriented(fields, unsized), unsized)
+
+
+def nrrd_voxel_file(path: Path) -> Path:
+    with header_faults_named(path, "NRRD"):
+        return _read_header(path)[1]
 
 
 def write_nrrd(path: Path, scan: Scan) -> None:
@@ -97,6 +110,23 @@ def write_nrrd(path: Path, scan: Scan) -> None:
             write_slices(voxels.write, scan.array)
 
 
+def _read_header(path: Path) -> tuple[dict[str, str], Path, int]:
+    """The fields, the file that holds the voxels, and the byte at which its content starts."""
+    with path.open("rb") as file:
+        lines = header_lines(path, file)
+        if not next(lines).startswith("NRRD"):
+            raise InputError(f"{path} is damaged, or is not a NRRD file: it has no NRRD header.")
+        parts = [line.partition(":") for line in itertools.takewhile(bool, lines)]
+        start = file.tell()
+    # "#" starts a comment, and ":=" a note of the user's own.
+    pairs = [(key, value) for key, _, value in parts if key[:1] != "#" and value[:1] != "="]
+    fields = known_fields(path, pairs, _KEYS)
+    if "data file" in fields:
+        warn_of_late_keys(path, start, _KEYS)
+        return fields, detached_file(path, fields["data file"]), 0
+    return fields, path, start
+
+
 def _dtype(fields: dict[str, str]) -> np.dtype:
     name = fields["type"].lower().removesuffix(" int").removesuffix("_t")
     dtype = np.dtype(name if re.fullmatch("u?int(8|16|32|64)", name) else _C_TYPES[name])
@@ -105,37 +135,54 @@ def _dtype(fields: dict[str, str]) -> np.dtype:
     return dtype.newbyteorder(_BYTE_ORDERS[fields["endian"].lower()])
 
 
-def _affine(path: Path, fields: dict[str, str], shape: tuple[int, ...]) -> np.ndarray:
-    if "spacedirections" in fields:
-        matrix, origin = _vectors(fields["spacedirections"]).reshape(3, 3).T, np.zeros(3)
+def _unoriented(fields: dict[str, str], unsized: bool) -> str:
+    space = plain(fields.get("space", ""))
+    if space == "3dlefthanded":
+        return "NRRD"
+    if "space directions" in fields:
+        return "" if space else STACK
+    return STACK if unsized else "NRRD"
+
+
+def _affine(path: Path, fields: dict[str, str], shape: tuple[int, ...]) -> tuple[np.ndarray, bool]:
+    """Also whether the header leaves a voxel's size open."""
+    if "space directions" in fields:
+        matrix, origin = _vectors(fields["space directions"]).reshape(3, 3).T, np.zeros(3)
+        unsized = False
     else:
-        matrix, origin = _upright_grid(path, fields, shape)
-    if "spaceorigin" in fields:
-        origin = _vectors(fields["spaceorigin"]).reshape(3)
-    units = re.findall('"([^"]+)"', fields.get("spaceunits", fields.get("units", "")))
+        spacing, origin = _upright_grid(path, fields, shape)
+        matrix, unsized = np.diag(np.nan_to_num(spacing, nan=1)), bool(np.isnan(spacing).any())
     to_lps = _SPACES_TO_LPS[plain(fields.get("space", ""))]
-    return units_to_mm(path, units[:3]) @ to_lps @ compose(matrix, origin)
+    if unsized:  # The space then concerns the origin alone, as in ITK.
+        matrix = to_lps[:3, :3] @ matrix
+    if "space origin" in fields:
+        origin = _vectors(fields["space origin"]).reshape(3)
+    units = fields.get("space units", fields.get("units", "")).split()
+    units = [unit.strip('"') for unit in units if unit.strip('"')]
+    return units_to_mm(path, units[:3]) @ to_lps @ compose(matrix, origin), unsized
 
 
 def _upright_grid(
     path: Path, fields: dict[str, str], shape: tuple[int, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The matrix and origin of an older header, which describes each axis by itself."""
+    """The spacing (NaN where open) and origin of an older header, which describes each axis."""
 
     def numbers(key: str) -> np.ndarray:
         return np.array(fields.get(key, "nan nan nan").split()[:3], float).reshape(3)
 
     # An axis starts at the edge of its first cell, or else at its first node.
-    centring = fields.get("centers", fields.get("centerings", "cell cell cell"))
+    centring = fields.get("centers", "cell cell cell")
     is_node = np.array([word == "node" for word in centring.lower().split()[:3]])
-    lows, highs = numbers("axismins"), numbers("axismaxs")
-    if "spacings" in fields:
-        spacing = numbers("spacings")
-    elif "axismaxs" in fields:
-        spacing = (highs - lows) / np.maximum(np.subtract(shape, is_node), 1)
-    else:
-        spacing = unit_spacing(path)
-    return np.diag(spacing), np.nan_to_num(lows + np.where(is_node, 0, spacing / 2))
+    lows, spacing = numbers("axis mins"), numbers("spacings")
+    spanned = (numbers("axis maxs") - lows) / np.maximum(np.subtract(shape, is_node), 1)
+    if (np.isnan(spacing) & np.isfinite(spanned) & (spanned != 1)).any():
+        warnings.warn(
+            f"{path} gives its voxel size by axis mins and axis maxs. Slicer and other programs "
+            "built on ITK take 1 mm instead, so points placed or shown there will not line up.",
+            stacklevel=2,
+        )
+    spacing = np.where(np.isnan(spacing), spanned, spacing)
+    return spacing, np.nan_to_num(lows + np.where(is_node, 0, spacing / 2))
 
 
 def _vectors(text: str) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Reading and writing scans, whatever their format."""
 
 import math
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,19 +13,23 @@ from keras_landmarks._files import written_whole
 from keras_landmarks._geometry.affines import voxel_spacing
 from keras_landmarks._geometry.blocks import average_blocks, shrink_factors, shrunk_grid
 from keras_landmarks.io._dicom_file import is_dicom
+from keras_landmarks.io._placement import Spacing, with_orientation, with_spacing
 from keras_landmarks.io._tiff import TIFF_SUFFIXES
 from keras_landmarks.io._types import Scan, ScanHeader, StoredScan, refuse_oversized
+from keras_landmarks.io._voxel_stream import damage_named_first
 from keras_landmarks.io.dicom import open_multi_frame, open_series
 from keras_landmarks.io.limits import MAX_VOXELS_IN_MEMORY
-from keras_landmarks.io.metaimage import open_metaimage, write_metaimage
-from keras_landmarks.io.nifti import open_nifti, write_nifti
-from keras_landmarks.io.nrrd import open_nrrd, write_nrrd
-from keras_landmarks.io.slice_stack import (
-    Spacing,
-    numbered_runs,
-    open_slice_folder,
-    open_tiff_stack,
+from keras_landmarks.io.metaimage import metaimage_voxel_file, open_metaimage, write_metaimage
+from keras_landmarks.io.nifti import (
+    HEADER_SUFFIXES,
+    IMG_SUFFIXES,
+    nifti_files,
+    open_nifti,
+    write_nifti,
 )
+from keras_landmarks.io.nrrd import nrrd_voxel_file, open_nrrd, write_nrrd
+from keras_landmarks.io.slice_stack import numbered_runs, open_slice_folder
+from keras_landmarks.io.tiff_stack import open_tiff_stack
 
 _OPENERS = {
     ".nii.gz": open_nifti,
@@ -33,6 +38,7 @@ _OPENERS = {
     ".nhdr": open_nrrd,
     ".mha": open_metaimage,
     ".mhd": open_metaimage,
+    **dict.fromkeys([*HEADER_SUFFIXES, *IMG_SUFFIXES], open_nifti),
 }
 _WRITERS = {
     ".nii.gz": write_nifti,
@@ -49,18 +55,21 @@ def read_scan(
     path: str | Path,
     *,
     spacing: Spacing = None,
+    orientation: str | None = None,
     shrink_to_mm: float | None = None,
     max_voxels: int | None = None,
 ) -> Scan:
-    """Reads NIfTI, NRRD, MetaImage, a DICOM series or a stack of slice images.
+    """Reads NIfTI, Analyze, NRRD, MetaImage, a DICOM series or a stack of slice images.
 
     Shrinking averages blocks of whole voxels while reading, so the full scan is never in memory.
     It gives float32, and the same blocks whatever the file's axis order and directions.
 
     Args:
         path: A file, or the folder of a DICOM series or of slice images.
-        spacing: For slice images, millimetres between columns, rows and slices, or one number
-            for all three. Other formats state their own.
+        spacing: For slice images, and other files that state no voxel size: millimetres between
+            columns, rows and slices, or one number for all three.
+        orientation: For a file that states none, the sides that the array's three axes run
+            towards, such as "RAS". Without it, the scan lies as Slicer would place it.
         shrink_to_mm: Shrink each axis as far as keeps its voxels within this size.
         max_voxels: Shrink, finest axes first, until there are at most this many voxels.
 
@@ -74,17 +83,44 @@ def read_scan(
     for name, value in {"shrink_to_mm": shrink_to_mm, "max_voxels": max_voxels}.items():
         if value is not None and not value > 0:
             raise InputError(f"{name} must be positive. Received: {value}")
-    with system_errors_named(path):
-        stored = _open(path, spacing)
-        factors = shrink_factors(
-            stored.shape, voxel_spacing(stored.affine), to_mm=shrink_to_mm, max_voxels=max_voxels
+    stored = with_orientation(path, open_scan(path, spacing), orientation)
+    return load_scan(path, stored, shrink_to_mm=shrink_to_mm, max_voxels=max_voxels)
+
+
+def read_scan_header(
+    path: str | Path, *, spacing: Spacing = None, orientation: str | None = None
+) -> ScanHeader:
+    """The shape and affine that `read_scan` would give, without reading the voxels.
+
+    Args:
+        path: As for `read_scan`.
+        spacing: As for `read_scan`.
+        orientation: As for `read_scan`.
+    """
+    stored = with_orientation(Path(path), open_scan(Path(path), spacing), orientation)
+    return ScanHeader(stored.shape, stored.affine)
+
+
+def open_scan(path: Path, spacing: Spacing) -> StoredScan:
+    """The first half of `read_scan`: the header, with no word on a missing orientation."""
+    with system_errors_named(path), damage_named_first(path):
+        return with_spacing(path, _open(path, spacing), spacing)
+
+
+def load_scan(
+    path: Path, stored: StoredScan, *, shrink_to_mm: float | None, max_voxels: int | None
+) -> Scan:
+    """The second half of `read_scan`: the voxels."""
+    factors = shrink_factors(
+        stored.shape, voxel_spacing(stored.affine), to_mm=shrink_to_mm, max_voxels=max_voxels
+    )
+    shape, affine = shrunk_grid(stored.shape, stored.affine, factors)
+    if math.prod(shape) > MAX_VOXELS_IN_MEMORY:
+        raise InputError(
+            f"{path} has {math.prod(shape):,} voxels, and the limit is "
+            f"{MAX_VOXELS_IN_MEMORY:,}. Shrink it on reading with max_voxels."
         )
-        shape, affine = shrunk_grid(stored.shape, stored.affine, factors)
-        if math.prod(shape) > MAX_VOXELS_IN_MEMORY:
-            raise InputError(
-                f"{path} has {math.prod(shape):,} voxels, and the limit is "
-                f"{MAX_VOXELS_IN_MEMORY:,}. Shrink it on reading with max_voxels."
-            )
+    with system_errors_named(path):
         if max(factors) > 1:
             array = average_blocks(stored.slices(), stored.shape[::-1], factors[::-1])
         else:
@@ -92,16 +128,22 @@ def read_scan(
     return Scan(array.T, affine)
 
 
-def read_scan_header(path: str | Path, *, spacing: Spacing = None) -> ScanHeader:
-    """The shape and affine that `read_scan` would give, without reading the voxels.
-
-    Args:
-        path: As for `read_scan`.
-        spacing: As for `read_scan`.
-    """
-    with system_errors_named(Path(path)):
-        stored = _open(Path(path), spacing)
-    return ScanHeader(stored.shape, stored.affine)
+def scan_files(path: Path) -> list[Path]:
+    """All the files whose content makes up a scan, its header first."""
+    if path.is_dir():
+        # The walk does not follow a link to the folder of the slices.
+        files = {*path.rglob("[!.]*"), *(slices_folder(path) or path).glob("[!.]*")}
+        return sorted(f for f in files if f.is_file() and f.suffix not in (".json", ".html"))
+    opener = _OPENERS.get(suffix_among(path, _OPENERS))
+    with system_errors_named(path), warnings.catch_warnings(action="ignore"):
+        if opener is open_nifti:
+            header, voxels = nifti_files(path)
+        elif opener:
+            find = nrrd_voxel_file if opener is open_nrrd else metaimage_voxel_file
+            header, voxels = path, find(path)
+        else:
+            header = voxels = path
+    return list(dict.fromkeys([header, voxels]))
 
 
 def write_scan(path: str | Path, scan: Scan) -> None:
@@ -167,8 +209,8 @@ def _open(path: Path, spacing: Spacing) -> StoredScan:
         stored = open_multi_frame(path)
     else:
         raise InputError(
-            f"{path} is not a scan. Expected {', '.join(_OPENERS)}, a TIFF stack, or a folder of "
-            "DICOM or slice images."
+            f"{path} is not a scan. Expected NIfTI, Analyze, NRRD, MetaImage, a TIFF stack, or a "
+            "folder of DICOM or slice images."
         )
     _check_grid(path, stored.shape, stored.affine)
     return stored
@@ -178,10 +220,9 @@ def _open_folder(path: Path, spacing: Spacing) -> StoredScan:
     folder = slices_folder(path)
     if folder is None:
         raise InputError(f"{path} holds no DICOM series and no numbered slice images.")
-    dicoms = [child for child in folder.iterdir() if is_dicom(child)]
-    if len(dicoms) == 1:
-        return open_multi_frame(dicoms[0])
-    return open_series(folder) if dicoms else open_slice_folder(folder, spacing)
+    if any(map(is_dicom, folder.iterdir())):
+        return open_series(folder)
+    return open_slice_folder(folder, spacing)
 
 
 def _check_grid(path: Path, shape: tuple[int, ...], affine: np.ndarray) -> None:

@@ -1,32 +1,25 @@
-"""A folder of numbered slice images, or one TIFF of many pages. The user states the spacing.
+"""A folder of numbered slice images.
 
-Columns, rows and slices run along L, P and S from the origin, which is how ITK loads a stack.
+Columns, rows and slices run along L, P and S from the origin, which is how Slicer places a stack.
 """
 
 import itertools
-import math
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import tifffile
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._geometry.affines import compose
-from keras_landmarks.io._tiff import open_tiff, refuse_missing_pixels
-from keras_landmarks.io._types import StoredScan, refuse_oversized
-from keras_landmarks.io._voxel_stream import stream_slices, truncated
-from keras_landmarks.io.images import find_images, image_size, read_image, without_alpha
+from keras_landmarks.io._placement import Spacing
+from keras_landmarks.io._tiff import TIFF_SUFFIXES
+from keras_landmarks.io._types import STACK, StoredScan
+from keras_landmarks.io.images import find_images, image_size, read_raster
+from keras_landmarks.io.tiff_stack import FEWEST_SLICES, grey, opened_tiff, stack_affine
 
-Spacing = float | Sequence[float] | None
-
-_FEWEST_SLICES = 3
 _LAST_NUMBER = re.compile(r"(.*?)(\d+)(\D*)")
-_OME_LONG_AXIS = re.compile(r'\bSize[ZCT]="(?!1")')
 
 
 def numbered_runs(folder: Path) -> list[list[tuple[int, Path]]]:
@@ -35,15 +28,7 @@ def numbered_runs(folder: Path) -> list[list[tuple[int, Path]]]:
     for path in find_images(folder):
         if match := _LAST_NUMBER.fullmatch(path.name.lower()):
             runs[match[1], match[3]].append((int(match[2]), path))
-    return [sorted(run) for run in runs.values() if len(run) >= _FEWEST_SLICES]
-
-
-def is_tiff_stack(path: Path) -> bool:
-    try:
-        with _opened_tiff(path) as tiff:
-            return _page_count(tiff) >= _FEWEST_SLICES
-    except InputError:
-        return False
+    return [sorted(run) for run in runs.values() if len(run) >= FEWEST_SLICES]
 
 
 def open_slice_folder(folder: Path, spacing: Spacing) -> StoredScan:
@@ -64,77 +49,17 @@ def open_slice_folder(folder: Path, spacing: Spacing) -> StoredScan:
         names = ", ".join(path.name for path in left_out[:5])
         warnings.warn(f"{folder}: left out {names}, not named like the slices.", stacklevel=2)
     size = image_size(paths[0])
+    if paths[0].suffix.lower() in TIFF_SUFFIXES:
+        with opened_tiff(paths[0]) as tiff:
+            affine, from_imagej = stack_affine(folder, tiff, spacing), tiff.is_imagej
+    else:
+        affine, from_imagej = stack_affine(folder, None, spacing), False
 
     def slices() -> Iterator[np.ndarray]:
         for path in paths:
-            pixels = without_alpha(read_image(path))
+            pixels = read_raster(path, palette_indices=from_imagej).channels
             if pixels.shape[:2] != size:
                 raise InputError(f"{path} is {pixels.shape[:2]} pixels, the first slice {size}.")
-            is_grey = pixels.shape[-1] == 1 or (pixels == pixels[..., :1]).all()
-            yield pixels[..., 0] if is_grey else pixels.mean(axis=-1, dtype=np.float32)
+            yield grey(path, pixels)
 
-    return StoredScan((*size[::-1], len(paths)), _affine(folder, spacing), slices)
-
-
-def open_tiff_stack(path: Path, spacing: Spacing) -> StoredScan:
-    with _opened_tiff(path) as tiff:
-        first, count = tiff.pages.first, _page_count(tiff)
-        if count < _FEWEST_SLICES:
-            raise InputError(f"{path} is one image. Give the folder that holds all the slices.")
-        shape = (first.imagewidth, first.imagelength, count)
-        refuse_oversized(path, shape)
-        refuse_missing_pixels(path, first, planes=count)
-        long_axes = max(tiff.series[0].ndim - 2, len(_OME_LONG_AXIS.findall(first.description)))
-        if first.ndim != 2 or long_axes > 1:
-            raise InputError(f"{path} has colours, channels or times. Save one grey 3D stack.")
-        affine = _affine(path, spacing)
-        # Past 4 GB, ImageJ lists the first page alone, and the others follow it.
-        if len(tiff.pages) == 1 and first.is_contiguous:
-            dtype, start = np.dtype(first.dtype).newbyteorder(tiff.byteorder), first.dataoffsets[0]
-            stored = stream_slices(path, shape, dtype, compressed=False, start=start)
-            return StoredScan(shape, affine, stored)
-        # A whole file ends its chain of pages with a zero.
-        tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
-        if len(tiff.pages) < count or tiff.filehandle.read(4) != bytes(4):
-            raise truncated(path)
-
-    def slices() -> Iterator[np.ndarray]:
-        with _opened_tiff(path) as tiff:
-            for number, page in enumerate(tiff.pages, 1):
-                if page.shape != first.shape:
-                    raise InputError(f"{path}: page {number} is not the size of the first.")
-                refuse_missing_pixels(path, page.aspage())
-                yield page.asarray()
-
-    return StoredScan(shape, affine, slices)
-
-
-def _page_count(tiff: tifffile.TiffFile) -> int:
-    stated = (tiff.imagej_metadata or {}).get("images", 1)
-    # Pages that shrink are a thumbnail or a pyramid.
-    if len(tiff.pages) > 1 and tiff.pages[1].shape != tiff.pages.first.shape:
-        return 1
-    return max(len(tiff.pages), stated)
-
-
-def _affine(path: Path, spacing: Spacing) -> np.ndarray:
-    if spacing is None:
-        raise InputError(
-            f"{path} is a stack of slice images, which do not state their voxel size. Give it in "
-            "millimetres with --spacing (spacing= in Python)."
-        )
-    steps = np.ravel(spacing).astype(float)
-    if len(steps) not in (1, 3) or not all(0 < step < math.inf for step in steps):
-        raise InputError(f"{path}: spacing must be one or three positive numbers, not {spacing}.")
-    return compose(np.eye(3) * steps)
-
-
-@contextmanager
-def _opened_tiff(path: Path) -> Iterator[tifffile.TiffFile]:
-    try:
-        with open_tiff(path) as tiff:
-            yield tiff
-    except InputError:
-        raise
-    except Exception as error:  # Each codec has exceptions of its own for a damaged file.
-        raise InputError(f"{path} is truncated or damaged: {error}") from None
+    return StoredScan((*size[::-1], len(paths)), affine, slices, STACK)

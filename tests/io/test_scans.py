@@ -13,6 +13,8 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose, index_to_mm, voxel_spacing
 from keras_landmarks.io import Scan, read_scan, read_scan_header, write_scan
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*lacks an orientation")
+
 SUFFIXES = [".nii", ".nii.gz", ".nrrd", ".mha"]
 FLIP = np.diag([-1.0, -1, 1, 1])
 TURN = np.linalg.qr(np.random.default_rng(1).normal(size=(3, 3)))[0]
@@ -237,7 +239,8 @@ def test_an_older_nrrd_starts_at_its_axis_mins(tmp_path, centers):
     expected = itk_affine(sitk.ReadImage(path))
     np.testing.assert_allclose(read_scan(path).affine, expected)
     ends = f"axis mins: 10 20 30\naxis maxs: {12 if centers else 14} 14 38{centers}"
-    np.testing.assert_allclose(read_scan(tiny(tmp_path, ".nrrd", ends)).affine, expected)
+    with pytest.warns(UserWarning, match="axis maxs. Slicer"):
+        np.testing.assert_allclose(read_scan(tiny(tmp_path, ".nrrd", ends)).affine, expected)
 
 
 @pytest.mark.parametrize(
@@ -286,6 +289,7 @@ def test_nrrd_spaces_byte_order_and_skips_follow_itk(tmp_path, scan, space):
         ("spacings: 1 one 1", "damaged"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*twice")
 def test_faulty_headers_name_the_cause(tmp_path, change, cause):
     header = f"NRRD0004\ntype: uchar\nsizes: 2 2 2\nspacings: 1 1 1\nencoding: raw\n{change}\n\n"
     (tmp_path / "a.nrrd").write_text(header + "12345678")

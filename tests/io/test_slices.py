@@ -172,7 +172,11 @@ def test_faulty_stacks_name_the_cause(stack):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"compression": "zlib", "metadata": None}, {"imagej": True, "truncate": True}],
+    [
+        {},
+        {"compression": "zlib", "metadata": None},
+        {"imagej": True, "truncate": True, "metadata": {"axes": "ZYX"}},
+    ],
     ids=["plain", "compressed", "one page listed"],
 )
 def test_one_tiff_of_many_pages(tmp_path, array, options):

@@ -33,6 +33,7 @@ from keras_landmarks._tasks.task import (
     every_example,
 )
 from keras_landmarks.io import Landmarks, write_landmarks
+from keras_landmarks.io.scans import scan_files
 
 if TYPE_CHECKING:
     import keras
@@ -59,7 +60,7 @@ class LandmarksTask(Task):
         self, predictor: Predictor, data: LandmarksData, choose: Choice = every_example
     ) -> Evaluation:
         names = predictor.metadata.get("names")
-        labelled = load_labelled(data, names)
+        labelled = load_labelled(data, names, predictor.metadata)
         placed = labelled_in(labelled.cases)
         if not placed.any():
             raise InputError(f"{data.path} has no labelled point that the model knows by name.")
@@ -79,14 +80,7 @@ class LandmarksTask(Task):
         return scan_stem(source)
 
     def files_of(self, source: Path) -> list[Path]:
-        if source.is_dir():
-            files = (file for file in source.rglob("[!.]*") if file.is_file())
-            return sorted(file for file in files if file.suffix not in (".json", ".html"))
-        if source.suffix.lower() not in (".mhd", ".nhdr"):
-            return [source]
-        header = source.read_bytes()
-        beside = sorted(file for file in source.parent.iterdir() if file.is_file())
-        return [source, *(file for file in beside if file.name.encode() in header)]
+        return scan_files(source)
 
     def result_names(self, stem: str) -> list[str]:
         return [f"{stem}.mrk.json"]
@@ -98,7 +92,7 @@ class LandmarksTask(Task):
         stem = self.stem(source)
         write_landmarks(
             folder / self.result_names(stem)[0],
-            Landmarks(located.names, np.where(located.found[:, None], located.points_mm, np.nan)),
+            Landmarks(located.names, located.points_to_write),
             descriptions=[
                 f"score {score:.2f}, radius {radius:.3g} mm" if found else "not found"
                 for score, radius, found in zip(
@@ -106,7 +100,11 @@ class LandmarksTask(Task):
                 )
             ],
         )
-        return [scores.doubts(stem, located), scores.pictures(stem, scan, located, None)]
+        return [
+            scores.doubts(stem, located),
+            *scores.assumed_sides({stem: located}),
+            scores.pictures(stem, scan, located, None),
+        ]
 
     def probe(self, predictor: Predictor) -> Arrays:
         from keras_landmarks.data import make_phantom

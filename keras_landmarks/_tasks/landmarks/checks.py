@@ -68,7 +68,12 @@ def _check_voxels(data: LandmarksData, labelled: LabelledScans) -> list[Finding]
     surveys: list[Survey] = []
     for case in track(labelled.cases, "Checking scans"):
         with _noted(findings, case.scan_path):
-            scan = read_scan(case.scan_path, spacing=data.spacing, max_voxels=SURVEY_VOXELS)
+            scan = read_scan(
+                case.scan_path,
+                spacing=data.spacing,
+                orientation=data.orientation,
+                max_voxels=SURVEY_VOXELS,
+            )
             surveys.append(survey(case, scan))
     return [*findings, *check_placement(labelled.names, surveys), *check_duplicates(surveys)]
 

@@ -10,17 +10,22 @@ import numpy as np
 from pydantic import PositiveFloat, field_validator
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._geometry.affines import axis_directions, index_to_mm
+from keras_landmarks._tasks.landmarks.orientation import ORIENTATIONS, turn_for
 from keras_landmarks._tasks.recipe import DataSection
-from keras_landmarks.io import Landmarks, read_landmarks, read_scan_header
+from keras_landmarks.io import Landmarks, ScanHeader, read_landmarks
+from keras_landmarks.io._placement import ORIENTATION_FORM
 from keras_landmarks.io.folders import (
     find_points,
     find_scans,
     holds_scans,
     pair_by_stem,
+    points_folders,
     scan_stem,
     why_not_points,
 )
 from keras_landmarks.io.matching import match_by_name, refuse_differing_copies
+from keras_landmarks.io.scans import open_scan
 
 __all__ = [
     "Case",
@@ -38,13 +43,22 @@ class LandmarksData(DataSection):
     points: Path | None = None
     #: For points files that do not state their own.
     coordinate_system: Literal["LPS", "RAS"] | None = None
-    #: For stacks of slice images: millimetres between columns, rows and slices.
+    #: For scans that state no voxel size: millimetres between columns, rows and slices.
     spacing: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
+    #: For scans that state no orientation: the sides that their axes run towards, such as "RAS".
+    orientation: str | None = None
 
-    @field_validator("coordinate_system", mode="before")
+    @field_validator("coordinate_system", "orientation", mode="before")
     @classmethod
     def _any_letter_case(cls, value: Any) -> Any:
         return value.strip().upper() if isinstance(value, str) else value
+
+    @field_validator("orientation")
+    @classmethod
+    def _three_sides(cls, value: str | None) -> str | None:
+        if value is not None and axis_directions(value) is None:
+            raise ValueError(f"give {ORIENTATION_FORM}")
+        return value
 
     @field_validator("spacing", mode="before")
     @classmethod
@@ -62,7 +76,7 @@ class LandmarksData(DataSection):
 class Case:
     scan_path: Path
     points_path: Path
-    #: (K, 3), NaN where the file lacks a landmark or has not placed it.
+    #: (K, 3), NaN where the file lacks a landmark or has not placed it. Turned with the scan.
     points_mm: np.ndarray
 
 
@@ -74,10 +88,16 @@ class LabelledScans:
     unlabelled: list[Path]
 
 
-def load_labelled(data: LandmarksData, names: Sequence[str] | None = None) -> LabelledScans:
-    """Reads the points but no voxels. Given a model's `names`, points come in that order."""
+def load_labelled(
+    data: LandmarksData,
+    names: Sequence[str] | None = None,
+    metadata: Mapping[str, Any] | None = None,
+) -> LabelledScans:
+    """Reads the points but no voxels. They follow a model's `names` and `metadata`, if given."""
     pairs, _ = pair_files(data)
-    read = {scan: read_points(data, scan, files) for scan, files in pairs.items() if files}
+    read = {
+        scan: read_points(data, scan, files, metadata) for scan, files in pairs.items() if files
+    }
     labelled = gather(pairs, read, names)
     if not labelled.cases and names and read:
         scan, landmarks = next(iter(read.items()))
@@ -96,8 +116,14 @@ def pair_files(data: LandmarksData) -> tuple[dict[Path, list[Path]], list[Path]]
     is_one_scan = scans == [data.path]
     beside = data.path.resolve().parent if is_one_scan else data.path
     files = find_points(data.points or beside)
-    inside = [] if data.points else [p for s in scans if s.is_dir() for p in find_points(s)]
-    pairs = {scan: _likeliest(found) for scan, found in pair_by_stem(scans, files + inside).items()}
+    folders = {folder for scan in scans for folder in points_folders(scan, data.path, data.points)}
+    further = [
+        path
+        for folder in sorted(folders)
+        if not folder.samefile(data.points or beside)
+        for path in find_points(folder)
+    ]
+    pairs = {scan: _likeliest(own) for scan, own in pair_by_stem(scans, files + further).items()}
     owners: dict[Path, Path] = {}
     for scan, paired in pairs.items():
         for path in paired:
@@ -109,14 +135,24 @@ def pair_files(data: LandmarksData) -> tuple[dict[Path, list[Path]], list[Path]]
     return pairs, strays
 
 
-def read_points(data: LandmarksData, scan: Path, files: Sequence[Path]) -> Landmarks:
+def read_points(
+    data: LandmarksData,
+    scan: Path,
+    files: Sequence[Path],
+    metadata: Mapping[str, Any] | None = None,
+) -> Landmarks:
     """The points of one scan. Several files are allowed if they agree, as saved copies do."""
-    # Only VerSe centroids need the scan's grid, and a stack of slices has none without a spacing.
-    grid = read_scan_header(scan, spacing=data.spacing) if data.spacing else scan
-    system = data.coordinate_system
+    # Few points files need the scan's grid, so its header is left unread where it can be.
+    grid: Path | ScanHeader = scan
+    turn, system = np.eye(4), data.coordinate_system
+    if data.spacing or data.orientation or ORIENTATIONS in (metadata or {}):
+        stored = open_scan(scan, data.spacing)
+        grid = ScanHeader(stored.shape, stored.affine)
+        turn = turn_for(scan, stored, data.orientation, metadata or {})
     read = {path: read_landmarks(path, scan=grid, coordinate_system=system) for path in files}
     refuse_differing_copies(read)
-    return read[files[0]]
+    names, points_mm = read[files[0]]
+    return Landmarks(names, index_to_mm(points_mm, turn))
 
 
 def gather(
@@ -137,7 +173,7 @@ def gather(
 
 def no_labelled_scan(data: LandmarksData, scan_count: int) -> str:
     if not scan_count:
-        return f"{data.path} holds no scans: NIfTI, NRRD, MHA, or folders of DICOM or slice images."
+        return f"{data.path} holds no scans: NIfTI, NRRD, MHA, TIFF stacks, or folders of slices."
     place = f"in {data.points}" if data.points else "beside it, or in the folder given by --points"
     return (
         f"{data.path} holds no labelled scan, only {scan_count} without points. Each needs a "

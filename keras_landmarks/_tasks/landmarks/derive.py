@@ -30,7 +30,12 @@ def derive(
 ) -> tuple[LandmarksRecipe, Anatomy]:
     """The resolved recipe, and the model's anatomy. `known` is that of a model to fine-tune."""
     points = np.array([case.points_mm for case in cases])
-    headers = [read_scan_header(case.scan_path, spacing=recipe.data.spacing) for case in cases]
+    headers = [
+        read_scan_header(
+            case.scan_path, spacing=recipe.data.spacing, orientation=recipe.data.orientation
+        )
+        for case in cases
+    ]
     spacings = np.array([voxel_spacing(header.affine) for header in headers])
     sides = np.array([header.shape for header in headers]) * spacings
     finest, typical = np.median(spacings.min(1)), np.median(spacings.prod(1)) ** (1 / 3)
@@ -114,7 +119,12 @@ def _background_quantile(cases: list[Case], recipe: LandmarksRecipe, coarse_mm: 
     """A quarter, which passes over padding, unless landmarks lie among darker voxels than that."""
     ranks = []
     for case in cases[:SCANS_SAMPLED]:
-        scan = read_scan(case.scan_path, spacing=recipe.data.spacing, shrink_to_mm=coarse_mm)
+        scan = read_scan(
+            case.scan_path,
+            spacing=recipe.data.spacing,
+            orientation=recipe.data.orientation,
+            shrink_to_mm=coarse_mm,
+        )
         values = np.nan_to_num(scan.array)
         indices = mm_to_index(case.points_mm[np.isfinite(case.points_mm).all(1)], scan.affine)
         indices = np.clip(indices.round().astype(int), 0, np.array(values.shape) - 1)

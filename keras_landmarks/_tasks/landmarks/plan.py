@@ -16,9 +16,10 @@ from keras_landmarks._tasks.landmarks.dataset import Case, LandmarksData, labell
 from keras_landmarks._tasks.landmarks.derive import derive
 from keras_landmarks._tasks.landmarks.judge import Judge
 from keras_landmarks._tasks.landmarks.locate import read_for_model
+from keras_landmarks._tasks.landmarks.orientation import inherited, kinds_among, to_remember
 from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe, LandmarksTraining, Stage
 from keras_landmarks._tasks.landmarks.scores import score
-from keras_landmarks._tasks.task import TrainingPlan, hold_back
+from keras_landmarks._tasks.task import Sample, TrainingPlan, hold_back
 from keras_landmarks.data.augmentation import ScanAugmentation
 from keras_landmarks.data.scan_dataset import PreparedScans, scan_dataset
 from keras_landmarks.models import ScanLandmarker, VoteLandmarker, unet
@@ -33,22 +34,35 @@ MAX_HELD_BACK = 24
 def make_plan(recipe: LandmarksRecipe, start: keras.Model | None) -> TrainingPlan:
     if start is not None and not isinstance(start, ScanLandmarker):
         raise InputError(f"{recipe.training.start} is not a model of landmarks in scans.")
-    names, cases = _placed_landmarks(recipe.data, start and list(start.anatomy.names))
+    known_names = start and list(start.anatomy.names)
+    names, cases = _placed_landmarks(recipe.data, known_names)
+    kinds = kinds_among([case.scan_path for case in cases], recipe.data.spacing)
+    if start and not recipe.data.orientation and (letters := inherited(kinds, start.metadata)):
+        data = recipe.data.model_copy(update={"orientation": letters})
+        recipe = recipe.model_copy(update={"data": data})
+        names, cases = _placed_landmarks(data, known_names)
     trained, held = _split(cases, recipe)
     recipe, anatomy = derive(recipe, names, trained, start and start.anatomy)
     stages = {name: _stage(name, getattr(recipe, name), anatomy, start) for name in THRESHOLDS}
-    model = ScanLandmarker(stages["coarse"], stages["fine"], anatomy)
-    judge = Judge(model, held, recipe.data)
+    metadata = to_remember(kinds, recipe.data.orientation)
+    model = ScanLandmarker(stages["coarse"], stages["fine"], anatomy, metadata=metadata)
+    judge, sample = Judge(model, held, recipe.data), Sample(held)
+
+    def validate() -> dict[str, float]:
+        judge.cases = sample.chosen()
+        return judge.validate()
+
     return TrainingPlan(
         recipe=recipe,
         model=model,
         rebuild=lambda: ScanLandmarker.from_config(model.get_config()),
         batches=_batches(recipe, anatomy, trained),
-        validate=judge.validate,
+        validate=validate,
         monitor="mean_error_mm",
         higher_is_better=False,
         deliver=judge.calibrated_copy,
-        assess=lambda predictor: score(predictor, held, recipe.data),
+        assess=lambda predictor: score(predictor, sample.chosen(), recipe.data),
+        sample=sample,
         sources=[[case.scan_path for case in part] for part in (trained, held)],
     )
 

@@ -1,6 +1,6 @@
 """Errors against labels, and the report's sections about them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -74,6 +74,7 @@ def score(predictor: Predictor, cases: Sequence[Case], data: LandmarksData) -> E
         ),
         _error_table("scan", stems, errors, found),
         _error_table("landmark", results[0].names, errors.T, found.T),
+        *assumed_sides(dict(zip(stems, results, strict=True))),
     ]
     return Evaluation(metrics, [*sections, *galleries], MEANINGS)
 
@@ -120,6 +121,19 @@ def doubts(stem: str, located: Located) -> Table:
         "not found are written as not placed.",
         bars="mean radius (mm)",
     )
+
+
+def assumed_sides(results: Mapping[str, Located]) -> list[Table]:
+    rows: list[list[str | int | float]] = [
+        [stem, located.sides] for stem, located in results.items() if located.sides
+    ]
+    note = (
+        "These files do not say which side is left. If one is in truth the mirror image of what "
+        "is listed, its left and right landmarks are swapped: state its axes with --orientation. "
+        "Slicer shows a stack of images at 1 mm until it is given the voxel size."
+    )
+    header = ["scan", "its axes were taken to run towards"]
+    return [Table("Scans without an orientation", header, rows, note=note)] if rows else []
 
 
 def _error_table(kind: str, names: list[str], errors: np.ndarray, found: np.ndarray) -> Table:

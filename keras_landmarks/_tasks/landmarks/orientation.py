@@ -1,0 +1,78 @@
+"""Scans whose files state no orientation: which a model may take, and what it remembers of them.
+
+A model sees such a scan turned, or mirrored, as `--orientation` says. Points files keep to where
+Slicer shows the scan, so that they always lie on it there.
+"""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_landmarks._errors import InputError
+from keras_landmarks._geometry.affines import axis_letters
+from keras_landmarks.io._placement import Spacing, no_orientation, turn_to
+from keras_landmarks.io._types import STACK, StoredScan
+from keras_landmarks.io.scans import open_scan
+
+#: In a model's metadata: each kind of unoriented file that it was trained on -> the orientation
+#: that was stated for it, or None if those files were taken as Slicer shows them.
+ORIENTATIONS = "orientations"
+#: False if nothing in its training said which side is left.
+KNOWS_SIDES = "knows_sides"
+
+
+def turn_for(
+    path: Path, stored: StoredScan, orientation: str | None, metadata: Mapping[str, Any]
+) -> np.ndarray:
+    """(4, 4) from the place of a scan and its points in their files to their place for a model."""
+    learnt = metadata.get(ORIENTATIONS, {}).get(stored.unoriented)
+    return turn_to(path, stored, orientation or learnt)
+
+
+def vouch_for_sides(
+    path: Path, stored: StoredScan, orientation: str | None, metadata: Mapping[str, Any]
+) -> str:
+    """Refuses a scan that may be mirrored. Gives what its sides rest on, if not on its file."""
+    is_learnt = stored.unoriented in metadata.get(ORIENTATIONS, {})
+    if stored.unoriented not in ("", STACK) and not (orientation or is_learnt):
+        raise InputError(no_orientation(path, stored))
+    if not (metadata.get(KNOWS_SIDES, True) or is_learnt):
+        warnings.warn(
+            f"{path}: the model was trained on files without an orientation. If they were "
+            "mirrored, so is this answer. Training with --orientation settles it.",
+            stacklevel=2,
+        )
+    if not stored.unoriented:
+        return ""
+    letters = axis_letters(turn_for(path, stored, orientation, metadata) @ stored.affine)
+    if orientation:
+        return f"{letters}, by --orientation"
+    if is_learnt:
+        return f"{letters}, like the files that the model was trained on"
+    return f"{letters}, as Slicer would place it. Its sides rest on the order of its slices."
+
+
+def kinds_among(paths: Sequence[Path], spacing: Spacing) -> set[str]:
+    """The kinds of unoriented file, and "" if any states its orientation."""
+    with warnings.catch_warnings(action="ignore"):
+        return {open_scan(path, spacing).unoriented for path in paths}
+
+
+def inherited(kinds: set[str], metadata: Mapping[str, Any]) -> str | None:
+    """The orientation that a model which is trained further knows for all such files."""
+    learnt = {metadata.get(ORIENTATIONS, {}).get(kind) for kind in kinds - {""}}
+    return learnt.pop() if len(learnt) == 1 else None
+
+
+def to_remember(kinds: set[str], orientation: str | None) -> dict[str, Any]:
+    """The metadata of a model that is trained on these kinds of file."""
+    remembered = sorted(kinds - {""} if orientation else kinds - {"", STACK})
+    if not remembered:
+        return {}
+    return {
+        ORIENTATIONS: dict.fromkeys(remembered, orientation),
+        KNOWS_SIDES: bool(orientation or kinds & {"", STACK}),
+    }
