@@ -9,6 +9,7 @@ from tensorflow.types.experimental import ConcreteFunction
 from keras_landmarks._export.encoded_images import decode_for, upright_size
 from keras_landmarks._export.image_headers import Header, read_header, refusing
 from keras_landmarks._tasks import task_for_outputs
+from keras_landmarks.io.input_range import states_units
 from keras_landmarks.io.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
 
 BYTES_SIGNATURE = "serving_bytes"
@@ -28,8 +29,9 @@ def bytes_signature(
     if len(images) != 1 or not all(x.shape.rank for x in [*specs.values(), *outputs.values()]):
         return None
     (name,), task = images, task_for_outputs(outputs)
-    spec, letterboxes = specs[name], task is not None and task.letterboxes
-    if spec.shape[-1] not in (1, 3) or (letterboxes and spec.dtype != tf.uint8):
+    spec, is_detector = specs[name], task is not None and task.letterboxes
+    letterboxes = is_detector and spec.dtype == tf.uint8
+    if spec.shape[-1] not in (1, 3) or (spec.dtype.is_floating and not states_units(metadata)):
         return None
     copies = spec.shape[0] or 1
     is_dense = metadata.get("padding") == "same" and spec.shape[1] is None and len(outputs) == 1
@@ -47,7 +49,7 @@ def bytes_signature(
 
         def answer(index: tf.Tensor) -> dict[str, tf.Tensor]:
             header = Header(*tf.unstack(headers[index], len(Header._fields)))
-            pixels = decode_for(spec, metadata.get("intensity_range"), files[index], header)
+            pixels = decode_for(spec, metadata, files[index], header)
             row = {key: x[index % tf.shape(x)[0]] for key, x in inputs.items()}
 
             def run(image: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -3,12 +3,23 @@
 This mirrors `io.images` and the pixels task's `read_for`. Tests hold the two together.
 """
 
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
 from keras_landmarks._export.image_headers import PNG_START, Header
-from keras_landmarks._tasks.pixels.intensities import LUMA
-from keras_landmarks.io.images import CAMERA_BITS, white_level
+from keras_landmarks._tasks.pixels.intensities import LUMA, range_for
+from keras_landmarks.io.brightness import (
+    CAMERA_BITS,
+    DOUBTED,
+    LEVELS,
+    SATURATED,
+    WIDENED_SHARE,
+    WIDENINGS,
+)
 
 
 def upright_size(header: Header) -> tf.Tensor:
@@ -18,7 +29,7 @@ def upright_size(header: Header) -> tf.Tensor:
 
 
 def decode_for(
-    spec: tf.TensorSpec, intensity_range: list[float] | None, contents: tf.Tensor, header: Header
+    spec: tf.TensorSpec, metadata: Mapping[str, Any], contents: tf.Tensor, header: Header
 ) -> tf.Tensor:
     """The upright image as (H, W, C), in the channels, units and dtype of the input `spec`."""
     takes_bytes = spec.dtype == tf.uint8
@@ -34,15 +45,16 @@ def decode_for(
             # The default, a faster transform, is several levels away from every other reader.
             lambda: tf.io.decode_jpeg(contents, 3, dct_method="INTEGER_ACCURATE"),
         )
-        if takes_bytes or intensity_range is None:
-            return finish(pixels)
-        return finish(
-            tf.cast(pixels, tf.float32) * (white_level(np.array([intensity_range])) / 255)
-        )
+        limits = None if takes_bytes else range_for(metadata, np.dtype(np.uint8))
+        return finish(pixels if limits is None else _rescaled(pixels, 255, limits))
 
     def deep() -> tf.Tensor:
         pixels = tf.io.decode_png(contents, 3, tf.uint16)
-        return finish(_to_8_bits(pixels) if takes_bytes else pixels)
+        if takes_bytes:
+            return finish(tf.round(_rescaled(pixels, _white(pixels), (0, 255))))
+        limits = range_for(metadata, np.dtype(np.uint16))
+        as_stored = limits is None or limits[1] > 255
+        return finish(pixels if as_stored else _rescaled(pixels, _white(pixels), limits))
 
     return _upright(tf.cond(header.bits == 16, deep, shallow), header.orientation)
 
@@ -71,14 +83,36 @@ def _luma(pixels: tf.Tensor, whole: bool) -> tf.Tensor:
     return tf.cond(tf.reduce_all((red == green) & (red == blue)), lambda: red, weighted)
 
 
-def _to_8_bits(pixels: tf.Tensor) -> tf.Tensor:
+def _rescaled(pixels: tf.Tensor, white: tf.Tensor | float, limits: Sequence[float]) -> tf.Tensor:
+    low, high = limits
+    scale = tf.cast((high - low) / tf.cast(white, tf.float64), tf.float32)
+    return tf.minimum(tf.cast(pixels, tf.float32), tf.cast(white, tf.float32)) * scale + low
+
+
+def _white(pixels: tf.Tensor) -> tf.Tensor:
+    """Of a 16-bit image, by the rule that `io.brightness` explains."""
     values = tf.cast(pixels, tf.int32)
-    peak = tf.reduce_max(values)
-    whites = np.array([255 * 256, 255 * 257, *(2**bits - 1 for bits in CAMERA_BITS)])
-    fits = [tf.reduce_max(values % factor) == 0 for factor in (256, 257)]
-    fits += [peak < 2**bits for bits in CAMERA_BITS]
-    scale = tf.gather((255 / whites).astype(np.float32), tf.reduce_min(tf.where(fits)))
-    return tf.cast(tf.round(tf.minimum(tf.cast(values, tf.float32) * scale, 255)), tf.uint8)
+    rows, columns = (
+        [slice(tf.maximum(length - 1, 1)), slice(tf.minimum(length - 1, 1), None)]
+        for length in tf.unstack(tf.shape(values)[:2], 2)
+    )
+    corners = [values[row, column] for row in rows for column in columns]
+    least = reduce(tf.minimum, corners)
+    peak = tf.reduce_max(least)
+    apart = reduce(tf.logical_and, [corner != peak for corner in corners])
+    # Shifted by one, so that the windows which touch the peak fall into a bin of their own.
+    counts = tf.math.bincount(tf.reshape(tf.where(apart, least + 1, 0), [-1]), minlength=1)
+    below = tf.cast(tf.where(counts[1:] > 0)[-LEVELS:, 0], tf.int32)[::-1]
+    doubted = tf.size(below) // DOUBTED
+    doubted += tf.cast((doubted > 0) | ((peak == SATURATED) & (tf.size(below) > 1)), tf.int32)
+    levels = tf.concat([[peak], below], 0)
+
+    lit = tf.boolean_mask(levels, levels > 0)
+    shares = [tf.reduce_mean(tf.cast(lit % factor == 0, tf.float64)) for factor in WIDENINGS]
+    fits = [(tf.size(lit) > 0) & (share > WIDENED_SHARE) for share in shares]
+    fits += [levels[doubted] < 2**bits for bits in CAMERA_BITS]
+    whites = [*(255 * factor for factor in WIDENINGS), *(2**bits - 1 for bits in CAMERA_BITS)]
+    return tf.gather(whites, tf.reduce_min(tf.where(fits)))
 
 
 def _is_any(value: tf.Tensor, *options: int) -> tf.Tensor:

@@ -6,23 +6,31 @@ from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from keras_landmarks.data._disk_cache import DiskCache, Stored
+from keras_landmarks.data._empty_patches import EmptyPatches
+from keras_landmarks.data.empty_scenes import bar, with_bar
 
-#: The label of a patch whose centre lies outside the image.
+#: The label of a patch whose centre is unlabelled, or lies outside the image.
 OUTSIDE = -1
 # Patches on each side of a crop. Neighbours share their work, but teach less than strangers.
 GRID = 11
 # The share of crops that are placed on an object, so that rare classes are seen.
 ON_OBJECT = 0.6
 ANCHORS_PER_CLASS = 512
+# How many patches show what the objects look like.
+OBJECT_PATCHES = 2000
+MOST_FAULTY_PIXELS = 4
+# A deep file can hold values far above the white of its data set.
+MOST_OVER_WHITE = 64
 
 
 @dataclass(frozen=True)
 class LabelledImage:
-    #: (H, W, 1 or 3), in the model's units.
+    #: (H, W, 1 or C), in the model's units.
     pixels: Stored
-    #: (H, W) class indices.
+    #: (H, W) class indices, or OUTSIDE.
     labels: Stored
 
 
@@ -36,6 +44,7 @@ class Jitter:
     gamma: float
     colour: float
     grey: float
+    empty: float
 
 
 class PixelCrops:
@@ -47,23 +56,33 @@ class PixelCrops:
         *,
         patch_size: int,
         stride: int,
-        intensity_range: tuple[float, float],
+        intensity_range: ArrayLike,
         jitter: Jitter,
         seed: int,
+        channels: int = 3,
     ) -> None:
+        """`intensity_range` is one (black, white), or one for each channel."""
         self.examples = examples
-        self.intensity_range = intensity_range
+        self.channels = channels
+        self.black, white = np.array(intensity_range, np.float32).T
+        self.span = white - self.black
         self.jitter = jitter
         self.seed = seed
         self.side = patch_size + (GRID - 1) * stride
         self.centres = slice(patch_size // 2, self.side - patch_size // 2, stride)
         rng = np.random.default_rng(seed)
         cache = DiskCache()
-        self.anchors = [cache.store(_anchors(example.labels(), rng)) for example in examples]
-        self.chances = _chances(examples, intensity_range)
+        # Between scribbles, a crop at a random place would teach nothing.
+        self.sparse = [np.mean(example.labels() == OUTSIDE) > 0.5 for example in examples]
+        self.anchors = [
+            cache.store(_anchors(example.labels(), 0 if sparse else 1, rng))
+            for example, sparse in zip(examples, self.sparse, strict=True)
+        ]
+        self.chances = _chances(examples, float(np.mean(intensity_range)))
+        self.empty_patches = self._empty_patches(patch_size // 2, rng)
 
     def dataset(self, batch_size: int, dtype: str, first_batch: int = 0) -> tf.data.Dataset:
-        """Endless (images (B, side, side, 3), labels (B, GRID, GRID))."""
+        """Endless (images (B, side, side, C), labels (B, GRID, GRID))."""
 
         def make(number: np.int64) -> tuple[np.ndarray, np.ndarray]:
             rng = np.random.default_rng([self.seed, int(number)])
@@ -73,7 +92,7 @@ class PixelCrops:
         def batch(number: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             images, labels = tf.numpy_function(make, [number], [dtype, tf.int32], stateful=False)
             return (
-                tf.ensure_shape(images, [batch_size, self.side, self.side, 3]),
+                tf.ensure_shape(images, [batch_size, self.side, self.side, self.channels]),
                 tf.ensure_shape(labels, [batch_size, GRID, GRID]),
             )
 
@@ -85,7 +104,7 @@ class PixelCrops:
         image, classes = example.pixels(), example.labels()
         shape = classes.shape
         centre = tuple(rng.integers(shape))
-        if len(anchors) and rng.random() < ON_OBJECT:
+        if len(anchors) and (rng.random() < ON_OBJECT or self.sparse[index]):
             centre = np.unravel_index(rng.choice(anchors[rng.integers(len(anchors))]), shape)
 
         # Whole pixels are picked, never blended: noise keeps its grain, and labels their edges.
@@ -98,46 +117,85 @@ class PixelCrops:
         inside = np.outer((rows >= 0) & (rows < shape[0]), (columns >= 0) & (columns < shape[1]))
         cells = np.ix_(rows.clip(0, shape[0] - 1), columns.clip(0, shape[1] - 1))
 
-        # Beyond the image lie zeros, as in the dense model.
-        pixels = self._recoloured(image[cells], rng) * inside[..., None]
+        levels = self._recoloured(self._levels(image[cells]), rng)
         labels = np.where(inside, classes[cells].astype(np.int32), OUTSIDE)
+        levels, labels = self._spoiled(levels, labels, image.dtype != np.uint8, rng)
+        # Beyond the image lie zeros, as in the dense model.
+        pixels = (self.black + levels * self.span) * inside[..., None]
+        if image.dtype == np.uint8:
+            pixels = pixels.round().clip(0, 255)
         if self.jitter.flip and rng.random() < 0.5:
             pixels, labels = pixels.swapaxes(0, 1), labels.T
-        return np.broadcast_to(pixels, (*inside.shape, 3)), labels[self.centres, self.centres]
+        pixels = np.broadcast_to(pixels, (*inside.shape, self.channels))
+        return pixels, labels[self.centres, self.centres]
 
-    def _recoloured(self, pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        low, high = self.intensity_range
-        levels = np.maximum((pixels.astype(np.float32) - low) / (high - low), 0)
-        if pixels.shape[-1] == 3:
+    def _levels(self, pixels: np.ndarray) -> np.ndarray:
+        return np.maximum((pixels.astype(np.float32) - self.black) / self.span, 0)
+
+    def _recoloured(self, levels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        channels = levels.shape[-1]
+        if channels > 1:
             if rng.random() < self.jitter.grey:
-                levels = levels @ rng.dirichlet([2, 2, 2]).astype(np.float32)[:, None]
+                levels = levels @ rng.dirichlet([2] * channels).astype(np.float32)[:, None]
             else:
-                levels **= np.array([_factor(self.jitter.colour, rng) for _ in range(3)], "float32")
+                levels **= np.float32([_factor(self.jitter.colour, rng) for _ in range(channels)])
         if rng.random() < 0.7:
             levels **= _factor(self.jitter.gamma, rng)
             # A gain that burns the image out would erase what the labels describe.
-            headroom = max(1.1 / (float(levels.max()) + 1e-6), 1)
-            levels *= min(_factor(self.jitter.gain, rng), headroom)
-        values = low + levels * (high - low)
-        return values.round().clip(0, 255) if pixels.dtype == np.uint8 else values
+            brightest = float(levels.max(initial=0, where=levels < 2))
+            levels *= min(_factor(self.jitter.gain, rng), max(1.1 / (brightest + 1e-6), 1))
+        return levels
+
+    def _spoiled(
+        self, levels: np.ndarray, labels: np.ndarray, deep: bool, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """At times the crop is empty, or barred, or has hot or dead pixels: each equally often."""
+        draw = rng.random()
+        if draw >= 3 * self.jitter.empty:
+            return levels, labels
+        white = MOST_OVER_WHITE ** rng.random() if deep and rng.random() < 0.25 else 1.0
+        if draw >= 2 * self.jitter.empty:
+            rows, columns = rng.integers(self.side, size=(2, rng.integers(MOST_FAULTY_PIXELS) + 1))
+            background = labels[rows, columns] == 0
+            levels[rows[background], columns[background]] = white * (rng.random() < 0.8)
+            return levels, labels
+        scene = self.empty_patches.scene(self.side, rng)
+        if scene is None:
+            return levels, labels
+        whole = np.array([0, 0, self.side, self.side])
+        box = whole if draw < self.jitter.empty else bar(self.side, self.side, rng)
+        # What was unlabelled stays so, or a few empty scenes would outweigh all scribbles.
+        return (
+            with_bar(np.broadcast_to(levels, scene.shape), box, scene * white),
+            with_bar(labels, box, np.minimum(labels, 0)),
+        )
+
+    def _empty_patches(self, margin: int, rng: np.random.Generator) -> EmptyPatches:
+        patches = EmptyPatches(self.channels, self.jitter.gain)
+        for index in np.sort(rng.choice(len(self.examples), OBJECT_PATCHES, p=self.chances)):
+            example, anchors = self.examples[index], self.anchors[index]()
+            labels = example.labels()
+            if anchors.size and labels.flat[place := rng.choice(anchors.ravel())]:
+                centre = np.unravel_index(place, labels.shape)
+                around = tuple(slice(max(at - margin, 0), at + margin + 1) for at in centre)
+                patches.see_object(self._levels(example.pixels()[around]), labels[around])
+        return patches
 
 
 def _factor(largest: float, rng: np.random.Generator) -> float:
     return largest ** rng.uniform(-1, 1)
 
 
-def _anchors(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Some flat positions of each class but the background, one row a class."""
-    present = np.flatnonzero(np.bincount(labels.ravel()))
-    return np.array(
-        [rng.choice(np.flatnonzero(labels == c), ANCHORS_PER_CLASS) for c in present if c]
-    )
+def _anchors(labels: np.ndarray, first_class: int, rng: np.random.Generator) -> np.ndarray:
+    """Some flat positions of each class that is present, one row a class."""
+    places = (np.flatnonzero(labels == c) for c in range(first_class, int(labels.max()) + 1))
+    return np.array([rng.choice(found, ANCHORS_PER_CLASS) for found in places if len(found)])
 
 
-def _chances(examples: Sequence[LabelledImage], intensity_range: tuple[float, float]) -> np.ndarray:
+def _chances(examples: Sequence[LabelledImage], mid_grey: float) -> np.ndarray:
     """Rare looks (grey or colour, on dark or on light) are drawn more often than their share."""
     looks = [
-        (pixels.shape[-1], np.median(pixels[::8, ::8]) > np.mean(intensity_range))
+        (pixels.shape[-1], np.median(pixels[::8, ::8]) > mid_grey)
         for pixels in (example.pixels() for example in examples)
     ]
     counts = Counter(looks)

@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+import numpy as np
 import tifffile
 
 from keras_landmarks.io._voxel_stream import truncated
@@ -28,7 +29,7 @@ def refuse_missing_pixels(path: Path, page: tifffile.TiffPage, *, planes: int = 
     """tifffile makes room for all that a header claims, and fills absent strips with zeros."""
     most_bits = 8 * path.stat().st_size * _BEST_RATIOS.get(page.compression, math.inf)
     if (
-        planes * page.size * page.bitspersample > most_bits
+        planes * page.size * int(np.min(page.bitspersample)) > most_bits
         or min(len(page.dataoffsets), len(page.databytecounts)) < math.prod(page.chunked)
         or page.tilewidth * page.tilelength * page.tiledepth > MAX_IMAGE_PIXELS
     ):

@@ -9,9 +9,11 @@ MAX_HEADER_BYTES = 4_000_000
 
 #: Masks and the slices of a stack are images too.
 MAX_IMAGE_SIDE = 65_535
-#: 12,000 squared.
-MAX_IMAGE_PIXELS = 144_000_000
-MAX_CHANNELS = 4
+#: 16,384 squared. A phone's largest photographs have 200 million.
+MAX_IMAGE_PIXELS = 2**28
+MAX_CHANNELS = 256
+#: Pixels times channels.
+MAX_IMAGE_VALUES = 2**31
 
 #: The points of one scan, or the YOLO labels of one image.
 MAX_POINTS_BYTES = 16_000_000

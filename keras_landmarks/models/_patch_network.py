@@ -3,7 +3,9 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import layers
+from numpy.typing import ArrayLike
 
 from keras_landmarks.layers.fully_conv_head import FullyConvHead
 
@@ -18,13 +20,18 @@ def patch_network(
     *,
     patch_size: int,
     width: int,
-    intensity_range: tuple[float, float],
+    intensity_range: ArrayLike,
     dtype: str,
+    channels: int = 3,
 ) -> keras.Model:
-    """Raw RGB (B, H, W, 3) -> logits, one vector for a patch, and a grid for a larger image."""
-    low, high = intensity_range
-    images = keras.Input((None, None, 3), dtype=dtype)
-    levels = layers.Rescaling(255 / (high - low), -low * 255 / (high - low))(images)
+    """Raw (B, H, W, C) -> logits, one vector for a patch, and a grid for a larger image.
+
+    `intensity_range` is one (black, white), or one for each channel.
+    """
+    low, high = np.array(intensity_range, float).T
+    images = keras.Input((None, None, channels), dtype=dtype)
+    scale, offset = 255 / (high - low), -low * 255 / (high - low)
+    levels = layers.Rescaling(scale.tolist(), offset.tolist())(images)
     # In logarithms an edge looks the same however dim the image is.
     features = layers.Rescaling(1.0, -3.0)(keras.ops.log(layers.ReLU()(levels) + 1.0))
     coarse = width * 3 // 2

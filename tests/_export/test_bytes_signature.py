@@ -12,6 +12,9 @@ from PIL import Image, PngImagePlugin
 from keras_landmarks._export.bytes_signature import bytes_signature
 from keras_landmarks._tasks.pixels.intensities import read_for
 from keras_landmarks.io.images import read_rgb
+from tests.deep_images import SPOILS, cells
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(alpha channel|was trained on values)")
 
 RNG = np.random.default_rng(0)
 NOISE = RNG.integers(0, 256, (21, 34, 4), np.uint8)
@@ -70,6 +73,11 @@ FILES = {
     "png with gamma": PNG[:33] + png_chunk(b"gAMA", struct.pack(">I", 100_000)) + PNG[33:],
     **{f"16 bits, {count} channels": deep(DEEP[..., :count]) for count in (1, 2, 3, 4)},
     "12 bits in 16": deep(DEEP[..., 0] >> 4),
+    **{name: deep(spoil(cells())) for name, spoil in SPOILS.items()},
+    "8 bits x 256 with bars": deep(SPOILS["two bars"](cells(200) * 256)),
+    "a deep row": deep(DEEP[:1, :, 0] >> 6),
+    "a deep drawing": deep(np.uint16([[9, 900, 65535]]).repeat(3, 0).repeat(3, 1)),
+    **{f"deep and flat at {k}": deep(np.full((4, 4), k, "uint16")) for k in (0, 700, 65535)},
     **{f"8 bits x {k}": deep(NOISE[..., 0] // 2 * np.uint16(k)) for k in (1, 256, 257)},
     **{f"jpeg subsampling {k}": saved(RGB, "JPEG", subsampling=k) for k in range(3)},
     "jpeg grey": saved(RGB.convert("L"), "JPEG"),
@@ -110,7 +118,14 @@ def test_a_file_gives_the_pixels_that_pose_prediction_reads(rgb, tmp_path):
 
 @pytest.mark.parametrize(
     ("channels", "dtype", "metadata"),
-    [(1, "uint8", {}), (1, "float32", {"intensity_range": [90, 4000]}), (3, "float32", {})],
+    [
+        (1, "uint8", {}),
+        (1, "float32", {"intensity_range": [90, 4000]}),
+        (3, "float32", {"intensity_range": [0.01, 0.9]}),
+        (3, "float32", {"input_range": [-1, 1]}),
+        (1, "float32", {"input_range": [0, 4095]}),
+        (3, "float32", {"stored_values": True}),
+    ],
 )
 def test_a_file_gives_the_values_that_pixel_prediction_reads(channels, dtype, metadata, tmp_path):
     shape = (None, None, None, channels)
@@ -120,7 +135,7 @@ def test_a_file_gives_the_values_that_pixel_prediction_reads(channels, dtype, me
         (tmp_path / "image").write_bytes(contents)
         found = served([contents])["pixels"].numpy()[0]
         expected = np.broadcast_to(read_for(predictor, tmp_path / "image"), found.shape)
-        np.testing.assert_allclose(found, expected, rtol=1e-6, err_msg=name)
+        np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-6, err_msg=name)
 
 
 def test_answers_of_different_sizes_are_padded_with_zeros(rgb):
@@ -134,7 +149,7 @@ def test_a_dense_model_runs_in_strips_without_seams(monkeypatch):
         return {"sums": tf.nn.conv2d(images, tf.ones([4, 3, 3, 1]), 1, "SAME")}
 
     monkeypatch.setattr("keras_landmarks._export.bytes_signature.STRIP_PIXELS", 170)
-    metadata = {"patch_size": [4, 3], "padding": "same"}
+    metadata = {"patch_size": [4, 3], "padding": "same", "input_range": [0, 255]}
     served = serve((None, None, None, 3), "float32", metadata, sum_of_patch)
     expected = sum_of_patch(NOISE[None, ..., :3].astype("float32"))["sums"]
     np.testing.assert_array_equal(served([PNG])["sums"], expected)
@@ -183,5 +198,13 @@ def test_fixed_sizes_and_further_inputs():
 def test_other_models_get_none():
     assert serve((None, None, None, 4), "uint8") is None
     assert serve((None, None, None, None, 1), "float32") is None
-    # Whether this detector's white is 1 or 255 is unknown.
-    assert serve((None, 64, 64, 3), "float32", None, lambda images: {"keypoints": images}) is None
+
+
+@pytest.mark.parametrize("key", ["keypoints", "probabilities"])
+def test_a_model_of_floats_gets_one_only_with_its_range(key):
+    def served(metadata):
+        return serve((None, 21, 34, 3), "float32", metadata, lambda images: {key: images + 0})
+
+    assert served({}) is None
+    found = served({"input_range": [0, 1]})([PNG])[key]
+    np.testing.assert_allclose(found[0], NOISE[..., :3] / 255, atol=1e-6)

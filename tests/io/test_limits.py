@@ -134,6 +134,21 @@ def test_images(tmp_path, name, size, cause):
     refused(read_rgb, picture(tmp_path / name, *size), cause)
 
 
+@pytest.mark.parametrize(("shape", "side"), [((16, 16, 257), 16), ((16, 16, 9), 16_000)])
+def test_channels(tmp_path, shape, side):
+    options = {"data": np.zeros(shape, "uint8"), "planarconfig": "contig", "photometric": 1}
+    refused(read_rgb, picture(tmp_path / "a.tif", side, side, **options), "The limit is")
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif"])
+def test_200_megapixels_pass_and_pillows_own_limit_stays(tmp_path, name):
+    path = grown(picture(tmp_path / name, 16_320, 12_240), 2 * 10**8)
+    if name == "a.tif":
+        tifffile.imwrite(path, shape=(12_240, 16_320), dtype="uint8")
+    assert image_size(path) == (12_240, 16_320)
+    assert Image.MAX_IMAGE_PIXELS < 10**8
+
+
 def test_a_long_thin_image(tmp_path):
     refused(read_rgb, picture(tmp_path / "a.png", 1, 10**6), "a side")
 

@@ -62,7 +62,24 @@ def find_pairs(root: Path, splits: tuple[str, ...]) -> tuple[list[Pair], list[Fi
 def images_to_predict(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    return find_images(path) or find_images(_child(path, IMAGE_FOLDERS) or path)
+    return _without_results(find_images(path)) or _without_results(
+        find_images(_child(path, IMAGE_FOLDERS) or path)
+    )
+
+
+def result_names(stem: str) -> list[str]:
+    return [f"{stem}_labels.png", f"{stem}_overlay.png"]
+
+
+def _without_results(images: list[Path]) -> list[Path]:
+    """A label image that lies beside its overlay is what `predict` wrote."""
+    names = {path.name for path in images}
+    return [
+        path
+        for path in images
+        if path.name not in (own := result_names(path.stem.rpartition("_")[0]))
+        or not names.issuperset(own)
+    ]
 
 
 def _by_stem(folder: Path, images: dict[str, Path]) -> tuple[dict[str, Path], list[Finding]]:

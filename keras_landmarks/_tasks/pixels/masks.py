@@ -1,132 +1,165 @@
-"""What the values in masks mean."""
+"""Reading a mask, and turning its values into classes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._tasks.pixels.folders import Pair
 from keras_landmarks._tasks.pixels.recipe import MaskKind
-from keras_landmarks.io.images import image_size, read_image, without_alpha
+from keras_landmarks.io._stored_image import NO_TURN, Raster
+from keras_landmarks.io.images import exif_turn, image_size, read_raster
 
 MAX_CLASSES = 256
-# More values in one mask than most sets of classes have.
-MANY_VALUES = 16
+#: The class of a pixel that is in no loss and no score.
+UNLABELLED = -1
+GREY = 0x010101
+
+
+@dataclass(frozen=True)
+class Mask:
+    path: Path
+    #: (H, W) whole numbers. A colour is the number 0xRRGGBB.
+    values: np.ndarray
+    is_colour: bool = False
+    #: The colour of each value, if the file has a palette.
+    palette: np.ndarray | None = None
+    #: Ends a sentence about the file, where its meaning is not certain.
+    doubt: str = ""
+
+    def colours_of(self, values: np.ndarray) -> np.ndarray:
+        if self.palette is not None:
+            return self.palette.take(values, mode="clip")
+        is_grey = not self.is_colour and self.values.dtype == np.uint8
+        return values * np.uint32(GREY) if is_grey else values
 
 
 @dataclass(frozen=True)
 class Coding:
+    """What the values in a data set's masks mean."""
+
     kind: MaskKind
-    #: The mask value of each class, background first. None: whatever is not 0 is class 1.
+    #: The mask value of each class, background first. None: whatever is not `background` is 1.
     values: list[int] | None = None
+    #: The value that is in no class.
+    unlabelled: int | None = None
+    #: Whether every mask is read as colours, even one that is stored as grey or with a palette.
+    colours: bool = False
+    background: int = 0
+
+    @classmethod
+    def of_model(cls, metadata: Mapping[str, Any]) -> "Coding":
+        return cls(
+            metadata.get("masks") or "classes",
+            metadata.get("class_values"),
+            metadata.get("unlabelled"),
+            metadata.get("mask_colours", False),
+            metadata.get("background", 0),
+        )
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return {
+            "masks": self.kind,
+            "class_values": self.values,
+            "unlabelled": self.unlabelled,
+            "mask_colours": self.colours,
+            "background": self.background,
+        }
 
     @property
     def num_classes(self) -> int:
         return 2 if self.values is None else len(self.values)
 
-    def classes(self, mask: np.ndarray, path: Path) -> np.ndarray:
-        """(H, W) uint8 class indices."""
+    def name(self, value: int) -> str:
+        return f"0x{value:06X}" if self.colours else str(value)
+
+    def classes(self, mask: Mask) -> np.ndarray:
+        """(H, W) int16 class indices, or UNLABELLED."""
+        values = mask.colours_of(mask.values) if self.colours else mask.values
         if self.values is None:
-            return (mask != 0).astype(np.uint8)
-        unknown = np.setdiff1d(mask, self.values).tolist()
-        if unknown:
-            raise InputError(
-                f"{path} holds the value {unknown[0]}, but the model's classes are {self.values}. "
-                "If its values number single objects, pass --masks instances."
-            )
-        return np.searchsorted(self.values, mask).astype(np.uint8)
+            classes = (values != self.background).astype(np.int16)
+        else:
+            classes = np.full(values.shape, UNLABELLED, np.int16)
+            for value in np.unique(values).tolist():
+                if value in self.values:
+                    classes[values == value] = self.values.index(value)
+                elif value != self.unlabelled:
+                    raise InputError(
+                        f"{mask.path} holds the value {self.name(value)}, but the model's classes "
+                        f"are {', '.join(map(self.name, self.values))}. If it marks what is in no "
+                        f"class, pass --unlabelled {self.name(value)}. If the values number single "
+                        "objects, pass --masks instances."
+                    )
+        if self.unlabelled is not None:
+            classes[values == self.unlabelled] = UNLABELLED
+        return classes
 
 
-@dataclass(frozen=True)
-class Census:
-    """What one mask says about the meaning of its values."""
-
-    values: frozenset[int]
-    #: How many of the values other than the lowest cover several separate regions.
-    scattered: int
-
-
-def read_mask(pair: Pair) -> np.ndarray:
-    """(H, W) integers. A colour is the number 0xRRGGBB."""
+def read_mask(pair: Pair) -> Mask:
     path = pair.mask
     if path.suffix.lower() in (".jpg", ".jpeg"):
         raise InputError(
             f"{path} is a JPEG, which blurs a mask's values. Export it as PNG or TIFF."
         )
-    (height, width), (rows, columns) = image_size(pair.image), image_size(path)
-    if (rows, columns) != (height, width):
+    _require_one_size(pair)
+    raster = read_raster(path, palette_indices=True, pages=True)
+    channels = raster.channels
+    if channels.dtype.kind == "f":
+        if not np.isfinite(channels).all() or (channels % 1).any():
+            raise InputError(
+                f"{path} holds values that are not whole numbers, such as probabilities or "
+                "distances. Save a mask with one whole number for each class."
+            )
+        channels = channels.astype(np.int32)
+    is_colour = not (channels[..., 1:] == channels[..., :1]).all()
+    if is_colour and not (raster.is_rgb and channels.shape[-1] == 3):
         raise InputError(
-            f"{path} has the size {columns} x {rows}, but its image {pair.image} "
-            f"has {width} x {height}."
+            f"{path} has {channels.shape[-1]} planes, perhaps one for each class or object. "
+            "Save a mask of one plane, with one value for each."
         )
-    mask = read_image(path, palette_indices=True)
-    if mask.shape[-1] in (
-        2,
-        4,
-    ):  # Painted on a transparent layer, whose hidden colour means nothing.
-        mask = without_alpha(mask) * (mask[..., -1:] > 0)
-    if (
-        not np.isfinite(mask).all()
-        or mask.min() < 0
-        or (mask.dtype.kind == "f" and (mask % 1).any())
-    ):
-        raise InputError(f"{path} holds values that are not whole numbers from 0 up.")
-    if (mask == mask[..., :1]).all():
-        return mask[..., 0].astype(np.uint32) if mask.dtype.kind == "f" else mask[..., 0]
-    return mask @ np.array([1 << 16, 1 << 8, 1], np.uint32)
+    values = _numbered(channels) if is_colour else channels[..., 0]
+    values, doubt = _painted(values, raster) if raster.alphas else (values, "")
+    palette = None if raster.palette is None else _numbered(raster.palette)
+    return Mask(path, values, is_colour, palette, doubt)
 
 
-def take_census(mask: np.ndarray) -> Census:
-    import SimpleITK as sitk  # Slow to import, and every command imports the tasks.
-
-    values, codes = np.unique(mask, return_inverse=True)
-    if len(values) == 1:
-        return Census(frozenset(values.tolist()), 0)
-    image = sitk.GetImageFromArray(codes.astype(np.uint32))
-    regions = sitk.GetArrayFromImage(sitk.ScalarConnectedComponent(image, 0.0, True))
-    owners = np.zeros(regions.max() + 1, int)
-    owners[regions] = codes
-    return Census(frozenset(values.tolist()), int((np.bincount(owners)[1:] > 1).sum()))
-
-
-def infer_coding(censuses: Sequence[Census], stated: MaskKind | None, folder: Path) -> Coding:
-    values = sorted(frozenset().union(*(census.values for census in censuses)))
-    binary = is_binary(censuses)
-    kind = stated or ("classes" if binary else _evident_kind(censuses, len(values)))
-    if kind is None:
-        shown = ", ".join(map(str, values[:6])) + (", ..." if len(values) > 6 else "")
-        raise InputError(
-            f"The masks in {folder} are ambiguous: their values ({shown}) could be classes, or "
-            "numbers of single objects. Pass --masks classes or --masks instances "
-            "(in a recipe, `masks` under [data])."
-        )
-    if kind == "instances" or binary:
-        return Coding(kind)
-    if len(values) > MAX_CLASSES:
-        raise InputError(
-            f"The masks in {folder} hold {len(values)} values, and the limit is {MAX_CLASSES} "
-            "classes. If they number single objects, pass --masks instances."
-        )
-    return Coding(kind, values)
+def _require_one_size(pair: Pair) -> None:
+    (height, width), (rows, columns) = image_size(pair.image), image_size(pair.mask)
+    if (rows, columns) == (height, width):
+        return
+    is_turned = (columns, rows) == (height, width) and exif_turn(pair.image) != NO_TURN
+    cause = (
+        " The image's EXIF orientation turns it, and the mask fits its stored pixels. Turn the "
+        "mask, or remove the orientation."
+    )
+    raise InputError(
+        f"{pair.mask} has the size {columns} x {rows}, but its image {pair.image} "
+        f"has {width} x {height}.{cause * is_turned}"
+    )
 
 
-def is_binary(censuses: Sequence[Census]) -> bool:
-    """Whether there is one foreground value. Programs write it as 1, 255 or 65535."""
-    marks = {census.values - {0} for census in censuses} - {frozenset()}
-    used = frozenset().union(*marks)
-    return all(len(mark) == 1 for mark in marks) and (len(used) < 2 or used <= {1, 255, 65535})
+def _numbered(colours: np.ndarray) -> np.ndarray:
+    """(..., 3) -> 0xRRGGBB. Deeper colours count by their top 8 bits."""
+    if colours.max() > 255:
+        colours = colours >> 8
+    return colours.astype(np.uint8, copy=False) @ np.array([1 << 16, 1 << 8, 1], np.uint32)
 
 
-def _evident_kind(censuses: Sequence[Census], num_values: int) -> MaskKind | None:
-    """An object is one region, and their number varies. A class recurs, and classes are few."""
-    counts = [len(census.values) - 1 for census in censuses]
-    scattered = sum(census.scattered for census in censuses) / max(sum(counts), 1)
-    most = max(counts)
-    varies = most >= 1.5 * min(counts) or most >= MAX_CLASSES
-    if scattered < 0.1 and most >= MANY_VALUES and varies:
-        return "instances"
-    if scattered > 0.4 and num_values <= 2 * MANY_VALUES:
-        return "classes"
-    return None
+def _painted(values: np.ndarray, raster: Raster) -> tuple[np.ndarray, str]:
+    """A mask that was painted on a transparent layer, whose hidden colour means nothing."""
+    alpha = raster.samples[..., raster.alphas[0]]
+    # A brush's soft edge belongs half to the object.
+    painted = alpha > alpha.max() / 2
+    values = values * painted
+    if painted.all() or np.count_nonzero(values) == np.count_nonzero(painted):
+        return values, ""
+    if not values.any() and painted.mean() < 0.5:
+        return painted * np.uint8(255), ""
+    return values, (
+        "has both transparent and black pixels, and both count as 0. If black is a class of its "
+        "own, paint it in another colour."
+    )

@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from keras_landmarks._tasks.pixels.masks import MAX_CLASSES
+from keras_landmarks._tasks.pixels.masks import MAX_CLASSES, UNLABELLED
+from keras_landmarks.io.brightness import measured_range
+from keras_landmarks.io.images import as_rgb
 
 # Steps of the golden ratio keep the hues of any first few classes far apart.
 _HUES = 0.14 + 0.618 * np.arange(MAX_CLASSES - 1)
@@ -20,7 +22,8 @@ STRIP = 64
 
 def write_labels(path: Path, labels: np.ndarray, values: list[int] | None) -> None:
     """A palette PNG. Its pixels hold the masks' own values where those fit, else class indices."""
-    codes = np.arange(MAX_CLASSES) if values is None or values[-1] > 255 else np.array(values)
+    fit = values is not None and min(values) >= 0 and max(values) <= 255
+    codes = np.array(values) if fit else np.arange(MAX_CLASSES)
     palette = np.zeros_like(PALETTE)
     palette[codes] = PALETTE[: len(codes)]
     image = Image.fromarray(codes.astype(np.uint8)[labels])
@@ -32,11 +35,14 @@ def overlay(pixels: np.ndarray, labels: np.ndarray, palette: np.ndarray = PALETT
     """The image, brightened for the eye, with each region tinted and outlined."""
     height, width = labels.shape
     step = max(max(height, width) // 1024, 1)
-    low, high = np.percentile(pixels[::step, ::step, :3], [0.1, 99.9])
+    # Stains differ widely in brightness, so each is shown in its own range.
+    parts = np.dsplit(pixels[::step, ::step], 1 if pixels.shape[-1] == 3 else pixels.shape[-1])
+    low, high = np.array([measured_range(part) for part in parts], np.float32).T
+    gain = 255 / np.where(high > low, high - low, np.float32(1))
     picture = Image.new("RGB", (width, height))
     for top in range(0, height, STRIP):  # In strips, so that no float copy of the image exists.
-        strip = pixels[top : top + STRIP, :, : 3 if pixels.shape[-1] > 2 else 1].astype(np.float32)
-        shown = ((strip - float(low)) * float(255 / (high - low or 1))).clip(0, 255)
+        strip = pixels[top : top + STRIP].astype(np.float32)
+        shown = as_rgb(((strip - low) * gain).clip(0, 255))
         around = labels[np.arange(top - 1, top + len(strip) + 1).clip(0, height - 1)]
         around = np.pad(around, [(0, 0), (1, 1)], "edge")
         own = around[1:-1, 1:-1]
@@ -50,7 +56,8 @@ def overlay(pixels: np.ndarray, labels: np.ndarray, palette: np.ndarray = PALETT
 
 def mistakes(pixels: np.ndarray, found: np.ndarray, truth: np.ndarray) -> Image.Image:
     """Blue where an object was taken for background, red where another class was given."""
-    kinds = (found != truth) * np.where(found == 0, np.uint8(1), np.uint8(2))
+    wrong = (found != truth) & (truth != UNLABELLED)
+    kinds = wrong * np.where(found == 0, np.uint8(1), np.uint8(2))
     return overlay(pixels, kinds, np.array([(0, 0, 0), MISSED, EXTRA], np.uint8))
 
 

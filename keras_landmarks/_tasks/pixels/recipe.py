@@ -1,18 +1,51 @@
 """The tables of a pixels recipe."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
 from keras_landmarks._tasks.recipe import DataSection, Recipe, Section, TrainingSection
+from keras_landmarks.io.input_range import parse_range
 
-MaskKind = Literal["classes", "instances"]
+MaskKind = Literal["classes", "instances", "scribbles"]
 Factor = Annotated[float, Field(ge=1, le=16)]
 
 
 class PixelData(DataSection):
     #: What the masks' values stand for. Unset, it is read from the masks where they leave no doubt.
     masks: MaskKind | None = None
+    #: The mask value that is in no class. Unset: 0 in scribbles, and 255 beside small numbers.
+    unlabelled: int | Literal["none"] | None = None
+    #: The mask value of the background. Unset: the lowest.
+    background: int | None = None
+    #: A pixel is background unless another class is likelier than this. Unset: the likeliest wins.
+    score_threshold: float | None = Field(default=None, ge=0, le=1)
+    #: The factor by which an image is resized before the network sees it.
+    scale: float | None = Field(default=None, gt=0, le=64)
+    #: What a model of floats expects for black and for white.
+    input_range: tuple[float, float] | None = None
+    #: The channels that the model is given, counted from 1.
+    channels: list[PositiveInt] | None = Field(default=None, min_length=1)
+
+    @field_validator("unlabelled", "background", mode="before")
+    @classmethod
+    def _colour(cls, given: Any) -> Any:
+        is_colour = isinstance(given, str) and given.lower().startswith(("0x", "#"))
+        return int(given.removeprefix("#"), 16) if is_colour else given
+
+    @field_validator("input_range", mode="before")
+    @classmethod
+    def _range(cls, given: Any) -> Any:
+        return None if given is None else parse_range(given)
+
+    @field_validator("channels", mode="before")
+    @classmethod
+    def _listed(cls, given: Any) -> Any:
+        return str(given).split(",") if isinstance(given, str | int) else given
+
+
+#: The keys of `PixelData` that say how to apply a model, and mean nothing to training.
+APPLYING = ("score_threshold", "scale", "input_range", "channels")
 
 
 class PixelNetwork(Section):
@@ -20,6 +53,8 @@ class PixelNetwork(Section):
     width: int = Field(default=32, ge=4, le=512)
     #: The raw values of black and of white. Unset: 0 and 255 for 8 bits, else from the images.
     intensity_range: tuple[float, float] | None = None
+    #: The same for each stain. Unset: from deep images, unless `intensity_range` is set.
+    channel_ranges: list[tuple[float, float]] | None = None
 
     @field_validator("patch_size")
     @classmethod
@@ -28,10 +63,11 @@ class PixelNetwork(Section):
             raise ValueError("must be one of 23, 31, 39, ... 127")
         return size
 
-    @field_validator("intensity_range")
+    @field_validator("intensity_range", "channel_ranges")
     @classmethod
-    def _rises(cls, limits: tuple[float, float] | None) -> tuple[float, float] | None:
-        if limits is not None and limits[0] >= limits[1]:
+    def _rises(cls, limits: Any) -> Any:
+        pairs = [limits] if isinstance(limits, tuple) else limits or []
+        if any(low >= high for low, high in pairs):
             raise ValueError("must be [low, high]")
         return limits
 
@@ -45,6 +81,8 @@ class PixelAugmentation(Section):
     gamma: Factor = 1.05
     colour: Factor = 1.05
     grey: float = Field(default=0.0, ge=0, le=1)
+    #: The share of crops that show an empty scene. As many get a bar, and as many faulty pixels.
+    empty: float = Field(default=0.1, ge=0, le=1 / 3)
 
 
 class PixelTraining(TrainingSection):

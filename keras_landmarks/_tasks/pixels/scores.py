@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keras_landmarks._progress import track
+from keras_landmarks._errors import InputError
+from keras_landmarks._progress import note, track
 from keras_landmarks._tasks.findings import Gallery, Picture, Table
 from keras_landmarks._tasks.pixels.folders import Pair
-from keras_landmarks._tasks.pixels.intensities import read_for
-from keras_landmarks._tasks.pixels.masks import MAX_CLASSES, Coding, read_mask
+from keras_landmarks._tasks.pixels.labelling import label_file
+from keras_landmarks._tasks.pixels.masks import MAX_CLASSES, UNLABELLED, Coding, read_mask
 from keras_landmarks._tasks.pixels.pictures import mistakes, thumbnail
-from keras_landmarks._tasks.pixels.tiles import classify_image
+from keras_landmarks._tasks.pixels.recipe import PixelData
 from keras_landmarks._tasks.task import Evaluation, Predictor
 
 WORST_SHOWN = 12
@@ -34,6 +35,8 @@ MEANINGS = {
 
 def overlaps(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """(2, classes - 1): the pixels in both maps, and the pixels in each, added up."""
+    if (labelled := truth != UNLABELLED).sum() < truth.size:
+        found, truth = found[labelled], truth[labelled]
     shared = count_classes(found * (found == truth))
     return np.array([shared, count_classes(found) + count_classes(truth)])[:, 1:]
 
@@ -46,12 +49,17 @@ def dice_and_iou(counts: np.ndarray) -> tuple[float, float]:
     return float(np.mean(2 * shared / total)), float(np.mean(shared / (total - shared)))
 
 
-def score_pairs(predictor: Predictor, pairs: Sequence[Pair], coding: Coding) -> Evaluation:
-    counts, worst = [], []
+def score_pairs(
+    predictor: Predictor, pairs: Sequence[Pair], coding: Coding, data: PixelData
+) -> Evaluation:
+    scored, counts, worst = [], [], []
     for pair in track(pairs, "Scoring images"):
-        truth = coding.classes(read_mask(pair), pair.mask)
-        pixels = read_for(predictor, pair.image)
-        found = classify_image(predictor, pixels, pair.image)
+        truth = coding.classes(read_mask(pair))
+        if truth.max() == UNLABELLED:
+            note(f"{pair.mask} labels no pixel, and is not scored.")
+            continue
+        scored.append(pair)
+        pixels, found = label_file(predictor, pair.image, data)
         if coding.values is None:
             found = np.minimum(found, 1)
         counts.append(overlaps(found, truth))
@@ -60,9 +68,11 @@ def score_pairs(predictor: Predictor, pairs: Sequence[Pair], coding: Coding) -> 
         worst.append(Picture(f"{pair.image.name}: Dice {dice:.3f}", picture, rank=-dice))
         worst = sorted(worst, key=lambda shown: -shown.rank)[:WORST_SHOWN]
 
+    if not scored:
+        raise InputError(f"No mask in {pairs[0].mask.parent} labels a pixel.")
     by_image = [dice_and_iou(count) for count in counts]
     pooled = np.sum(counts, axis=0)
-    names = ["foreground"] if coding.values is None else [str(v) for v in coding.values[1:]]
+    names = ["foreground"] if coding.values is None else [*map(coding.name, coding.values[1:])]
     class_rows: list[list[str | int | float]] = [
         [name, *dice_and_iou(pooled[:, [index]])]
         for index, name in enumerate(names)
@@ -70,11 +80,11 @@ def score_pairs(predictor: Predictor, pairs: Sequence[Pair], coding: Coding) -> 
     ]
     image_rows: list[list[str | int | float]] = [
         [pair.image.name, *score]
-        for score, pair in sorted(zip(by_image, pairs, strict=True), key=lambda row: row[0])
+        for score, pair in sorted(zip(by_image, scored, strict=True), key=lambda row: row[0])
     ]
     dice, iou = np.mean(by_image, axis=0).tolist()
     return Evaluation(
-        {"dice": dice, "iou": iou, "pooled_dice": dice_and_iou(pooled)[0], "images": len(pairs)},
+        {"dice": dice, "iou": iou, "pooled_dice": dice_and_iou(pooled)[0], "images": len(scored)},
         [
             Table(
                 "Classes, over all pixels",

@@ -8,11 +8,15 @@ import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._tasks.pixels.masks import MAX_CLASSES
-from keras_landmarks._tasks.task import Predictor
+from keras_landmarks._tasks.task import Arrays, Predictor
+from keras_landmarks.io.input_range import INPUT_RANGE
 
 TILE = 512
+PROBE_MARGIN = 17
 # For a model that does not say how far it sees. 129 suits most small U-Nets, and keeps their grid.
 ASSUMED_PATCH = 129
+# Quantised probabilities can lie a little outside 0 to 1.
+SLACK = 0.02
 
 
 @dataclass(frozen=True)
@@ -36,8 +40,27 @@ def require_pixel_model(predictor: Predictor) -> None:
         )
 
 
+def probe(predictor: Predictor) -> Arrays:
+    """Noise in the model's units, a little larger than its patch."""
+    rng = np.random.default_rng(0)
+    metadata = predictor.metadata
+    low, high = metadata.get("intensity_range") or metadata.get(INPUT_RANGE) or (0, 1)
+    arrays = {}
+    for name, (shape, dtype) in predictor.inputs.items():
+        patch = metadata.get("patch_size", [47] * (len(shape) - 2))
+        free = [1, *(size + PROBE_MARGIN for size in patch), 1][: len(shape)]
+        sizes = [fixed or size for fixed, size in zip(shape, free, strict=True)]
+        top = max(high, 255) if dtype.kind in "iu" else high
+        arrays[name] = rng.uniform(low, top, sizes).astype(dtype)
+    return arrays
+
+
 def classify_image(
-    predictor: Predictor, pixels: np.ndarray, path: Path, tile: int = TILE
+    predictor: Predictor,
+    pixels: np.ndarray,
+    path: Path,
+    tile: int = TILE,
+    score_threshold: float | None = None,
 ) -> np.ndarray:
     """(H, W) uint8. Each tile comes with all that its patches see, so there are no seams."""
     ((name, (shape, _)),) = predictor.inputs.items()
@@ -52,14 +75,27 @@ def classify_image(
     labels = np.empty(pixels.shape[:2], np.uint8)
     for rows, columns in itertools.product(*axes):
         block = _cut(pixels, rows.read, columns.read)
-        block = np.broadcast_to(block, (shape[0] or 1, *block.shape[:2], shape[-1] or 1))
+        block = np.broadcast_to(
+            block, (shape[0] or 1, *block.shape[:2], shape[-1] or block.shape[-1])
+        )
         scores = predictor({name: block})["probabilities"]
         _check_scores(scores, (rows.answers, columns.answers), path)
         scores = scores[0, rows.kept, columns.kept]
-        labels[rows.written, columns.written] = (
-            scores.argmax(-1) if scores.shape[-1] > 1 else scores[..., 0] > 0.5
-        )
+        labels[rows.written, columns.written] = _classes(scores, score_threshold, path)
     return labels
+
+
+def _classes(scores: np.ndarray, threshold: float | None, path: Path) -> np.ndarray:
+    """(H, W, classes) -> (H, W). A lone score is that of the foreground."""
+    if scores.shape[-1] > 1 and threshold is None:
+        return scores.argmax(-1)
+    if scores.min() < -SLACK or scores.max() > 1 + SLACK:
+        raise InputError(
+            f"The model gives values from {scores.min():.3g} to {scores.max():.3g} for {path}, "
+            "which are no probabilities, so no threshold applies. End it with a sigmoid or softmax."
+        )
+    objects = scores[..., 1:] if scores.shape[-1] > 1 else scores
+    return (objects.argmax(-1) + 1) * (objects.max(-1) > (0.5 if threshold is None else threshold))
 
 
 def _tiles(length: int, fixed: int | None, patch: int | None, valid: bool, tile: int) -> list[Span]:

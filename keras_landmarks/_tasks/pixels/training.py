@@ -10,12 +10,13 @@ import tensorflow as tf
 from keras_landmarks._errors import InputError
 from keras_landmarks._ops.replicas import batch_total, replica_count
 from keras_landmarks._progress import track
-from keras_landmarks._tasks.pixels.intensities import in_units, range_of, read_plain
+from keras_landmarks._tasks.pixels.folders import Pair
+from keras_landmarks._tasks.pixels.intensities import in_units, ranges_of, read_plain
 from keras_landmarks._tasks.pixels.masks import Coding, read_mask
-from keras_landmarks._tasks.pixels.recipe import PixelNetwork, PixelRecipe
+from keras_landmarks._tasks.pixels.recipe import APPLYING, PixelNetwork, PixelRecipe
 from keras_landmarks._tasks.pixels.scores import dice_and_iou, overlaps, score_pairs
-from keras_landmarks._tasks.pixels.survey import raise_first_error, survey
-from keras_landmarks._tasks.task import TrainingPlan, hold_back
+from keras_landmarks._tasks.pixels.survey import Survey, raise_first_error, survey
+from keras_landmarks._tasks.task import Sample, TrainingPlan, hold_back
 from keras_landmarks.data._disk_cache import DiskCache
 from keras_landmarks.data.pixel_crops import OUTSIDE, Jitter, LabelledImage, PixelCrops
 from keras_landmarks.models._patch_network import STRIDE, patch_network
@@ -26,6 +27,9 @@ STRIP = 256
 
 
 def plan(recipe: PixelRecipe, start: keras.Model | None) -> TrainingPlan:
+    for key in APPLYING:
+        if getattr(recipe.data, key) is not None:
+            raise InputError(f"data.{key} is for predict and evaluate. Training does not use it.")
     found = survey(recipe.data)
     raise_first_error(found.findings)
     coding = found.coding
@@ -36,15 +40,16 @@ def plan(recipe: PixelRecipe, start: keras.Model | None) -> TrainingPlan:
     dtype = "uint8" if found.any_8_bits else "float32"
     if start is not None:
         settings, dtype = _settings_of(start), start.input.dtype
-    limits = settings.intensity_range or (
-        (0.0, 255.0) if dtype == "uint8" else range_of(read_plain(pair.image) for pair in trained)
-    )
-    settings = settings.model_copy(update={"intensity_range": limits})
+        if len(settings.channel_ranges or ()) != found.stains:
+            settings = settings.model_copy(update={"channel_ranges": None})
+    settings = _with_ranges(settings, dtype, found, trained)
+    limits, channels = settings.channel_ranges or settings.intensity_range, found.stains or 3
+    assert limits is not None
     cache = DiskCache()
     examples = {
         pair: LabelledImage(
-            cache.store(in_units(read_plain(pair.image), dtype, list(limits))),
-            cache.store(coding.classes(read_mask(pair), pair.mask)),
+            cache.store(in_units(read_plain(pair.image), dtype, settings.model_dump())),
+            cache.store(coding.classes(read_mask(pair))),
         )
         for pair in track(found.pairs, "Reading images")
     }
@@ -55,17 +60,29 @@ def plan(recipe: PixelRecipe, start: keras.Model | None) -> TrainingPlan:
         intensity_range=limits,
         jitter=Jitter(**recipe.augmentation.model_dump()),
         seed=recipe.training.seed,
+        channels=channels,
     )
-    build = partial(patch_network, coding.num_classes, dtype=dtype, **settings.model_dump())
+    build = partial(
+        patch_network,
+        coding.num_classes,
+        patch_size=settings.patch_size,
+        width=settings.width,
+        intensity_range=limits,
+        dtype=dtype,
+        channels=channels,
+    )
     network = build()
     if start is not None:
         _take_weights(network, start)
+    sample = Sample(held)
 
     def validate() -> dict[str, float]:
-        scores = [_dice_on_grid(network, examples[pair], settings.patch_size) for pair in held]
+        chosen = [examples[pair] for pair in sample.chosen()]
+        scores = [_dice_on_grid(network, example, settings.patch_size) for example in chosen]
         return {"dice": float(np.mean(scores))}
 
-    data = recipe.data.model_copy(update={"masks": coding.kind})
+    unlabelled = recipe.data.unlabelled if coding.unlabelled is None else coding.unlabelled
+    data = recipe.data.model_copy(update={"masks": coding.kind, "unlabelled": unlabelled})
     return TrainingPlan(
         recipe=recipe.model_copy(update={"data": data, "model": settings}),
         model=network,
@@ -75,9 +92,32 @@ def plan(recipe: PixelRecipe, start: keras.Model | None) -> TrainingPlan:
         validate=validate,
         monitor="dice",
         higher_is_better=True,
-        deliver=lambda: _dense_form(network, settings, coding),
-        assess=lambda predictor: score_pairs(predictor, held, coding),
+        deliver=lambda: _dense_form(network, settings, coding, bool(found.stains)),
+        assess=lambda predictor: score_pairs(predictor, sample.chosen(), coding, data),
         sources=[[pair.image for pair in part] for part in (trained, held)],
+        sample=sample,
+    )
+
+
+def _with_ranges(
+    settings: PixelNetwork, dtype: str, found: Survey, trained: list[Pair]
+) -> PixelNetwork:
+    ranges = settings.channel_ranges
+    if ranges is not None and len(ranges) != found.stains:
+        raise InputError(
+            f"model.channel_ranges has {len(ranges)} ranges, but the images in "
+            f"{trained[0].image.parent} have {found.stains or 'no'} stains."
+        )
+    if settings.intensity_range is not None:
+        return settings
+    if ranges is None and dtype == "uint8":
+        return settings.model_copy(update={"intensity_range": (0.0, 255.0)})
+    if ranges is None:
+        images = (read_plain(pair.image) for pair in trained)
+        ranges = ranges_of(images, found.stains or 1)
+    whole = (min(low for low, _ in ranges), max(high for _, high in ranges))
+    return settings.model_copy(
+        update={"intensity_range": whole, "channel_ranges": ranges if found.stains else None}
     )
 
 
@@ -98,21 +138,36 @@ def _dice_on_grid(network: keras.Model, example: LabelledImage, patch_size: int)
     found = []
     for top in range(0, len(labels), STRIP):
         strip = padded[top : top + STRIP + 2 * margin].astype(network.input.dtype)
-        logits = network(np.broadcast_to(strip, (1, *strip.shape[:2], 3)), training=False)
+        strip = np.broadcast_to(strip, (1, *strip.shape[:2], network.input.shape[-1]))
+        logits = network(strip, training=False)
         found.append(np.argmax(logits[0], -1))
-    return dice_and_iou(overlaps(np.concatenate(found), labels[::STRIDE, ::STRIDE]))[0]
+    return dice_and_iou(overlaps(np.concatenate(found), _on_grid(labels)))[0]
 
 
-def _dense_form(network: keras.Model, settings: PixelNetwork, coding: Coding) -> keras.Model:
+def _on_grid(labels: np.ndarray) -> np.ndarray:
+    """A stroke may pass between the grid's points, so among scribbles they take a label nearby."""
+    grid = labels[::STRIDE, ::STRIDE]
+    if np.mean(grid == OUTSIDE) < 0.5:
+        return grid
+    padded = np.pad(labels, STRIDE // 2, constant_values=OUTSIDE)
+    cells = np.lib.stride_tricks.sliding_window_view(padded, (STRIDE, STRIDE))
+    nearby = cells[: len(labels) : STRIDE, : labels.shape[1] : STRIDE].max(axis=(2, 3))
+    return np.where(grid == OUTSIDE, nearby, grid)
+
+
+def _dense_form(
+    network: keras.Model, settings: PixelNetwork, coding: Coding, stains: bool
+) -> keras.Model:
     size = settings.patch_size
-    patches = keras.Input((size, size, 3), dtype=network.input.dtype)
+    patches = keras.Input((size, size, network.input.shape[-1]), dtype=network.input.dtype)
     classifier = keras.Model(patches, keras.layers.Softmax()(network(patches)), name="pixels")
     dense = to_fully_convolutional(classifier)
     dense.metadata |= {
         "width": settings.width,
         "intensity_range": settings.intensity_range,
-        "masks": coding.kind,
-        "class_values": coding.values,
+        "channel_ranges": settings.channel_ranges,
+        "stains": stains,
+        **coding.metadata,
     }
     return dense
 
@@ -128,11 +183,12 @@ def _settings_of(start: keras.Model) -> PixelNetwork:
         patch_size=metadata["patch_size"][0],
         width=metadata["width"],
         intensity_range=metadata["intensity_range"],
+        channel_ranges=metadata.get("channel_ranges"),
     )
 
 
 def _take_weights(network: keras.Model, start: keras.Model) -> None:
-    """The dense form has the same weights in the same order. Other classes get a new last layer."""
+    """The dense form has the same weights in the same order. A layer of another shape is new."""
     for own, given in zip(network.weights, start.weights, strict=True):
         if own.shape == given.shape:
             own.assign(given)

@@ -17,6 +17,7 @@ from keras_landmarks._tasks.pixels.recipe import PixelRecipe
 from tests.patch_reference import classifier, patch_by_patch
 
 VALUES = np.uint8([0, 100, 200])
+SMALL = {"training.steps": 150, "training.batch_size": 4, "model.width": 8, "model.patch_size": 23}
 
 
 @pytest.fixture(scope="module")
@@ -35,13 +36,7 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(data, tmp_path_factory):
-    settings = {
-        "training.steps": 150,
-        "training.batch_size": 4,
-        "model.width": 8,
-        "model.patch_size": 23,
-    }
-    return keras_landmarks.train(data, tmp_path_factory.mktemp("runs") / "run", settings=settings)
+    return keras_landmarks.train(data, tmp_path_factory.mktemp("runs") / "run", settings=SMALL)
 
 
 def test_the_recipe_records_what_came_from_the_data(run):
@@ -70,6 +65,35 @@ def test_fine_tuning_starts_from_the_given_model(run, data):
     assert all(map(np.array_equal, delivered.get_weights(), start.get_weights()))
 
 
+def test_five_stains_train_from_scribbles_and_empty_frames_hold_nothing(rng, tmp_path):
+    """Only the last and dimmest stain shows the objects."""
+    rows, columns = np.mgrid[:64, :64]
+    truth = np.hypot(rows % 32 - 16, columns % 32 - 16) < 8
+    strokes = np.where((rows % 32 == 15) | (columns == 18), 1 + truth, 0).astype("uint8")
+
+    def write(path, last):
+        stains = rng.normal(20_000, 2000, (5, 64, 64))
+        stains[4] = last
+        tifffile.imwrite(path, stains.astype("uint16"), imagej=True, metadata={"axes": "CYX"})
+
+    for folder in ("images", "masks", "empty"):
+        (tmp_path / folder).mkdir()
+    for index in range(3):
+        write(tmp_path / "images" / f"{index}.tif", rng.normal(100 + 80 * truth, 4))
+        Image.fromarray(strokes).save(tmp_path / "masks" / f"{index}.png")
+    run = keras_landmarks.train(tmp_path, tmp_path / "run", settings=SMALL, masks="scribbles")
+
+    write(tmp_path / "empty" / "background.tif", rng.normal(100, 4, truth.shape))
+    for name, (level, noise) in {"black": (0, 0), "dark": (30, 5), "burnt": (65535, 0)}.items():
+        frame = rng.normal(level, noise, (5, 64, 64)).astype("uint16")
+        tifffile.imwrite(tmp_path / "empty" / f"{name}.tif", frame, imagej=True)
+    inputs = [tmp_path / "images" / "0.tif", tmp_path / "empty"]
+    results = keras_landmarks.predict(run, inputs, tmp_path / "out")
+    found, *empty = (np.array(Image.open(path)) for path in results[::2])
+    assert np.mean(found == 1 + truth) > 0.95
+    assert [np.mean(labels == 2) for labels in empty] == [0] * 4
+
+
 def densify(model, folder, *options):
     model.save(folder / "patch.keras")
     arguments = [str(folder / "patch.keras"), "--output", str(folder / "dense.keras"), *options]
@@ -81,11 +105,11 @@ def test_a_users_classifier_is_densified_and_then_predicts(rng, tmp_path):
     pixels = rng.integers(256, size=(9, 14, 1), dtype="uint8")
     Image.fromarray(pixels[..., 0]).convert("RGBA").save(tmp_path / "a.png")
     with pytest.raises(InputError, match="densify"):
-        keras_landmarks.predict(model, tmp_path / "a.png", tmp_path / "out")
+        keras_landmarks.predict(model, tmp_path / "a.png", tmp_path / "out", input_range=(0, 255))
     assert densify(model, tmp_path).exit_code == 0
     assert "already exists" in densify(model, tmp_path).output
     labels, _ = keras_landmarks.predict(
-        tmp_path / "dense.keras", tmp_path / "a.png", tmp_path / "out"
+        tmp_path / "dense.keras", tmp_path / "a.png", tmp_path / "out", input_range=(0, 255)
     )
     np.testing.assert_array_equal(
         Image.open(labels), patch_by_patch(model, pixels[None])[0].argmax(-1)

@@ -1,0 +1,138 @@
+"""Which values of a deep image are black and white, whatever else the file holds.
+
+Hot pixels and lines are narrow, so the darkest value of each 2 x 2 window leaves them out. Padding
+and burnt-out areas may be of any size, but hold one value each, so counting each level once and
+passing over the brightest few leaves them out too. A small bright object has many levels, and
+stays. `_export/encoded_images.py` has the same rule as a graph.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+
+import numpy as np
+
+CAMERA_BITS = (8, 10, 12, 14, 16)
+#: The two ways in which programs widen an 8-bit image, and the share of levels that shows it.
+WIDENINGS, WIDENED_SHARE = (256, 257), 0.7
+#: How many of the brightest levels are looked at. The top quarter may be no measurements.
+LEVELS, DOUBTED = 32, 4
+SATURATED = 2**16 - 1
+
+# Fractions below this are normalised values that overshoot 1, and no counts.
+_MOST_NORMALISED = 16
+# Values are centred on 0 if this share of their range is negative.
+_NEGATIVE_SHARE = 0.1
+# A level that lies this many of the usual steps beyond the others is no measurement.
+_WIDEST_STEP = 4
+_STRIP_VALUES = 1 << 22
+
+
+def to_8_bits(pixels: np.ndarray) -> np.ndarray:
+    if pixels.dtype == np.uint8:
+        return pixels
+    narrow = np.empty(pixels.shape, np.uint8)
+    for index, row in enumerate(_rescaled_rows(pixels, 0, 255)):
+        narrow[index] = row.round()
+    return narrow
+
+
+def to_input_range(pixels: np.ndarray, input_range: Sequence[float]) -> np.ndarray:
+    """(H, W, C) of any dtype -> float32 in which black and white have a model's values for them.
+
+    A range beyond 8 bits is in a camera's own units, so a deep image stays as it is stored. So do
+    floats that are centred on 0 already, where the model's are too.
+    """
+    low, high = input_range
+    is_centred = low < 0 and pixels.dtype.kind == "f" and pixels.min() < 0
+    if pixels.dtype != np.uint8 and (high > 255 or is_centred):
+        return pixels.astype(np.float32)
+    scaled = np.empty(pixels.shape, np.float32)
+    for index, row in enumerate(_rescaled_rows(pixels, low, high)):
+        scaled[index] = row
+    return scaled
+
+
+def black_and_white(pixels: np.ndarray) -> tuple[float, float]:
+    """The range that an image uses. Most cameras fill only some of a file's 16 bits."""
+    if pixels.dtype == np.uint8:
+        return 0.0, 255.0
+    if pixels.dtype.kind != "u" and (pixels < 0).any():
+        low, high = measured_range(pixels)
+        if low < high and -low > _NEGATIVE_SHARE * (high - low):
+            return low, high
+    levels, doubted = _brightest_levels(pixels, 1)
+    if pixels.dtype == np.uint16 and levels.any():
+        for factor in WIDENINGS:
+            if np.mean(levels[levels > 0] % factor == 0) > WIDENED_SHARE:
+                return 0.0, 255.0 * factor
+    if pixels.dtype.kind != "f":
+        return 0.0, full_scale(max(float(levels[doubted]), 255))
+    return 0.0, full_scale(float(levels[doubted]))
+
+
+def full_scale(brightest: float) -> float:
+    """The value of white in the units in which `brightest` was measured."""
+    if brightest <= 1 or (brightest < _MOST_NORMALISED and brightest % 1):
+        return max(brightest, 1.0)
+    return next((2.0**bits - 1 for bits in CAMERA_BITS if brightest < 2**bits), brightest)
+
+
+def measured_range(pixels: np.ndarray) -> tuple[float, float]:
+    """The darkest and the brightest value of (H, W, C) that is a measurement."""
+    low, high = -_brightest_measured(pixels, -1), _brightest_measured(pixels, 1)
+    # In pure noise, the windows' darkest values can all lie below their brightest.
+    return min(low, high), max(low, high)
+
+
+def _brightest_measured(pixels: np.ndarray, sign: int) -> float:
+    levels, index = _brightest_levels(pixels, sign)
+    steps = -np.diff(levels)
+    widest = _WIDEST_STEP * steps[index:].mean() if index < len(steps) else 0
+    while index and steps[index - 1] <= widest:
+        index -= 1
+    return float(levels[index])
+
+
+def _brightest_levels(pixels: np.ndarray, sign: int) -> tuple[np.ndarray, int]:
+    """Distinct levels of `sign * pixels`, brightest first, and how many of those are in doubt."""
+    peak = max(_least(corners).max(initial=-np.inf) for corners in _windows(pixels, sign))
+    levels = np.empty(0, np.float32)
+    for corners in _windows(pixels, sign):
+        least = _least(corners)
+        floor = levels[0] if len(levels) == LEVELS else -np.inf
+        # Where padding was blended into the picture, its edge has levels of every kind.
+        fresh = least[(least > floor) & reduce(np.logical_and, [x != peak for x in corners])]
+        levels = np.union1d(levels, fresh)[-LEVELS:]
+    doubted = len(levels) // DOUBTED
+    # In a drawing of a few flat tones every tone counts, unless it is the file's ceiling.
+    if doubted or (peak == SATURATED and len(levels) > 1):
+        doubted += 1
+    levels = np.append(levels, peak if np.isfinite(peak) else 0)
+    return levels[::-1].astype(float), doubted
+
+
+def _windows(pixels: np.ndarray, sign: int) -> Iterator[list[np.ndarray]]:
+    """The four corners of each 2 x 2 window, a strip at a time. What is not finite is darkest."""
+    step = max(_STRIP_VALUES // pixels[0].size, 1)
+    for top in range(0, max(len(pixels) - 1, 1), step):
+        strip = pixels[top : top + step + 1].astype(np.float32)
+        strip *= sign
+        if pixels.dtype.kind == "f":
+            strip[~np.isfinite(strip)] = -np.inf
+        rows, columns = (
+            [slice(-1), slice(1, None)] if length > 1 else [slice(1)] for length in strip.shape[:2]
+        )
+        yield [strip[row, column] for row in rows for column in columns]
+
+
+def _least(corners: list[np.ndarray]) -> np.ndarray:
+    return reduce(np.minimum, corners)
+
+
+def _rescaled_rows(pixels: np.ndarray, low: float, high: float) -> Iterator[np.ndarray]:
+    """By rows, so that no further copy of a large image exists. NaN is black."""
+    black, white = black_and_white(pixels)
+    scale = np.float32((high - low) / (white - black))
+    for row in pixels:
+        levels = np.nan_to_num(row.astype(np.float32), nan=black).clip(black, white) - black
+        yield levels * scale + low
