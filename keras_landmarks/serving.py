@@ -9,7 +9,10 @@ import json
 import math
 import os
 import re
+import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +24,7 @@ try:
     from mlserver import MLModel, types
     from mlserver.codecs.numpy import to_datatype, to_dtype
     from mlserver.errors import InferenceError, InvalidModelURI
+    from mlserver.logging import logger
     from mlserver.utils import get_model_uri
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
@@ -33,11 +37,35 @@ import tensorflow as tf
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 from tensorflow.core.framework.tensor_pb2 import TensorProto
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow.python.framework import op_def_registry
 
 __all__ = ["MLServerRuntime"]
 
 #: In coarse voxels, the widest scan that a `ScanLandmarker` searches.
 MAX_SEARCH_SIDE = 192
+#: Hot pixels and overshoot lie outside any range, but never this share of them by a whole span.
+MOST_OUTSIDE = 0.01
+#: The metadata that say which values a model of floats expects.
+UNITS = {"input_range", "intensity_range", "stored_values"}
+
+#: An op that TensorFlow marks as stateful is refused, unless its state is one of these.
+HARMLESS_STATE = re.compile(
+    r"Variable|^Var(Handle|IsInit)|^Resource(Gather|Scatter|StridedSlice)|^DisableCopyOnRead$"
+    r"|^(If|Case|While|StatefulPartitionedCall|Assert|Empty|DeepCopy|GuaranteeConst|DeviceIndex)$"
+    r"|Random|TruncatedNormal|^Rng|^Multinomial$|^CheckNumerics|^TensorArray|^Stack|^CudnnRNN"
+    r"|HashTable|^LookupTable|^InitializeTableV2$|^DestroyResourceOp$"
+)
+#: These reach outside, marked or not.
+REACHES_OUTSIDE = re.compile(
+    r"File|PyFunc|Print|Summary|Dataset|Reader|^Debug(?!Gradient)|Rpc|ImmutableConst|RemoteCall"
+    r"|^Abort|^TRT|^_"
+)
+#: Every SavedModel has two functions for its weights, which need these.
+OWN_WEIGHTS = {
+    "__inference__traced_save_": {"SaveV2", "ShardedFilename", "MergeV2Checkpoints"},
+    "__inference__traced_restore_": {"RestoreV2"},
+}
 
 
 class MLServerRuntime(MLModel):
@@ -76,13 +104,24 @@ class MLServerRuntime(MLModel):
         return await asyncio.wrap_future(self._worker.submit(self._answer, payload))
 
     def _open(self, path: Path) -> None:
-        self._saved_model = tf.saved_model.load(str(path))
+        if found := _side_effects(path):
+            raise InvalidModelURI(self.name, f"{path} does more than compute: {found}")
+        with _plain_name(path) as folder:
+            self._saved_model = tf.saved_model.load(str(folder))
+            requests = _warm_up_requests(folder)
         signatures = self._saved_model.signatures
         self.inputs = _describe({k: x for f in signatures.values() for k, x in _specs(f).items()})
         self.outputs = _describe(signatures["serving_default"].structured_outputs)
         metadata = path / "assets.extra" / "keras_landmarks.json"
         self._metadata = metadata.read_text(encoding="utf-8") if metadata.exists() else "{}"
-        for name, inputs in _warm_up_requests(path):
+        takes_floats = _image(_specs(signatures["serving_default"])).dtype.is_floating
+        has_units = UNITS & json.loads(self._metadata).keys()
+        if "serving_bytes" in signatures and takes_floats and not has_units:
+            logger.warning(
+                f"{self.name} gets the values in image files, such as 0 to 255. "
+                "If it expects others, export it again with --input-range."
+            )
+        for name, inputs in requests:
             signatures[name](**inputs)
 
     def _answer(self, request: types.InferenceRequest) -> types.InferenceResponse:
@@ -92,7 +131,10 @@ class MLServerRuntime(MLModel):
         if not set(wanted) <= set(offered):
             raise InferenceError(f"The model gives {offered}. Received a request for: {wanted}")
         inputs = {given.name: _tensor(given, specs[given.name]) for given in request.inputs}
-        if spacing := json.loads(self._metadata).get("coarse_spacing_mm"):
+        metadata = json.loads(self._metadata)
+        if (expected := metadata.get("input_range")) and (image := _image(inputs)).ndim > 3:
+            _check_range(image.numpy(), *expected)
+        if spacing := metadata.get("coarse_spacing_mm"):
             _check_scans(inputs["images"].shape, inputs["affine"].numpy(), spacing)
         try:
             outputs = signature(**inputs)
@@ -113,6 +155,42 @@ class MLServerRuntime(MLModel):
         return signatures[accepted.index(names)]
 
 
+def _side_effects(path: Path) -> str:
+    """The ops that could reach beyond the model's tensors, as a list for a message."""
+    found = set()
+    for graph in SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs:
+        if not graph.HasField("object_graph_def"):
+            return "it is of TensorFlow 1, which runs ops as it loads"
+        library = graph.graph_def.library
+        runnable = graph.object_graph_def.SerializeToString() + library.SerializeToString()
+        found |= {node.op for node in graph.graph_def.node}
+        for function in library.function:
+            name, ops = function.signature.name, {node.op for node in function.node_def}
+            for start, allowed in OWN_WEIGHTS.items():
+                # Loading runs neither, unless something names it or it stands in for another.
+                is_idle = name.startswith(start) and runnable.count(name.encode()) == 1
+                ops -= allowed if is_idle and "api_implements" not in function.attr else set()
+            found |= ops
+    return ", ".join(sorted(filter(_reaches_outside, found)))
+
+
+def _reaches_outside(name: str) -> bool:
+    op = op_def_registry.get(name)  # or None for a function of the graph's own
+    is_unknown_state = op and op.is_stateful and not HARMLESS_STATE.search(name)
+    return bool(op and (is_unknown_state or REACHES_OUTSIDE.search(name)))
+
+
+@contextmanager
+def _plain_name(path: Path) -> Iterator[Path]:
+    """TensorFlow takes a folder's name for a pattern, and only in UTF-8."""
+    if re.fullmatch(r"[\w ./:~-]+", path.absolute().as_posix()):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        (link := Path(folder) / "saved_model").symlink_to(path.absolute(), True)
+        yield link
+
+
 def _latest_version(path: Path) -> Path:
     versions = [folder for folder in path.glob("*") if folder.name.isdecimal()]
     return max(versions, key=lambda folder: int(folder.name), default=path)
@@ -120,6 +198,10 @@ def _latest_version(path: Path) -> Path:
 
 def _specs(signature: Any) -> dict[str, tf.TensorSpec]:
     return signature.structured_input_signature[1]
+
+
+def _image(tensors: dict[str, Any]) -> Any:
+    return max(tensors.values(), key=lambda x: x.shape.rank or 0)
 
 
 def _describe(specs: dict[str, tf.TensorSpec]) -> list[types.MetadataTensor]:
@@ -182,6 +264,17 @@ def _cast(values: np.ndarray, dtype: np.dtype, name: str) -> np.ndarray:
     if dtype.kind != "f" and not np.array_equal(cast, values):
         raise InferenceError(f"{name} holds values that do not fit the model's {dtype}.")
     return cast
+
+
+def _check_range(images: np.ndarray, black: float, white: float) -> None:
+    """A model that expects 0 to 1 would answer 0 to 255 too, and with confidence."""
+    span = white - black
+    for image in images:
+        if np.mean((image < black - span) | (image > white + span)) > MOST_OUTSIDE:
+            raise InferenceError(
+                f"The model expects values from {black:g} to {white:g}. "
+                f"Received: {image.min():g} to {image.max():g}"
+            )
 
 
 def _check_scans(shape: tf.TensorShape, affines: np.ndarray, coarse_spacing_mm: float) -> None:

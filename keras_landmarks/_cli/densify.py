@@ -1,6 +1,13 @@
 from pathlib import Path
+from typing import Any
 
 import click
+
+input_range_option = click.option(
+    "--input-range",
+    metavar="LOW,HIGH",
+    help="What a model of floats expects for black and white, such as 0,1. It stays with it.",
+)
 
 
 def _sizes(text: str) -> int | list[int]:
@@ -27,11 +34,10 @@ def _sizes(text: str) -> int | list[int]:
 @click.option(
     "--sliding-window", is_flag=True, help="Run patch by patch: slow, but exact for any classifier."
 )
-def densify(
-    model: str, output: Path, padding: str, patch_size: int | list[int] | None, sliding_window: bool
-) -> None:
+@input_range_option
+def densify(model: str, output: Path, **options: Any) -> None:
     """Turn a patch classifier into an exact per-pixel model."""
     from keras_landmarks._workflows.densify import densify as workflow
 
-    workflow(model, output, padding=padding, patch_size=patch_size, sliding_window=sliding_window)
+    workflow(model, output, **options)
     click.echo(f"Wrote {output}")

@@ -7,6 +7,7 @@ import click
 
 import keras_landmarks
 from keras_landmarks._cli.commands import PATH, data_options
+from keras_landmarks._cli.densify import input_range_option
 
 
 @click.command()
@@ -24,6 +25,7 @@ from keras_landmarks._cli.commands import PATH, data_options
     help="To compare on, and to calibrate int8: a data set, images or scans, or a .npy or .npz.",
 )
 @click.option("--input-shape", metavar="[D,]H,W", help="Fix the input's size, for a batch of one.")
+@input_range_option
 @click.option(
     "--static",
     is_flag=True,

@@ -1,38 +1,60 @@
-"""A SavedModel is a program, and its ops can read and write files. Ours only compute."""
+"""A SavedModel is a program, and its ops can read and write files. Ours only compute.
+
+`serving.py` has to stand alone, so it repeats this check. A test holds the two together.
+"""
 
 import re
 from pathlib import Path
 
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow.python.framework import op_def_registry
 
 from keras_landmarks._errors import InputError
 
-REACHES_OUTSIDE = re.compile(
-    r"File|PyFunc|Print|^Save|Checkpoints|Summary|Dataset|Reader|^Debug(?!Gradient)|Rpc"
-    r"|ImmutableConst|RecordInput|Remapping|RemapMatrix|RemoteCall"
+#: An op that TensorFlow marks as stateful is refused, unless its state is one of these.
+HARMLESS_STATE = re.compile(
+    r"Variable|^Var(Handle|IsInit)|^Resource(Gather|Scatter|StridedSlice)|^DisableCopyOnRead$"
+    r"|^(If|Case|While|StatefulPartitionedCall|Assert|Empty|DeepCopy|GuaranteeConst|DeviceIndex)$"
+    r"|Random|TruncatedNormal|^Rng|^Multinomial$|^CheckNumerics|^TensorArray|^Stack|^CudnnRNN"
+    r"|HashTable|^LookupTable|^InitializeTableV2$|^DestroyResourceOp$"
 )
+#: These reach outside, marked or not.
+REACHES_OUTSIDE = re.compile(
+    r"File|PyFunc|Print|Summary|Dataset|Reader|^Debug(?!Gradient)|Rpc|ImmutableConst|RemoteCall"
+    r"|^Abort|^TRT|^_"
+)
+#: Every SavedModel has two functions for its weights, which need these.
+OWN_WEIGHTS = {
+    "__inference__traced_save_": {"SaveV2", "ShardedFilename", "MergeV2Checkpoints"},
+    "__inference__traced_restore_": {"RestoreV2"},
+}
 
 
 def refuse_side_effects(path: Path) -> None:
+    if found := side_effects(path):
+        raise InputError(f"{path} was not loaded: its graph does more than compute ({found}).")
+
+
+def side_effects(path: Path) -> str:
+    """The ops that could reach beyond the model's tensors, as a list for a message."""
+    found = set()
     for graph in SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs:
-        functions = graph.graph_def.library.function
-        # Every SavedModel holds a function that saves its weights. Nothing that we run may name it.
-        callers = [graph.object_graph_def.SerializeToString()]
-        callers += [
-            x.SerializeToString() for x in functions if not _saves_weights(x.signature.name)
-        ]
-        nodes = list(graph.graph_def.node)
-        for function in functions:
-            name = function.signature.name
-            if not _saves_weights(name) or any(name.encode() in caller for caller in callers):
-                nodes += function.node_def
-        if found := sorted({node.op for node in nodes if REACHES_OUTSIDE.search(node.op)}):
-            raise InputError(
-                f"{path} was not loaded: its graph does more than compute ({', '.join(found)})."
-            )
         if not graph.HasField("object_graph_def"):
-            raise InputError(f"{path} is a TensorFlow 1 SavedModel, which runs ops as it loads.")
+            return "it is of TensorFlow 1, which runs ops as it loads"
+        library = graph.graph_def.library
+        runnable = graph.object_graph_def.SerializeToString() + library.SerializeToString()
+        found |= {node.op for node in graph.graph_def.node}
+        for function in library.function:
+            name, ops = function.signature.name, {node.op for node in function.node_def}
+            for start, allowed in OWN_WEIGHTS.items():
+                # Loading runs neither, unless something names it or it stands in for another.
+                is_idle = name.startswith(start) and runnable.count(name.encode()) == 1
+                ops -= allowed if is_idle and "api_implements" not in function.attr else set()
+            found |= ops
+    return ", ".join(sorted(filter(_reaches_outside, found)))
 
 
-def _saves_weights(function: str) -> bool:
-    return function.startswith("__inference__traced_save_")
+def _reaches_outside(name: str) -> bool:
+    op = op_def_registry.get(name)  # or None for a function of the graph's own
+    is_unknown_state = op and op.is_stateful and not HARMLESS_STATE.search(name)
+    return bool(op and (is_unknown_state or REACHES_OUTSIDE.search(name)))

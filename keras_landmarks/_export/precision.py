@@ -5,7 +5,6 @@ from typing import Any
 import keras
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._export.signature import metadata_of
 
 NARROW_POLICIES = ("mixed_float16", "mixed_bfloat16", "float16", "bfloat16")
 
@@ -25,8 +24,9 @@ def in_float32(model: keras.Model) -> keras.Model:
             f"TFLite computes in float32, and the model {model.name!r} cannot be copied from its "
             "config. Build it under the float32 policy, and give it these weights."
         ) from error
-    if metadata_of(twin) != metadata_of(model):  # A plain attribute is in no config.
-        twin.metadata = metadata_of(model)
+    # A plain attribute is in no config.
+    if hasattr(model, "metadata") and not hasattr(twin, "metadata"):
+        twin.metadata = model.metadata
     return twin
 
 

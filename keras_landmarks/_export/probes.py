@@ -6,8 +6,10 @@ from contextlib import suppress
 import numpy as np
 import tensorflow as tf
 
+from keras_landmarks._export.units import float_image
 from keras_landmarks._tasks import task_for_outputs
 from keras_landmarks._tasks.task import Arrays, Predictor
+from keras_landmarks.io.input_range import INPUT_RANGE
 
 # Multiples of the strides that users' U-Nets have, by the rank of the input.
 NOISE_SIDES = {4: (64, 256), 5: (32, 64)}
@@ -60,7 +62,9 @@ def _noise(predictor: Predictor, side: int) -> Arrays:
     for name, (shape, dtype) in predictor.inputs.items():
         sizes = [size or (side if axis else 1) for axis, size in enumerate(shape)]
         if dtype.kind == "f":
-            arrays[name] = rng.uniform(size=sizes)
+            stated = name == float_image(predictor.inputs) and predictor.metadata.get(INPUT_RANGE)
+            black, white = stated or (0, 1)
+            arrays[name] = rng.uniform(black, white, sizes)
         else:  # Integers that are no image are sizes or indices.
             arrays[name] = rng.integers(256, size=sizes) if len(shape) > 2 else np.ones(sizes)
     return arrays

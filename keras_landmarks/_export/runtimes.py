@@ -16,6 +16,7 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 from keras_landmarks._errors import InputError, refuse_newer
+from keras_landmarks._export.graph_check import refuse_side_effects
 from keras_landmarks._export.signature import (
     LONE_OUTPUT,
     METADATA_FILE,
@@ -28,7 +29,10 @@ from keras_landmarks._export.signature import (
     metadata_of,
     with_export_names,
 )
+from keras_landmarks._export.tensorflow_files import for_tensorflow
+from keras_landmarks._export.units import float_image
 from keras_landmarks._tasks.task import Arrays
+from keras_landmarks.io.input_range import INPUT_RANGE, states_units
 
 #: In the metadata of a static network: the checksum of the decoder that was written with it.
 DECODER_KEY = "decoder_sha256"
@@ -48,6 +52,8 @@ class Runtime:
     metadata: dict[str, Any]
     inputs: Described
     outputs: Described
+    #: An export of the first release that takes 2D images as floats, and does not say which.
+    predates_input_range = False
 
     @property
     def output_names(self) -> list[str]:
@@ -79,6 +85,18 @@ class Runtime:
     def _run(self, inputs: Arrays) -> Mapping[str, Any]:
         raise NotImplementedError
 
+    def _read_metadata(self, file: Path | zipfile.Path, export: Path) -> None:
+        """Once the inputs are known."""
+        if not file.exists():
+            return
+        self.metadata = metadata = json.loads(file.read_bytes())
+        refuse_newer(metadata.pop("format", None), METADATA_FORMAT, export)
+        if INPUT_RANGE not in metadata and not states_units(metadata):
+            name = float_image(self.inputs)
+            self.predates_input_range = name is not None and len(self.inputs[name][0]) == 4
+        elif metadata.get(INPUT_RANGE) is None:
+            metadata.pop(INPUT_RANGE, None)
+
 
 class KerasRuntime(Runtime):
     """Traces once, and follows the model's weights as they change."""
@@ -92,6 +110,7 @@ class KerasRuntime(Runtime):
             input_signature=[specs],
             autograph=False,
         )
+        self._traced: Any = None
         self._model = model
         self._variant = functools.lru_cache(MOST_VARIANTS)(
             lambda changes: KerasRuntime(model.with_options(**json.loads(changes)))
@@ -104,17 +123,20 @@ class KerasRuntime(Runtime):
         return self._variant(json.dumps(changes, sort_keys=True, default=lambda x: x.tolist()))
 
     def _run(self, inputs: Arrays) -> Mapping[str, Any]:
-        return self._function(inputs)
+        # Called directly, several models would look to TensorFlow like one that keeps retracing.
+        self._traced = self._traced or self._function.get_concrete_function()
+        return self._traced({name: tf.constant(value) for name, value in inputs.items()})
 
 
 class SavedModelRuntime(Runtime):
     def __init__(self, path: Path) -> None:
-        self.metadata = _read_metadata(path / SAVED_MODEL_METADATA, path)
-        self._loaded = tf.saved_model.load(str(path))
+        self.metadata = {}
+        self._loaded = load_saved_model(path)
         self.signatures = self._loaded.signatures
         self._signature = self.signatures["serving_default"]
         self.inputs = _described(self._signature.structured_input_signature[1])
         self.outputs = _described(self._signature.structured_outputs)
+        self._read_metadata(path / SAVED_MODEL_METADATA, path)
 
     def _run(self, inputs: Arrays) -> Mapping[str, Any]:
         return self._signature(**{name: tf.constant(value) for name, value in inputs.items()})
@@ -125,13 +147,14 @@ class TFLiteFile(Runtime):
 
     def __init__(self, path: Path) -> None:
         self.metadata = {}
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                self.metadata = _read_metadata(zipfile.Path(archive, METADATA_FILE), path)
-        interpreter = open_interpreter(model_path=str(path))
+        # LiteRT cannot open a file whose name is not UTF-8.
+        interpreter = open_interpreter(model_content=path.read_bytes())
         self._runner = runner = interpreter.get_signature_runner()
         self.inputs = _in_order(runner.get_input_details(), interpreter.get_input_details())
         self.outputs = _in_order(runner.get_output_details(), interpreter.get_output_details())
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                self._read_metadata(zipfile.Path(archive, METADATA_FILE), path)
 
     def _run(self, inputs: Arrays) -> Mapping[str, Any]:
         return self._runner(**inputs)
@@ -144,6 +167,7 @@ class TFLiteRuntime(Runtime):
         network = TFLiteFile(path)
         self.files = {path.name: network}
         self.metadata, self.inputs, self.outputs = network.metadata, network.inputs, network.outputs
+        self.predates_input_range = network.predates_input_range
         if expected := self.metadata.pop(DECODER_KEY, None):
             beside = decoder_path(path)
             if not beside.is_file() or checksum(beside) != expected:
@@ -157,6 +181,13 @@ class TFLiteRuntime(Runtime):
         for file in self.files.values():
             inputs = inputs | file.run(inputs)
         return inputs
+
+
+def load_saved_model(path: Path) -> Any:
+    """`tf.saved_model.load`, for a graph that only computes, in a folder of any name."""
+    refuse_side_effects(path)
+    with for_tensorflow(path) as folder:
+        return tf.saved_model.load(folder)
 
 
 def decoder_path(network: Path) -> Path:
@@ -206,14 +237,6 @@ def _in_order(named: Mapping[str, dict], indexed: list[dict]) -> Described:
 
 def _without(tensors: Described, others: Described) -> Described:
     return {name: described for name, described in tensors.items() if name not in others}
-
-
-def _read_metadata(file: Path | zipfile.Path, export: Path) -> dict[str, Any]:
-    if not file.exists():
-        return {}
-    metadata = json.loads(file.read_bytes())
-    refuse_newer(metadata.pop("format", None), METADATA_FORMAT, export)
-    return metadata
 
 
 RUNTIMES = {"saved_model": SavedModelRuntime, "tflite": TFLiteRuntime}

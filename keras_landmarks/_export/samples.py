@@ -2,19 +2,19 @@
 
 import copy
 import itertools
-import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._export.probes import image_rank
+from keras_landmarks._export.units import float_image, in_range, refuse_narrower
 from keras_landmarks._tasks import all_tasks, task_for_outputs
 from keras_landmarks._tasks.landmarks.dataset import LandmarksData
 from keras_landmarks._tasks.landmarks.locate import model_inputs, read_for_model
@@ -25,6 +25,7 @@ from keras_landmarks._tasks.task import Arrays, Predictor
 from keras_landmarks._training.recipes import make_data
 from keras_landmarks.io.folders import find_scans
 from keras_landmarks.io.images import find_images
+from keras_landmarks.io.input_range import HOW_TO_STATE, INPUT_RANGE, states_units
 
 # How many calibrate, and how many are compared. One scan gives a network hundreds of crops.
 IMAGES, SCANS = (32, 8), (4, 2)
@@ -32,6 +33,7 @@ IMAGES, SCANS = (32, 8), (4, 2)
 MOST_ITEMS = 256
 
 Loader = Callable[[], Arrays]
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,9 @@ def read_samples(predictor: Predictor, data: Any, options: Mapping[str, Any]) ->
     )
 
 
-def _spread(loaders: list[Loader], count: int) -> list[Loader]:
-    count = min(count, len(loaders))
-    return [loaders[index * len(loaders) // count] for index in range(count)]
+def _spread(items: list[Item], count: int) -> list[Item]:
+    count = min(count, len(items))
+    return [items[index * len(items) // count] for index in range(count)]
 
 
 def _from_files(predictor: Predictor, path: Path, options: Mapping[str, Any]) -> list[Loader]:
@@ -81,14 +83,16 @@ def _from_files(predictor: Predictor, path: Path, options: Mapping[str, Any]) ->
         files, read = _image_files(path, options), partial(_read_image, predictor, images)
     if not files:
         raise InputError(f"{path} holds no {'scans' if rank == 5 else 'images'}.")
-    knows_units = "affine" in predictor.inputs or "intensity_range" in predictor.metadata
-    if rank == 4 and predictor.inputs[images][1].kind == "f" and not knows_units:
-        warnings.warn(
-            f"The model gets the values of {path} as they are stored, such as 0 to 255. "
-            "If it expects others, give the data as arrays.",
-            stacklevel=4,
-        )
+    _require_units(predictor, f"those in {path}")
     return [partial(read, file) for file in files]
+
+
+def _require_units(predictor: Predictor, given: str) -> None:
+    if float_image(predictor.inputs) and not states_units(predictor.metadata):
+        raise InputError(
+            f"The model takes floats, and does not say whether it expects values like {given}. "
+            f"{HOW_TO_STATE}"
+        )
 
 
 def _training_part(path: Path) -> Path:
@@ -143,6 +147,12 @@ def _from_arrays(predictor: Predictor, data: Any, source: str) -> list[Loader]:
     examples = [example for batch in batches for example in _examples(predictor, batch, source)]
     if not examples:
         raise InputError(f"{source} holds no example.")
+    if name := float_image(predictor.inputs):
+        images = [example[name] for example in _spread(examples, IMAGES[0])]
+        if any(image.dtype.kind in "iu" for image in images):
+            _require_units(predictor, "the whole numbers of the data")
+        elif images[0].dtype.kind == "f" and (expected := predictor.metadata.get(INPUT_RANGE)):
+            refuse_narrower(images, expected, source)
     return [partial(_batch, predictor, example, source) for example in examples]
 
 
@@ -187,6 +197,8 @@ def _batch(predictor: Predictor, example: Mapping[str, Any], source: str) -> Arr
                 f"{source} has examples of shape {given.shape} and type {given.dtype}, "
                 f"but the model takes {name} of shape {shape}."
             )
+        if name == float_image(predictor.inputs) and INPUT_RANGE in predictor.metadata:
+            array = in_range(array, predictor.metadata[INPUT_RANGE], source)
         batch[name] = np.stack([array.astype(dtype)] * (shape[0] or 1))
         if dtype.kind != "f" and not np.array_equal(batch[name][0], array):
             raise InputError(

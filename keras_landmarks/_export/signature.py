@@ -9,11 +9,16 @@ import tensorflow as tf
 from keras.src.utils.naming import to_snake_case
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._export.output_bounds import gives_probabilities
 from keras_landmarks._export.rewrites import FOR_EXPORT, rewritten
+from keras_landmarks._export.units import evident_units, float_image
+from keras_landmarks.io.input_range import INPUT_RANGE, parse_range, states_units
+from keras_landmarks.layers.letterbox import Letterbox
 
 METADATA_FILE = "keras_landmarks.json"
 SAVED_MODEL_METADATA = f"assets.extra/{METADATA_FILE}"
 METADATA_FORMAT = 1
+#: What the tasks call a model's only output. An export does so only where that is true.
 LONE_OUTPUT = "probabilities"
 
 Specs = Mapping[str, tf.TensorSpec]
@@ -31,7 +36,14 @@ def trace(model: keras.Model, specs: Specs | None = None) -> tf.types.experiment
 
 def call_as_exported(model: keras.Model, inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
     with rewritten(model, FOR_EXPORT):
-        return with_export_names(model, call_by_name(model, inputs))
+        outputs = call_by_name(model, inputs)
+    named = with_export_names(model, outputs)
+    is_our_name = not isinstance(_functional(model)._outputs_struct, Mapping) and not any(
+        layer.name == LONE_OUTPUT for layer in model.layers
+    )
+    if is_our_name and LONE_OUTPUT in named and not gives_probabilities(model, named[LONE_OUTPUT]):
+        return {"output_0": named[LONE_OUTPUT]}
+    return named
 
 
 def input_specs(model: keras.Model) -> dict[str, tf.TensorSpec]:
@@ -101,7 +113,7 @@ def _is_named(layer: keras.Operation) -> bool:
 
 def _is_dense(model: keras.Operation) -> bool:
     """Its own name and those of its layers come from the patch classifier."""
-    return "patch_size" in metadata_of(model)
+    return "patch_size" in getattr(model, "metadata", {})
 
 
 def call_by_name(model: keras.Model, inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
@@ -130,7 +142,25 @@ def name_outputs(outputs: Any) -> dict[str, Any]:
 
 
 def metadata_of(model: keras.Model) -> dict[str, Any]:
-    return dict(getattr(model, "metadata", {}))
+    """The model's own, and what its layers show: its input's units, and its letterbox's size."""
+    canvases = [x.size for x in model.layers if isinstance(x, Letterbox)]
+    sized = {"image_size": list(canvases[0])} if len(canvases) == 1 else {}
+    metadata = dict(getattr(model, "metadata", sized))
+    if metadata.get(INPUT_RANGE) is not None:
+        metadata[INPUT_RANGE] = parse_range(metadata[INPUT_RANGE])
+    return metadata | (evident_units(model) if lacks_units(metadata, input_specs(model)) else {})
+
+
+def lacks_units(metadata: Mapping[str, Any], specs: Specs) -> bool:
+    """Whether the model takes an image as floats, and nothing says which."""
+    inputs = {name: (x.shape, x.dtype.as_numpy_dtype) for name, x in specs.items()}
+    return float_image(inputs) is not None and not states_units(metadata)
+
+
+def stored_metadata(metadata: Mapping[str, Any], specs: Specs) -> dict[str, Any]:
+    """An unknown range is stored as null, which tells it from an export of the first release."""
+    unknown = {INPUT_RANGE: None} if lacks_units(metadata, specs) else {}
+    return {"format": METADATA_FORMAT, **metadata, **unknown}
 
 
 def _input_structure(model: keras.Model) -> Any:

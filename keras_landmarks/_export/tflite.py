@@ -3,7 +3,7 @@
 import json
 import re
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,11 @@ from keras_landmarks._export.quantization import to_float16, to_int8
 from keras_landmarks._export.runtimes import DECODER_KEY, checksum, decoder_path
 from keras_landmarks._export.signature import (
     METADATA_FILE,
-    METADATA_FORMAT,
     Specs,
     call_as_exported,
     input_specs,
     metadata_of,
+    stored_metadata,
 )
 from keras_landmarks._export.split import Part, split
 from keras_landmarks._tasks.task import Arrays
@@ -37,9 +37,11 @@ def write_tflite(
     quantize: str | None = None,
     samples: Iterable[Arrays] = (),
     static: bool = False,
+    metadata: Mapping[str, Any] | None = None,
 ) -> None:
     """With `static`, `path` holds only the network, and a decoder goes to `decoder_path`."""
-    specs, metadata = specs or input_specs(model), metadata_of(model)
+    specs = specs or input_specs(model)
+    metadata = stored_metadata(metadata_of(model) if metadata is None else metadata, specs)
     network, decoder = Part(partial(call_as_exported, model), specs), None
     if static:
         network, decoder = split(model, specs)
@@ -89,7 +91,7 @@ def write_file(path: Path, content: bytes, metadata: dict[str, Any]) -> None:
     path.write_bytes(content)
     # A zip archive after the flatbuffer is TFLite's own way to carry associated files.
     with zipfile.ZipFile(path, "a") as archive:
-        text = json.dumps({"format": METADATA_FORMAT, **metadata}, indent=2, allow_nan=False)
+        text = json.dumps(metadata, indent=2, allow_nan=False)
         archive.writestr(zipfile.ZipInfo(METADATA_FILE), text)
 
 

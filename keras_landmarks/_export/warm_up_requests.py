@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from keras_landmarks._export.tensorflow_files import for_tensorflow
 from keras_landmarks._tasks.task import Arrays, Predictor
 
 WARM_UP_FILE = "assets.extra/tf_serving_warmup_requests"
@@ -36,7 +37,10 @@ def blank_at_working_size(predictor: Predictor, probe: Arrays) -> Arrays | None:
 
 def write_warm_up_requests(saved_model: Path, requests: list[tuple[str, Arrays]]) -> None:
     """Each request is a signature's name and its inputs."""
-    with tf.io.TFRecordWriter(str(saved_model / WARM_UP_FILE)) as writer:
+    with (
+        for_tensorflow(saved_model) as folder,
+        tf.io.TFRecordWriter(f"{folder}/{WARM_UP_FILE}") as writer,
+    ):
         for signature, inputs in requests:
             request = _field(MODEL_SPEC, _field(SIGNATURE_NAME, signature.encode()))
             for name, array in inputs.items():

@@ -6,14 +6,17 @@ import operator
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._export import versions
-from keras_landmarks._files import refuse_existing, written_whole
+from keras_landmarks._files import move_to_new, prepare_output, refuse_existing, written_whole
 from keras_landmarks._workflows.load import Model, load
+from keras_landmarks.io.input_range import parse_range
 
 if TYPE_CHECKING:
     from keras_landmarks._export.runtimes import Described, Runtime
@@ -21,6 +24,14 @@ if TYPE_CHECKING:
 
 FORMATS = ("saved_model", "tflite")
 QUANTIZATIONS = ("float16", "int8")
+#: Endings that promise another kind of file. A folder's name may hold any other dot: "bees.v2".
+OTHER_FORMATS = re.compile(
+    r"\.(tflite|tfl|lite|litert|task|keras|h5|hdf5?|pb|pbtxt|ckpt|tfjs|onnx|ort|pt|pt2|pte|pth|ptl"
+    r"|torchscript|safetensors|gguf|mlmodelc?|mlpackage|coreml|engine|trt|plan|xml|bin|param|ncnn"
+    r"|mnn|rknn|hef|dlc|blob|caffemodel|pdmodel|mlir|pkl|pickle|joblib|np[yz]|mat|json|ya?ml|toml"
+    r"|txt|csv|zip|tar|t?gz|bz2|xz|7z)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,7 @@ def export(
     quantize: Literal["float16", "int8"] | None = None,
     data: Any = None,
     input_shape: str | Sequence[int] | None = None,
+    input_range: str | Sequence[float] | None = None,
     static: bool = False,
     next_version: bool = False,
     **data_options: Any,
@@ -69,21 +81,25 @@ def export(
             scans, a `.npy` or `.npz` file, an array, a dictionary of arrays by input name, or an
             iterable of those, such as a `tf.data.Dataset`.
         input_shape: Fixes the spatial sizes, for a batch of one; or the images' whole shape.
+        input_range: The values that a model of floats expects for black and for white, such as
+            (0, 1). It travels with the export. Files are read into it, so a SavedModel takes
+            JPEG and PNG bytes only if it is known.
         static: Writes a TFLite network with only static tensors, for GPU delegates. Its decoder
             goes into a second file, `NAME.decoder.tflite`.
         next_version: Writes a SavedModel as the next numbered folder inside `output`.
         **data_options: As for `evaluate`, such as the `spacing` of slice stacks.
     """
     path, shape = Path(output), None if input_shape is None else _sizes(input_shape)
-    format = format or ("tflite" if path.suffix == ".tflite" else "saved_model")
+    format = format or ("tflite" if path.suffix.lower() == ".tflite" else "saved_model")
     _check_options(path, format, quantize, static, next_version)
+    stated = None if input_range is None else parse_range(input_range)
     if data is None and (quantize == "int8" or data_options):
         need = "--quantize int8" if quantize == "int8" else f"--{next(iter(data_options))}"
         raise InputError(f"{need} needs --data: the training data, or some images or scans.")
     path = versions.next_version(path) if next_version else path
-    refuse_existing(path)
+    prepare_output(path)
     keras_model = load(model)
-    from keras_landmarks._export import precision, proof, runtimes, signature
+    from keras_landmarks._export import precision, proof, runtimes, signature, units
     from keras_landmarks._export.samples import Samples, read_samples
     from keras_landmarks._export.serving_proof import prepare_for_serving
     from keras_landmarks._export.writers import write_saved_model, write_tflite
@@ -96,13 +112,15 @@ def export(
     if static:
         refuse_existing(runtimes.decoder_path(path))
     reference = runtimes.KerasRuntime(keras_model, specs)
+    if stated:
+        reference.metadata = units.with_range(reference.metadata, reference.inputs, stated)
     if data is None:
         samples, cases = Samples([], []), [proof.generated_case(reference)]
     else:
         samples = read_samples(reference, data, data_options)
         cases = proof.cases_of(reference, (read() for read in samples.compared))
 
-    with written_whole(path) as temporary:
+    with ExitStack() as undo, written_whole(path, replace=False) as temporary:
         try:
             if format == "tflite":
                 examples = (read() for read in samples.calibrating)
@@ -113,9 +131,12 @@ def export(
                     quantize=quantize,
                     samples=examples,
                     static=static,
+                    metadata=reference.metadata,
                 )
             else:
-                write_saved_model(keras_model, temporary, specs, for_serving=True)
+                write_saved_model(
+                    keras_model, temporary, specs, for_serving=True, metadata=reference.metadata
+                )
             runtime = runtimes.RUNTIMES[format](temporary)
             if quantize:
                 proven = proof.prove_close(runtime, cases)
@@ -136,9 +157,10 @@ def export(
             for name, part in getattr(runtime, "files", {path.name: runtime}).items()
         )
         signatures = list(getattr(runtime, "signatures", ["serving_default"]))
-        del runtime  # Windows cannot move a file that is mapped.
         for other in others:
-            temporary.with_name(other.path.name).replace(other.path)
+            move_to_new(temporary.with_name(other.path.name), other.path)
+            # A decoder whose network never got its name would only be in the next export's way.
+            undo.push(partial(_remove_on_error, other.path))
     if proof.finds_nothing(cases) and (quantize or data is not None):
         warnings.warn(
             "Keras finds nothing in the inputs that were compared, so how far results move is "
@@ -155,6 +177,11 @@ def export(
     )
 
 
+def _remove_on_error(file: Path, error: type[BaseException] | None, *_: object) -> None:
+    if error:
+        file.unlink()
+
+
 def _check_options(
     path: Path, format: str, quantize: str | None, static: bool, next_version: bool
 ) -> None:
@@ -162,12 +189,15 @@ def _check_options(
         raise InputError(f"The format must be one of {FORMATS}. Received: {format!r}")
     if quantize not in (None, *QUANTIZATIONS):
         raise InputError(f"quantize must be one of {QUANTIZATIONS}. Received: {quantize!r}")
-    if format == "tflite" and path.suffix != ".tflite":
+    if format == "tflite" and path.suffix.lower() != ".tflite":
         raise InputError(f"{path} must end in .tflite.")
     if format == "tflite" and next_version:
         raise InputError("--next-version needs --format saved_model.")
-    if format != "tflite" and path.suffix.lower() in (".tflite", ".keras"):
-        raise InputError(f"A SavedModel is a folder, so {path} must not end in {path.suffix}.")
+    if format != "tflite" and OTHER_FORMATS.fullmatch(path.suffix):
+        raise InputError(
+            f"export writes a SavedModel or TFLite. A SavedModel is a folder, so {path} must not "
+            f"end in {path.suffix}."
+        )
     if format != "tflite" and (quantize or static):
         raise InputError(f"--{'quantize' if quantize else 'static'} needs --format tflite.")
 
@@ -191,7 +221,10 @@ def _describe(
     files = written.rglob("*") if written.is_dir() else [written]
     # A runtime leaves the sizes after a loop open, even those that Keras knows.
     is_fixed = all(all(shape) for shape, _ in reference.inputs.values())
-    known = {x: results[x].shape if is_fixed else y[0] for x, y in reference.outputs.items()}
+    declared = reference.outputs
+    if len(results) == 1:  # whose name the export has chosen
+        declared = dict(zip(results, declared.values(), strict=True))
+    known = {x: results[x].shape if is_fixed else y[0] for x, y in declared.items()}
     return ExportedFile(
         path,
         sum(file.stat().st_size for file in files) / 1e6,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-import zipfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +15,7 @@ from keras_landmarks._tasks import task_for_outputs
 from keras_landmarks._tasks.task import Predictor, Task
 from keras_landmarks._training.run_folder import RunFolder
 from keras_landmarks._workflows.zoo import zoo_folders
+from keras_landmarks.io.input_range import STORED_VALUES
 
 if TYPE_CHECKING:
     import keras
@@ -23,7 +24,9 @@ Model: TypeAlias = "str | Path | keras.Model"
 
 
 def load(model: Model, *, warm_up: bool = False) -> keras.Model:
-    """The Keras model of a zoo name, a run folder or a `.keras` file. It never runs their code.
+    """The Keras model of a zoo name, a run folder, or a `.keras` or `.h5` file.
+
+    It never runs code from the file, whatever the program has told Keras to allow.
 
     Args:
         model: A Keras model is returned as it is, or warmed up in place.
@@ -56,60 +59,61 @@ def model_path(model: str | Path) -> Path:
 
 def open_predictor(model: Model) -> tuple[Task, Predictor]:
     path = model_path(model) if isinstance(model, str | Path) else None
-    from keras_landmarks._export.graph_check import refuse_side_effects
     from keras_landmarks._export.runtimes import RUNTIMES, KerasRuntime
 
     if path and (export_format := _export_format(path)):
         with _one_message(path):
-            if is_saved_model(path):
-                refuse_side_effects(path)
             predictor = RUNTIMES[export_format](path)
     else:
         predictor = KerasRuntime(load(model))
     task = task_for_outputs(predictor.output_names)
     if task is None:
         raise InputError(f"{model} gives {predictor.output_names}, which are no task's results.")
+    if predictor.predates_input_range and not task.letterboxes:
+        predictor.metadata[STORED_VALUES] = True
+        warnings.warn(
+            f"{model} does not say which values it expects. Unless --input-range states them, it "
+            "gets those in the files, such as 0 to 255.",
+            stacklevel=3,
+        )
     return task, predictor
 
 
 def _load_keras_file(path: Path) -> keras.Model:
+    from keras_landmarks._export.keras_file import REBUILD, SAVE_AS_HDF5, is_hdf5, open_keras_file
+
+    if (path / "keras_metadata.pb").is_file():
+        raise InputError(f"{path} is a SavedModel of Keras 2. {SAVE_AS_HDF5}")
     if _export_format(path):
         raise InputError(
-            f"{path} is an export. This needs a zoo name, a run folder or a .keras file."
+            f"{path} is an export. This needs a zoo name, a run folder, or a .keras or .h5 file."
         )
-    if path.suffix != ".keras" or not zipfile.is_zipfile(path):
-        raise InputError(f"{path} is not a whole .keras file.")
-    # Keras reads the weights without their checksum.
-    with _one_message(path), zipfile.ZipFile(path) as archive:
-        if damaged := archive.testzip():
-            raise InputError(f"{path} is damaged: {damaged} fails its checksum.")
-    import keras
-
-    import keras_landmarks.models  # noqa: F401
-
-    with _one_message(path):
-        return keras.saving.load_model(path, compile=False, safe_mode=True)
+    with _one_message(path, f" {REBUILD}" if is_hdf5(path) else ""):
+        return open_keras_file(path)
 
 
 @contextmanager
-def _one_message(path: Path) -> Iterator[None]:
+def _one_message(path: Path, advice: str = "") -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Each reader has exceptions of its own for a damaged file.
         if isinstance(error, InputError) and str(path) in str(error):
             raise
-        raise InputError(f"{path} cannot be loaded: {_cause(error)}") from error
+        # HDF5 reports a cut file as an OSError, and no rebuilding helps there.
+        advice = "" if isinstance(error, OSError) else advice
+        cause = _cause(error).rstrip(".")
+        raise InputError(f"{path} cannot be loaded: {cause}.{advice}") from error
 
 
 def _cause(error: BaseException) -> str:
     """Keras wraps an error once for each enclosing layer, with that layer's whole configuration."""
-    while "could not be deserialized" in str(error) and error.__context__:
+    while re.search("not be deserialized|when deserializing", str(error)) and error.__context__:
         error = error.__context__
     text = str(error).strip() or type(error).__name__
     if ours := re.match(r"Could not locate class '(\w+)'.*?'keras_landmarks>\1'", text, re.DOTALL):
         return f"this keras-landmarks has no {ours[1]}. Upgrade it to use what a newer one wrote."
-    if "arbitrary code execution" in text:
-        return "it holds code, such as a Lambda layer. Replace that with a registered layer."
+    if "potential risk" in text:
+        return "it holds code, or names another file to read, and neither is ever followed."
     return text.split(" Full object config")[0].splitlines()[0][:400]
 
 

@@ -10,7 +10,13 @@ from keras_landmarks.layers._base import register
 from keras_landmarks.layers._windows import PerAxis
 from keras_landmarks.layers.patch_extract import PatchExtract
 from keras_landmarks.models._arguments import saved_arguments
-from keras_landmarks.models._dense.pixel_model import classify, describe, padded_images, patch_input
+from keras_landmarks.models._dense.pixel_model import (
+    classify,
+    describe,
+    padded_images,
+    patch_input,
+    range_for,
+)
 
 
 @register
@@ -22,7 +28,7 @@ class SlidingWindow(keras.Model):
 
     Args:
         patch_model: A model from a 2D or 3D patch to one vector.
-        padding, patch_size: As for `to_fully_convolutional`.
+        padding, patch_size, input_range: As for `to_fully_convolutional`.
         batch_size: The most patches that the classifier sees at once.
 
     Shapes:
@@ -44,6 +50,7 @@ class SlidingWindow(keras.Model):
         *,
         padding: str = "same",
         patch_size: PerAxis | None = None,
+        input_range: str | Sequence[float] | None = None,
         batch_size: int = 256,
         **kwargs: Any,
     ) -> None:
@@ -55,6 +62,7 @@ class SlidingWindow(keras.Model):
         super().__init__(inputs=images, outputs=loop(padded), **kwargs)
         self.padding = padding
         self.batch_size = batch_size
+        self.input_range = range_for(patch_model, input_range)
 
     @property
     def patch_model(self) -> keras.Model:
@@ -62,7 +70,7 @@ class SlidingWindow(keras.Model):
 
     @property
     def metadata(self) -> dict[str, Any]:
-        return describe(self.layers[-1].patch_size, self.padding)
+        return describe(self.layers[-1].patch_size, self.padding, self.input_range)
 
     def get_config(self) -> dict[str, Any]:
         return {

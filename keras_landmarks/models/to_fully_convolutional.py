@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -12,12 +14,17 @@ from keras_landmarks.models._dense.pixel_model import (
     describe,
     padded_images,
     patch_input,
+    range_for,
 )
 from keras_landmarks.models._dense.probe import check_on_probe, random_images
 
 
 def to_fully_convolutional(
-    patch_model: keras.Model, *, padding: str = "same", patch_size: PerAxis | None = None
+    patch_model: keras.Model,
+    *,
+    padding: str = "same",
+    patch_size: PerAxis | None = None,
+    input_range: str | Sequence[float] | None = None,
 ) -> keras.Model:
     """A model that gives a patch classifier's answer at every pixel, exactly and in one pass.
 
@@ -30,6 +37,8 @@ def to_fully_convolutional(
         padding: "same" adds `(size - 1) // 2` zeros before the image and the rest after, so that
             every pixel gets an answer. "valid" uses only the patches inside the image.
         patch_size: Needed only if the classifier's input leaves its size open.
+        input_range: The values that the classifier expects for black and for white. It changes no
+            result, and is kept in `metadata` for whatever reads image files for the model.
 
     Shapes:
         images (B, *S, C) -> (B, *S, classes); for "valid", (B, *(S - size + 1), classes)
@@ -49,6 +58,7 @@ def to_fully_convolutional(
     patches = patch_input(patch_model, patch_size)
     images, padded = padded_images(patches, padding)
     *size, channels = patches.shape[1:]
+    metadata = describe(size, padding, range_for(patch_model, input_range))
     sample = tf.constant(random_images(tuple(size), channels, patches.dtype))
     classify(patch_model, sample)
 
@@ -59,7 +69,7 @@ def to_fully_convolutional(
         images,
         scores.map.gathered().trimmed().tensor,
         name=f"dense_{patch_model.name}",
-        metadata=describe(size, padding),
+        metadata=metadata,
     )
     check_on_probe(dense, patch_model)
     return dense

@@ -37,8 +37,7 @@ def test_examples_are_cut_or_mirrored_to_a_fixed_shape():
 def test_a_data_set_calibrates_on_its_training_part(tmp_path):
     write_coco(tmp_path, "train", 3)
     write_coco(tmp_path, "val", 2)
-    with pytest.warns(UserWarning, match="as they are stored"):
-        assert len(read(tmp_path, (None, None, None, 3), "float32")) == 3
+    assert len(read(tmp_path, (None, None, None, 3))) == 3
 
 
 @pytest.mark.parametrize(

@@ -155,6 +155,12 @@ def test_a_detector_that_finds_nothing_is_compared_before_decoding(monkeypatch, 
         ("a.tflite", {"quantize": "int4"}, "must be one of"),
         ("a", {"quantize": "float16"}, "needs --format tflite"),
         ("a.tflite", {"format": "saved_model"}, "must not end in .tflite"),
+        ("a.onnx", {}, "must not end in .onnx"),
+        ("a.H5", {"format": "saved_model"}, "must not end in .H5"),
+        ("a.mlpackage", {"next_version": True}, "must not end in .mlpackage"),
+        ("a.pt", {"format": "tflite"}, "must end in .tflite"),
+        ("a.tflite", {"input_range": "255"}, "the lower first"),
+        ("a.tflite", {"input_range": (1, 0)}, "the lower first"),
         ("a.tflite", {"input_shape": "4,0"}, "is sizes like"),
         ("a.tflite", {"input_shape": "4,5,6"}, "needs 2 spatial sizes"),
         ("a.tflite", {"input_shape": (1, 4, 5, 3)}, "takes images of shape"),
@@ -163,6 +169,7 @@ def test_a_detector_that_finds_nothing_is_compared_before_decoding(monkeypatch, 
 def test_mistakes_are_named(name, options, cause, tmp_path):
     with pytest.raises(InputError, match=cause):
         keras_landmarks.export(scaling(1), tmp_path / name, **options)
+    assert not list(tmp_path.iterdir())
 
 
 def test_an_op_that_tflite_lacks_is_named(tmp_path):

@@ -8,6 +8,7 @@ from typing import Any
 import keras
 
 from keras_landmarks._errors import InputError
+from keras_landmarks.io.input_range import INPUT_RANGE, parse_range
 from keras_landmarks.layers._base import register
 from keras_landmarks.layers._patch_margin import PatchMargin
 from keras_landmarks.layers._windows import PerAxis, checked, per_axis
@@ -87,5 +88,17 @@ def padded_images(patches: keras.KerasTensor, padding: str) -> tuple[Any, Any]:
     return images, PatchMargin(size, padding, name="patch_margin")(images)
 
 
-def describe(patch_size: Sequence[int], padding: str) -> dict[str, Any]:
-    return {"patch_size": list(patch_size), "padding": padding}
+def range_for(patch_model: keras.Model, given: str | Sequence[float] | None) -> list[float] | None:
+    """The range that was given, or else the one in the classifier's own metadata."""
+    if given is None:
+        given = getattr(patch_model, "metadata", {}).get(INPUT_RANGE)
+    elif "float" not in (dtype := patch_model.inputs[0].dtype):
+        raise InputError(f"--input-range is for a model of floats. This one takes {dtype}.")
+    return None if given is None else parse_range(given)
+
+
+def describe(
+    patch_size: Sequence[int], padding: str, input_range: Sequence[float] | None
+) -> dict[str, Any]:
+    stated = {INPUT_RANGE: list(input_range)} if input_range else {}
+    return {"patch_size": list(patch_size), "padding": padding, **stated}
