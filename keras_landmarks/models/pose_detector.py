@@ -129,10 +129,7 @@ class PoseDetector(TaskModel):
 
     @property
     def metadata(self) -> dict[str, Any]:
-        """What was given, with the sizes and the threshold that `predict` must know of an export."""
-        options = json.loads(self._options)
-        own = {key: options[key] for key in ("object_size", "score_threshold")}
-        return options["metadata"] | own | {"image_size": [options["image_size"]] * 2}
+        return json.loads(self._options)["metadata"]
 
     @metadata.setter
     def metadata(self, metadata: Mapping[str, Any]) -> None:

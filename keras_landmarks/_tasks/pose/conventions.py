@@ -28,9 +28,3 @@ def words_of(name: str) -> Words:
     spaced = " ".join(re.findall(r"[^\W\d_]+|\d+", spaced))
     # "cleft", "bright" and "upright" name no side.
     return tuple(re.sub(r"((?<!\bc)left|(?<!\bb)(?<!\bup)right|[左右])", r" \1 ", spaced).split())
-
-
-def flip_table(skeleton: Skeleton) -> list[int] | None:
-    from keras_landmarks._tasks.pose import mirroring
-
-    return mirroring.mirroring(skeleton).flip or None

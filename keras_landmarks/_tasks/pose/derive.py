@@ -7,8 +7,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._tasks.pose.conventions import flip_table, oks_sigmas
-from keras_landmarks._tasks.pose.recipe import PoseRecipe
+from keras_landmarks._progress import note
+from keras_landmarks._tasks.pose.conventions import oks_sigmas
+from keras_landmarks._tasks.pose.mirroring import mirroring
+from keras_landmarks._tasks.pose.recipe import KeypointsSection, PoseRecipe
 from keras_landmarks._tasks.recipe import Section
 from keras_landmarks.io.images import image_size
 from keras_landmarks.io.pose_labels import PoseImage, Skeleton
@@ -19,7 +21,9 @@ Table = TypeVar("Table", bound=Section)
 GOOD_OBJECT_SIZE = 72
 # Small objects stay above this, where the images have the pixels for it.
 SMALL_OBJECT_SIZE = 24
-MIN_IMAGE_SIZE, MAX_IMAGE_SIZE = 256, 2048
+MIN_IMAGE_SIZE = 256
+# One pass over a larger canvas needs more memory than a laptop has.
+MAX_IMAGE_SIZE = 8192
 STAGE_WIDTHS, STAGE_BLOCKS = (32, 64, 96, 128, 160), (0, 1, 2, 2, 1)
 # The last stage sees about this many of its own cells across.
 CELLS_IN_VIEW = 7
@@ -35,7 +39,7 @@ def derive(recipe: PoseRecipe, skeleton: Skeleton, images: Sequence[PoseImage]) 
     )
     small, typical, large = np.percentile(shares, [10, 50, 90])
     wanted = max(GOOD_OBJECT_SIZE / typical, SMALL_OBJECT_SIZE / small, MIN_IMAGE_SIZE)
-    size = recipe.model.image_size or _round_up(min(wanted, np.median(sides), MAX_IMAGE_SIZE), 32)
+    size = recipe.model.image_size or _capped(_round_up(min(wanted, np.median(sides)), 32), typical)
 
     stages = math.ceil(math.log2(large * size / CELLS_IN_VIEW / 4)) + 1
     stages = min(max(stages, 3), 4 if recipe.model.pretrained else len(STAGE_WIDTHS))
@@ -44,11 +48,9 @@ def derive(recipe: PoseRecipe, skeleton: Skeleton, images: Sequence[PoseImage]) 
     crop_size = _round_up(min(1.5 * large * size, size), last_stride)
     most = max(len(image.boxes) for image in images)
 
-    resolved = recipe.model_copy(
+    return recipe.model_copy(
         update={
-            "keypoints": _filled(
-                recipe.keypoints, sigmas=oks_sigmas(skeleton), flip=flip_table(skeleton) or []
-            ),
+            "keypoints": _keypoints(recipe, skeleton, images),
             "model": _filled(
                 recipe.model,
                 image_size=size,
@@ -64,18 +66,36 @@ def derive(recipe: PoseRecipe, skeleton: Skeleton, images: Sequence[PoseImage]) 
             ),
         }
     )
-    count = len(skeleton.keypoint_names)
-    for key, values in resolved.keypoints:
-        if len(values) != count and (values or key == "sigmas"):
-            raise InputError(
-                f"keypoints.{key} has {len(values)} entries, "
-                f"but {recipe.data.path} has {count} keypoints."
-            )
-    return resolved
 
 
 def longer_sides(images: Sequence[PoseImage]) -> np.ndarray:
     return np.array([max(image.size or image_size(image.path)) for image in images])
+
+
+def _keypoints(
+    recipe: PoseRecipe, skeleton: Skeleton, images: Sequence[PoseImage]
+) -> KeypointsSection:
+    given, count = recipe.keypoints, len(skeleton.keypoint_names)
+    sigmas = oks_sigmas(skeleton) if given.sigmas is None else given.sigmas
+    if len(sigmas) != count:
+        raise InputError(
+            f"keypoints.sigmas has {len(sigmas)} entries, "
+            f"but {recipe.data.path} has {count} keypoints."
+        )
+    flip, warning = mirroring(skeleton, images, given.flip)
+    if warning:
+        note(f"warning: {warning}")
+    return KeypointsSection(sigmas=sigmas, flip=flip)
+
+
+def _capped(size: int, typical_share: float) -> int:
+    if size > MAX_IMAGE_SIZE:
+        note(
+            f"warning: to save memory, the images are shrunk to {MAX_IMAGE_SIZE} px, at which a "
+            f"typical object is {typical_share * MAX_IMAGE_SIZE:.0f} px. "
+            f"--set model.image_size={size} keeps it at {typical_share * size:.0f} px."
+        )
+    return min(size, MAX_IMAGE_SIZE)
 
 
 def _filled(table: Table, **derived: Any) -> Table:

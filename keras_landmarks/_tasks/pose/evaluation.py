@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from itertools import compress
+from pathlib import Path
 
 import numpy as np
 
@@ -13,11 +13,12 @@ from keras_landmarks._tasks.findings import Finding, Gallery, Picture, Table
 from keras_landmarks._tasks.pose.checks import require_stated_size
 from keras_landmarks._tasks.pose.conventions import oks_sigmas
 from keras_landmarks._tasks.pose.drawing import REPORT_SIDE, draw_poses
-from keras_landmarks._tasks.pose.inference import detect, stored_skeleton
+from keras_landmarks._tasks.pose.inference import stored_skeleton
 from keras_landmarks._tasks.pose.numbering import in_order_of
 from keras_landmarks._tasks.pose.orientation import orientation_warnings
 from keras_landmarks._tasks.pose.recipe import PoseData
 from keras_landmarks._tasks.pose.scoring import AP_MEANINGS, Scores, score_poses, ultralytics_ap
+from keras_landmarks._tasks.pose.search import Search
 from keras_landmarks._tasks.pose.sources import split_to_score
 from keras_landmarks._tasks.pose.tally import TALLY_MEANINGS, tally_poses
 from keras_landmarks._tasks.task import Arrays, Choice, Evaluation, Predictor
@@ -27,7 +28,9 @@ from keras_landmarks.io.pose_labels import PoseLabels
 WORST_SHOWN = 12
 
 
-def score(find: Callable[[np.ndarray], Arrays], labels: PoseLabels) -> tuple[list[Arrays], Scores]:
+def score(
+    find: Callable[[np.ndarray, Path], Arrays], labels: PoseLabels
+) -> tuple[list[Arrays], Scores]:
     """What `find` detects in each image, and the scores of that."""
     if not any(np.isfinite(image.keypoints[~image.crowd]).any() for image in labels.images):
         raise InputError(f"{labels.source} has no labelled keypoint to score against.")
@@ -36,7 +39,7 @@ def score(find: Callable[[np.ndarray], Arrays], labels: PoseLabels) -> tuple[lis
     for image in track(labels.images, "Scoring"):
         pixels = read_rgb(image.path)
         require_stated_size(image, pixels.shape, labels)
-        detections.append(find(pixels))
+        detections.append(find(pixels, image.path))
         if detections[-1]["keypoints"].shape[1] != count:
             found = detections[-1]["keypoints"].shape[1]
             raise InputError(f"{labels.source} has {count} keypoints, but the model has {found}.")
@@ -49,12 +52,14 @@ def evaluate_data(predictor: Predictor, data: PoseData, choose: Choice) -> Evalu
     labels = replace(labels, images=list(compress(labels.images, chosen)))
     for warning in [*labels.warnings, *orientation_warnings(labels.images)]:
         note(str(Finding("warning", labels.source, warning)))
-    return evaluate_poses(predictor, labels)
+    return evaluate_poses(predictor, labels, data)
 
 
-def evaluate_poses(predictor: Predictor, labels: PoseLabels) -> Evaluation:
+def evaluate_poses(
+    predictor: Predictor, labels: PoseLabels, data: PoseData | None = None
+) -> Evaluation:
     labels = in_order_of(stored_skeleton(predictor) or labels.skeleton, labels, "the model")
-    detections, scores = score(partial(detect, predictor), labels)
+    detections, scores = score(Search(predictor, data), labels)
     skeleton, metrics = labels.skeleton, dict(scores.metrics)
     if labels.yolo_sigmas:
         metrics["ap_ultralytics"] = ultralytics_ap(labels.images, detections, labels.yolo_sigmas)

@@ -131,9 +131,5 @@ def coco_identity(source: Path, data: PoseData, skeleton: Skeleton) -> tuple[int
     return identifier, finder.numbering(skeleton, listing) if listing else skeleton
 
 
-def image_id(source: Path, annotations: Path | None) -> int | str:
-    return _Finder(annotations).identify(source)[0]
-
-
 def _is_named_for_a_split(file: Path) -> bool:
     return file.stem.lower() in SPLIT_WORDS

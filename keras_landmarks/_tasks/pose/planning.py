@@ -1,6 +1,7 @@
 """From a recipe to a model and its batches."""
 
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -8,13 +9,12 @@ import numpy as np
 import tensorflow as tf
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._progress import note
-from keras_landmarks._tasks.pose.checks import in_order_of
 from keras_landmarks._tasks.pose.derive import derive, longer_sides
 from keras_landmarks._tasks.pose.evaluation import evaluate_poses, score
+from keras_landmarks._tasks.pose.numbering import in_order_of
 from keras_landmarks._tasks.pose.recipe import PoseRecipe, PoseTraining
 from keras_landmarks._tasks.pose.sources import find_splits
-from keras_landmarks._tasks.task import Arrays, TrainingPlan, hold_back
+from keras_landmarks._tasks.task import Arrays, Sample, TrainingPlan, hold_back
 from keras_landmarks.data.pose_augmentation import PoseAugmentation
 from keras_landmarks.data.pose_crops import pose_crops
 from keras_landmarks.io.pose_labels import PoseImage, PoseLabels, Skeleton
@@ -22,7 +22,7 @@ from keras_landmarks.models._pose_network import light_backbone, stage_strides
 from keras_landmarks.models.pose_detector import PoseDetector
 from keras_landmarks.models.resnet import resnet
 
-# Scoring during training uses no more images than this. The final score uses all.
+# Scoring during training uses no more images than this. The final score has no such limit.
 MAX_MONITORED = 200
 
 
@@ -32,8 +32,6 @@ def plan_training(recipe: PoseRecipe, start: keras.Model | None) -> TrainingPlan
         recipe if start is None else _shaped_like(recipe, start), train.skeleton, train.images
     )
     flip = recipe.keypoints.flip or None
-    if flip is None:
-        note("No mirroring: the keypoints' names show no pairs. Set keypoints.flip to have it.")
     skeleton = replace(train.skeleton, flip=flip, sigmas=recipe.keypoints.sigmas)
     views = recipe.augmentation.model_dump()
     crop_size, image_size = views.pop("crop_size"), recipe.model.model_dump()["image_size"]
@@ -54,7 +52,11 @@ def plan_training(recipe: PoseRecipe, start: keras.Model | None) -> TrainingPlan
 
     # Crops are already at the working scale, which a letterbox of their own size leaves alone.
     scales = image_size / longer_sides(train.images)
-    metadata = {"skeleton": asdict(skeleton), "training_scales": [scales.min(), scales.max()]}
+    metadata = {
+        "skeleton": asdict(skeleton),
+        "training_scales": [float(scales.min()), float(scales.max())],
+        "object_size": recipe.model.object_size,
+    }
     learner = _detector(recipe, skeleton, metadata, crop_size, start)
     detector = learner.with_options(image_size=image_size)
 
@@ -66,17 +68,16 @@ def plan_training(recipe: PoseRecipe, start: keras.Model | None) -> TrainingPlan
     def run(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
         return detector(pixels[None])
 
-    def find(pixels: np.ndarray) -> Arrays:
+    def find(pixels: np.ndarray, source: Path) -> Arrays:
         return {key: values.numpy()[0] for key, values in run(pixels).items()}
 
-    monitored = val
-    if len(val.images) > MAX_MONITORED:
-        posed = [image for image in val.images if np.isfinite(image.keypoints).any()]
-        monitored = replace(val, images=posed[:: len(posed) // MAX_MONITORED + 1])
+    # A sample starts with the first image, and cannot be scored without a pose.
+    sample = Sample(sorted(val.images, key=_has_pose, reverse=True))
 
     def validate() -> dict[str, float]:
         deliver()
-        return score(find, monitored)[1].metrics
+        monitored = Sample(sample.chosen(), MAX_MONITORED).chosen()
+        return score(find, replace(val, images=monitored))[1].metrics
 
     return TrainingPlan(
         recipe=recipe,
@@ -87,7 +88,8 @@ def plan_training(recipe: PoseRecipe, start: keras.Model | None) -> TrainingPlan
         monitor="ap",
         higher_is_better=True,
         deliver=deliver,
-        assess=lambda saved: evaluate_poses(saved, val),
+        assess=lambda saved: evaluate_poses(saved, replace(val, images=sample.chosen())),
+        sample=sample,
         sources=[[image.path for image in part.images] for part in (train, val)],
     )
 
@@ -102,13 +104,17 @@ def _train_and_val(recipe: PoseRecipe) -> tuple[PoseLabels, PoseLabels]:
     # Images with and without poses are split apart, so that neither side is left without any.
     groups: dict[bool, list[PoseImage]] = {True: [], False: []}
     for image in train.images:
-        groups[bool(np.isfinite(image.keypoints[~image.crowd]).any())].append(image)
+        groups[_has_pose(image)].append(image)
     kept, held = hold_back(groups[True], recipe.training)
     if len(groups[False]) > 1:
         kept_empty, held_empty = hold_back(groups[False], recipe.training)
     else:
         kept_empty, held_empty = groups[False], []
     return replace(train, images=kept + kept_empty), replace(train, images=held + held_empty)
+
+
+def _has_pose(image: PoseImage) -> bool:
+    return bool(np.isfinite(image.keypoints[~image.crowd]).any())
 
 
 def _shaped_like(recipe: PoseRecipe, start: keras.Model) -> PoseRecipe:

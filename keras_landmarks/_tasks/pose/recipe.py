@@ -31,7 +31,7 @@ class KeypointsSection(Section):
 
 
 class ModelSection(Section):
-    image_size: int | None = Field(default=None, ge=32, le=16384)
+    image_size: int | None = Field(default=None, ge=32, le=32768)
     object_size: PositiveFloat | None = None
     #: A timm ResNet's name or folder. It is cut to as many stages as `widths` has.
     pretrained: NameOrPath = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,14 +12,10 @@ from keras_landmarks._tasks.findings import Finding, Gallery, Picture, Section, 
 from keras_landmarks._tasks.pose.checks import check_poses
 from keras_landmarks._tasks.pose.drawing import REPORT_SIDE, draw_clutter, draw_poses
 from keras_landmarks._tasks.pose.evaluation import evaluate_data
-from keras_landmarks._tasks.pose.image_ids import image_id
-from keras_landmarks._tasks.pose.inference import (
-    detect,
-    image_input,
-    model_inputs,
-    stored_skeleton,
-)
+from keras_landmarks._tasks.pose.image_ids import coco_identity
+from keras_landmarks._tasks.pose.inference import image_input, model_inputs, stored_skeleton
 from keras_landmarks._tasks.pose.recipe import PoseData, PoseRecipe
+from keras_landmarks._tasks.pose.search import Search
 from keras_landmarks._tasks.pose.sources import find_splits, label_files
 from keras_landmarks._tasks.task import (
     Arrays,
@@ -81,10 +77,10 @@ class PoseTask(Task):
         self, predictor: Predictor, source: Path, folder: Path, data: PoseData
     ) -> list[Section]:
         pixels = read_rgb(source)
-        found = detect(predictor, pixels)
-        skeleton = stored_skeleton(predictor) or _numbered_skeleton(found)
+        found = Search(predictor, data)(pixels, source)
+        skeleton = stored_skeleton(predictor) or _plain_skeleton(predictor.metadata, found)
         results_name, picture_name = self.result_names(self.stem(source))
-        results = coco_results(found, image_id(source, data.image_ids), skeleton)
+        results = coco_results(found, *coco_identity(source, data, skeleton))
         write_coco_results(
             folder / results_name, ({**result, "file_name": source.name} for result in results)
         )
@@ -92,8 +88,11 @@ class PoseTask(Task):
         picture.save(folder / picture_name, quality=90, subsampling=0)
         picture.thumbnail((REPORT_SIDE, REPORT_SIDE))
         doubt = float(1 - found["scores"].min(initial=1))
+        scale = "" if np.isnan(found["scale"]) else round(float(found["scale"]), 3)
         return [
-            Table("Detections", ["image", "objects"], [[source.name, len(results)]]),
+            Table(
+                "Detections", ["image", "objects", "scale"], [[source.name, len(results), scale]]
+            ),
             Gallery("Poses", [Picture(source.name, np.asarray(picture), doubt)]),
         ]
 
@@ -111,13 +110,15 @@ class PoseTask(Task):
         return max(probes, key=lambda probe: predictor(probe)["num_detections"].sum())
 
 
-def _numbered_skeleton(found: Arrays) -> Skeleton:
+def _plain_skeleton(metadata: Mapping[str, Any], found: Arrays) -> Skeleton:
+    """For a foreign network, with the names that add-nms found in its file."""
     keypoints = list(range(found["keypoints"].shape[1]))
-    classes = range(int(found["classes"].max(initial=0)) + 1)
+    class_names = metadata.get("class_names")
+    classes = range(len(class_names) if class_names else int(found["classes"].max(initial=0)) + 1)
     return Skeleton(
-        keypoint_names=[f"point_{index}" for index in keypoints],
+        keypoint_names=metadata.get("keypoint_names") or [f"point_{index}" for index in keypoints],
         edges=[],
-        class_names=[f"class_{index}" for index in classes],
+        class_names=class_names or [f"class_{index}" for index in classes],
         category_ids=[index + 1 for index in classes],
         class_keypoints=[keypoints] * len(classes),
     )
