@@ -25,7 +25,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from keras_landmarks._environment import prepare_tensorflow
-from keras_landmarks._tasks.pose.conventions import flip_table
+from keras_landmarks._tasks.pose.mirroring import mirroring
 from keras_landmarks.io.coco import coco_results, read_coco
 from keras_landmarks.io.images import read_rgb
 
@@ -49,7 +49,7 @@ def run_peer(options: argparse.Namespace) -> dict[str, Any]:
     work = options.work / "peer"
     script = [options.peer_python, Path(__file__).with_name("pose_peer.py")]
     if not (work / "run" / "weights" / "last.pt").exists():
-        flip = flip_table(read_coco(options.data / "train.json").skeleton) or []
+        flip = mirroring(read_coco(options.data / "train.json").skeleton).flip
         settings = ["--minutes", str(options.minutes), "--flip", *map(str, flip)]
         subprocess.run([*script, "train", options.data, work, *settings], check=True)
     subprocess.run([*script, "predict", options.data, work], check=True, stdout=sys.stderr)

@@ -1,7 +1,7 @@
 import pytest
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._tasks.pose.conventions import COCO_NAMES, flip_table, oks_sigmas
+from keras_landmarks._tasks.pose.conventions import COCO_FLIP, COCO_NAMES, oks_sigmas
 from keras_landmarks._tasks.pose.derive import derive
 from keras_landmarks._tasks.pose.recipe import PoseRecipe
 from keras_landmarks.io.coco import read_coco
@@ -18,26 +18,11 @@ def derived(file, **tables):
     return derive(PoseRecipe(data={"path": file}, **tables), labels.skeleton, labels.images)
 
 
-@pytest.mark.parametrize(
-    ("names", "expected"),
-    [
-        (["tail", "RAnt", "LAnt"], [0, 2, 1]),
-        (["Left Ear", "snout", "right_ear"], [2, 1, 0]),
-        (["forelegL1", "forelegL2", "forelegR1", "forelegR2"], [2, 3, 0, 1]),
-        (["leftear", "rightear"], [1, 0]),
-        (["ear1", "ear2"], None),
-        (["left_eye", "right_eye", "left_paw"], None),
-    ],
-)
-def test_flip_table_from_names(names, expected):
-    assert flip_table(skeleton(names)) == expected
-
-
 def test_only_cocos_person_gets_cocos_sigmas():
     unnamed = [f"point_{index}" for index in range(17)]
     person = oks_sigmas(skeleton(COCO_NAMES))
     assert (person[0], person[-1]) == (0.026, 0.089)
-    assert oks_sigmas(skeleton(unnamed, flip_table(skeleton(COCO_NAMES)))) == person
+    assert oks_sigmas(skeleton(unnamed, COCO_FLIP)) == person
     assert oks_sigmas(skeleton(unnamed)) == [0.05] * 17
 
 
