@@ -13,6 +13,7 @@ from keras_landmarks._export.output_bounds import gives_probabilities
 from keras_landmarks._export.rewrites import FOR_EXPORT, rewritten
 from keras_landmarks._export.units import evident_units, float_image
 from keras_landmarks.io.input_range import INPUT_RANGE, parse_range, states_units
+from keras_landmarks.layers._nms_base import BaseNMS
 from keras_landmarks.layers.letterbox import Letterbox
 
 METADATA_FILE = "keras_landmarks.json"
@@ -142,10 +143,12 @@ def name_outputs(outputs: Any) -> dict[str, Any]:
 
 
 def metadata_of(model: keras.Model) -> dict[str, Any]:
-    """The model's own, and what its layers show: its input's units, and its letterbox's size."""
-    canvases = [x.size for x in model.layers if isinstance(x, Letterbox)]
-    sized = {"image_size": list(canvases[0])} if len(canvases) == 1 else {}
-    metadata = dict(getattr(model, "metadata", sized))
+    """The model's own, and what its layers show: the input's units, the canvas, the threshold."""
+    metadata = dict(getattr(model, "metadata", {}))
+    if letterbox := _lone_layer(model, Letterbox):
+        metadata["image_size"] = list(letterbox.size)
+    if nms := _lone_layer(model, BaseNMS):
+        metadata["score_threshold"] = nms.score_threshold
     if metadata.get(INPUT_RANGE) is not None:
         metadata[INPUT_RANGE] = parse_range(metadata[INPUT_RANGE])
     return metadata | (evident_units(model) if lacks_units(metadata, input_specs(model)) else {})
@@ -161,6 +164,12 @@ def stored_metadata(metadata: Mapping[str, Any], specs: Specs) -> dict[str, Any]
     """An unknown range is stored as null, which tells it from an export of the first release."""
     unknown = {INPUT_RANGE: None} if lacks_units(metadata, specs) else {}
     return {"format": METADATA_FORMAT, **metadata, **unknown}
+
+
+def _lone_layer(model: keras.Model, kind: type) -> Any:
+    """At any depth, or None if there are several."""
+    found = [layer for layer in model._flatten_layers() if isinstance(layer, kind)]
+    return found[0] if len(found) == 1 else None
 
 
 def _input_structure(model: keras.Model) -> Any:

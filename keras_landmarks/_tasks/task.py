@@ -30,7 +30,8 @@ def every_example(sources: Sequence[Path]) -> list[bool]:
 class Predictor(Protocol):
     """A model in any runtime: Keras, SavedModel or TFLite."""
 
-    #: The `metadata` property of the Keras model (names, skeleton), or {} if it has none.
+    #: The `metadata` property of the Keras model (names, skeleton), and what its layers show:
+    #: "image_size" as [height, width] of a lone `Letterbox`, and a lone NMS's "score_threshold".
     metadata: dict[str, Any]
     #: Name -> (shape with None for a free size, dtype).
     inputs: dict[str, tuple[tuple[int | None, ...], np.dtype]]
@@ -40,6 +41,9 @@ class Predictor(Protocol):
         """A model that returns one tensor calls it "probabilities"."""
 
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> Arrays: ...
+
+    def with_options(self, **changes: Any) -> Predictor | None:
+        """The same model with other settings, or None if they are fixed, as in an export."""
 
 
 @dataclass

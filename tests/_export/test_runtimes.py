@@ -4,6 +4,7 @@ import numpy as np
 from keras_landmarks._export.precision import in_float32
 from keras_landmarks._export.runtimes import KerasRuntime
 from keras_landmarks._export.signature import metadata_of
+from keras_landmarks.layers import Letterbox, YoloPoseNMS
 
 
 class Scaled(keras.Model):
@@ -32,3 +33,16 @@ def test_the_float32_copy_keeps_metadata_that_is_in_no_config():
     model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1, dtype="mixed_float16")])
     model.metadata = {"class_names": ["wall"]}
     assert metadata_of(in_float32(model)) == {"class_names": ["wall"]}
+
+
+def test_layers_state_the_canvas_and_the_threshold_beside_a_models_own_metadata():
+    images, raw = keras.Input((None, None, 3)), keras.Input((8, 5))
+    inputs = [images, raw]
+    outputs = Letterbox((24, 32))(images) | YoloPoseNMS(1, score_threshold=0.1)(raw)
+    inner = keras.Model(inputs, outputs)
+    wrapped = keras.Model(inputs, inner(inputs))
+    wrapped.metadata = {"image_size": 640, "input_range": [0, 1]}
+    expected = {"image_size": [24, 32], "score_threshold": 0.1, "input_range": [0, 1]}
+    assert metadata_of(wrapped) == expected
+    twice = keras.Model(images, [Letterbox(size)(images)["images"] for size in (8, 16)])
+    assert "image_size" not in metadata_of(twice)

@@ -134,6 +134,7 @@ def test_a_saved_models_metadata_decides_and_travels_on(folder):
     assert_finds_it(run({"images": np.zeros((1, HEIGHT, WIDTH, 3), "uint8")}), 4)
     assert run.metadata == {
         "image_size": [HEIGHT, WIDTH],
+        "score_threshold": 0.25,
         "class_names": list("abcde"),
         "keypoint_names": list("wxyz"),
     }

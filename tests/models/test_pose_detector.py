@@ -75,7 +75,8 @@ def test_every_runtime_agrees_on_any_batch_and_size(runtimes, rng):
         expected = runtimes["keras"]({"images": batch})
         for name, runtime in runtimes.items():
             assert_same(runtime({"images": batch}), expected, atol=0.01, where=name)
-            assert runtime.metadata == {"names": ["a", "b", "c"]}
+            shown = {"image_size": [96, 96], "score_threshold": 0.4}
+            assert runtime.metadata == {"names": ["a", "b", "c"], **shown}
 
 
 def test_with_options_keeps_the_weights(model, runtimes, rng):
