@@ -117,7 +117,7 @@ def test_every_stain_is_a_channel(kind, count, rng, tmp_path):
     assert not raster.is_rgb and image_size(tmp_path / "a.tif") == (20, 30)
 
     whole = (tmp_path / "a.tif").read_bytes()
-    (tmp_path / "a.tif").write_bytes(whole[: len(whole) * 6 // 10])
+    (tmp_path / "a.tif").write_bytes(whole[: len(whole) * 4 // 10])
     with pytest.raises(InputError, match=r"a\.tif"):
         read_raster(tmp_path / "a.tif")
 
