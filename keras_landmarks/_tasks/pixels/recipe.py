@@ -4,26 +4,22 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
-from keras_landmarks._tasks.recipe import DataSection, Recipe, Section, TrainingSection
-from keras_landmarks.io.input_range import parse_range
+from keras_landmarks._tasks.image_data import ImageData
+from keras_landmarks._tasks.recipe import Recipe, Section, TrainingSection
 
 MaskKind = Literal["classes", "instances", "scribbles"]
 Factor = Annotated[float, Field(ge=1, le=16)]
 
 
-class PixelData(DataSection):
+class PixelData(ImageData):
+    applying = (*ImageData.applying, "channels")
+
     #: What the masks' values stand for. Unset, it is read from the masks where they leave no doubt.
     masks: MaskKind | None = None
     #: The mask value that is in no class. Unset: 0 in scribbles, and 255 beside small numbers.
     unlabelled: int | Literal["none"] | None = None
     #: The mask value of the background. Unset: the lowest.
     background: int | None = None
-    #: A pixel is background unless another class is likelier than this. Unset: the likeliest wins.
-    score_threshold: float | None = Field(default=None, ge=0, le=1)
-    #: The factor by which an image is resized before the network sees it.
-    scale: float | None = Field(default=None, gt=0, le=64)
-    #: What a model of floats expects for black and for white.
-    input_range: tuple[float, float] | None = None
     #: The channels that the model is given, counted from 1.
     channels: list[PositiveInt] | None = Field(default=None, min_length=1)
 
@@ -33,19 +29,10 @@ class PixelData(DataSection):
         is_colour = isinstance(given, str) and given.lower().startswith(("0x", "#"))
         return int(given.removeprefix("#"), 16) if is_colour else given
 
-    @field_validator("input_range", mode="before")
-    @classmethod
-    def _range(cls, given: Any) -> Any:
-        return None if given is None else parse_range(given)
-
     @field_validator("channels", mode="before")
     @classmethod
     def _listed(cls, given: Any) -> Any:
         return str(given).split(",") if isinstance(given, str | int) else given
-
-
-#: The keys of `PixelData` that say how to apply a model, and mean nothing to training.
-APPLYING = ("score_threshold", "scale", "input_range", "channels")
 
 
 class PixelNetwork(Section):

@@ -13,7 +13,7 @@ from keras_landmarks._progress import track
 from keras_landmarks._tasks.pixels.folders import Pair
 from keras_landmarks._tasks.pixels.intensities import in_units, ranges_of, read_plain
 from keras_landmarks._tasks.pixels.masks import Coding, read_mask
-from keras_landmarks._tasks.pixels.recipe import APPLYING, PixelNetwork, PixelRecipe
+from keras_landmarks._tasks.pixels.recipe import PixelNetwork, PixelRecipe
 from keras_landmarks._tasks.pixels.scores import dice_and_iou, overlaps, score_pairs
 from keras_landmarks._tasks.pixels.survey import Survey, raise_first_error, survey
 from keras_landmarks._tasks.task import Sample, TrainingPlan, hold_back
@@ -27,9 +27,7 @@ STRIP = 256
 
 
 def plan(recipe: PixelRecipe, start: keras.Model | None) -> TrainingPlan:
-    for key in APPLYING:
-        if getattr(recipe.data, key) is not None:
-            raise InputError(f"data.{key} is for predict and evaluate. Training does not use it.")
+    recipe.data.refuse_applying_keys()
     found = survey(recipe.data)
     raise_first_error(found.findings)
     coding = found.coding

@@ -27,6 +27,7 @@ MAX_MONITORED = 200
 
 
 def plan_training(recipe: PoseRecipe, start: keras.Model | None) -> TrainingPlan:
+    recipe.data.refuse_applying_keys()
     train, val = _train_and_val(recipe)
     recipe = derive(
         recipe if start is None else _shaped_like(recipe, start), train.skeleton, train.images

@@ -1,15 +1,15 @@
 """The tables of a pose recipe. A key that is left out is derived from the data."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from keras_landmarks._tasks.recipe import DataSection, NameOrPath, Recipe, Section, TrainingSection
-from keras_landmarks.io.input_range import parse_range
+from keras_landmarks._tasks.image_data import ImageData
+from keras_landmarks._tasks.recipe import NameOrPath, Recipe, Section, TrainingSection
 
 
-class PoseData(DataSection):
+class PoseData(ImageData):
     images: Path | None = Field(default=None, description="The folder of a COCO file's images.")
     split: Literal["train", "val", "test"] | None = Field(
         default=None, description="The split of a pose data set to evaluate on. Default: val."
@@ -17,11 +17,6 @@ class PoseData(DataSection):
     image_ids: Path | None = Field(
         default=None, description="A COCO file whose image ids the predicted poses take."
     )
-    #: Unset, it is the model's own.
-    score_threshold: float | None = Field(default=None, ge=0, lt=1)
-    #: The factor by which an image is resized before the network sees it.
-    scale: float | None = Field(default=None, ge=0.01, le=16)
-    input_range: Annotated[tuple[float, float], BeforeValidator(parse_range)] | None = None
 
 
 class KeypointsSection(Section):
