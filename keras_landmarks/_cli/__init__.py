@@ -11,6 +11,7 @@ import click
 from keras_landmarks._cli import commands
 from keras_landmarks._cli.add_nms import add_nms
 from keras_landmarks._cli.densify import densify
+from keras_landmarks._cli.echo import echo
 from keras_landmarks._cli.export import export
 from keras_landmarks._cli.table import table
 from keras_landmarks._environment import prepare_tensorflow
@@ -29,16 +30,14 @@ class _Commands(click.Group):
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
             with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_: click.echo(
-                    printable(f"warning: {message}"), err=True
-                )
+                warnings.showwarning = lambda message, *_: echo(f"warning: {message}", err=True)
                 return super().invoke(context)
         except BrokenPipeError:
             raise
         except (InputError, OSError) as error:
             raise click.ClickException(printable(str(error))) from error
         except KeyboardInterrupt as interrupt:
-            click.echo(printable(f"Interrupted. {interrupt}"), err=True)
+            echo(f"Interrupted. {interrupt}", err=True)
             sys.exit(INTERRUPTED)
 
 

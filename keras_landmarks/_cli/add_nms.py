@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+from keras_landmarks._cli.echo import echo
+
 FRACTION, COUNT = click.FloatRange(0, 1), click.IntRange(1)
 UNIT = click.Choice(["pixels", "normalized"])
 
@@ -64,5 +66,5 @@ def add_nms(model: Path, output: Path, **options: Any) -> None:
     from keras_landmarks._workflows.add_nms import add_nms, describe
 
     given = {name: value for name, value in options.items() if value is not None}
-    click.echo(describe(add_nms(model, output=output, **given)))
-    click.echo(f"Wrote {output}")
+    echo(describe(add_nms(model, output=output, **given)))
+    echo(f"Wrote {output}")

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import keras_landmarks
+from keras_landmarks._cli.echo import echo
 from keras_landmarks._files import free_path
 
 PATH = click.Path(path_type=Path)
@@ -68,7 +69,7 @@ def list_zoo() -> None:
     for entry in zoo.list_zoo():
         measure, value = next(iter(entry.metrics.items()))
         size = f"{entry.megabytes:.1f} MB"
-        click.echo(f"{entry.name:13}{entry.task:11}{size:>7}   {measure} {value:.3f} on val")
+        echo(f"{entry.name:13}{entry.task:11}{size:>7}   {measure} {value:.3f} on val")
 
 
 @click.command()
@@ -79,9 +80,9 @@ def check(data: Path, **options: Any) -> None:
     """Say what is wrong with a data set, before training."""
     findings = keras_landmarks.check(data, **_given(options))
     for finding in findings:
-        click.echo(finding)
+        echo(finding)
     errors = sum(finding.severity == "error" for finding in findings)
-    click.echo(f"{data}: errors {errors}, warnings {len(findings) - errors}.")
+    echo(f"{data}: errors {errors}, warnings {len(findings) - errors}.")
     if errors:
         raise SystemExit(1)
 
@@ -127,8 +128,8 @@ def evaluate(output: Path | None, **options: Any) -> None:
 
     output = output or free_path(Path("runs") / "evaluation")
     for name, value in keras_landmarks.evaluate(output=output, **_given(options)).items():
-        click.echo(f"{name:20} {format_value(value)}")
-    click.echo(f"See {output / 'report.html'}", err=True)
+        echo(f"{name:20} {format_value(value)}")
+    echo(f"See {output / 'report.html'}", err=True)
 
 
 ALL = [list_zoo, check, train, predict, evaluate]

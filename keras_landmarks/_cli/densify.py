@@ -3,6 +3,8 @@ from typing import Any
 
 import click
 
+from keras_landmarks._cli.echo import echo
+
 input_range_option = click.option(
     "--input-range",
     metavar="LOW,HIGH",
@@ -40,4 +42,4 @@ def densify(model: str, output: Path, **options: Any) -> None:
     from keras_landmarks._workflows.densify import densify as workflow
 
     workflow(model, output, **options)
-    click.echo(f"Wrote {output}")
+    echo(f"Wrote {output}")

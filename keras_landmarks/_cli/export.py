@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 import keras_landmarks
-from keras_landmarks._cli.commands import PATH, data_options
+from keras_landmarks._cli.commands import PATH, SCAN_OPTIONS, data_options
 from keras_landmarks._cli.densify import input_range_option
+from keras_landmarks._cli.echo import echo
 
 
 @click.command()
@@ -36,23 +37,23 @@ from keras_landmarks._cli.densify import input_range_option
     is_flag=True,
     help="Write a SavedModel as the next numbered folder inside --output, for a model server.",
 )
-@data_options("--spacing", "--images")
+@data_options(*SCAN_OPTIONS, "--images", "--channels")
 def export(data: Path | None, **options: Any) -> None:
     """Write a SavedModel or TFLite file, and check it against Keras."""
     given = {name: value for name, value in options.items() if value is not None}
     done = keras_landmarks.export(data=data, **given)
     for file in filter(None, [done, done.decoder]):
-        click.echo(f"Wrote {file.path}: {file.megabytes:.2f} MB")
+        echo(f"Wrote {file.path}: {file.megabytes:.2f} MB")
         width = max(map(len, [*file.inputs, *file.outputs]))
         for kind, tensors in [("input", file.inputs), ("output", file.outputs)]:
             for index, (name, description) in enumerate(tensors.items()):
-                click.echo(f"  {kind:6} {index}  {name:{width}}  {description}")
-    click.echo(f"Signatures: {', '.join(done.signatures)}")
-    click.echo(f"On {data or 'generated input'}, beside Keras:")
+                echo(f"  {kind:6} {index}  {name:{width}}  {description}")
+    echo(f"Signatures: {', '.join(done.signatures)}")
+    echo(f"On {data or 'generated input'}, beside Keras:")
     figures = {"latency (ms)": f"{done.milliseconds:.1f}"}
     figures |= {label: f"{value:.3g}" for label, value in done.drift.items()}
     if not done.drift:
         figures["largest difference"] = f"{done.difference:.1e}"
     width = max(map(len, figures))
     for label, figure in figures.items():
-        click.echo(f"  {label:{width}}  {figure}")
+        echo(f"  {label:{width}}  {figure}")

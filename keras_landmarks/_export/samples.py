@@ -80,7 +80,9 @@ def _from_files(predictor: Predictor, path: Path, options: Mapping[str, Any]) ->
         assert isinstance(data, LandmarksData)
         files, read = find_scans(_training_part(path)), partial(_read_scan, predictor, images, data)
     else:
-        files, read = _image_files(path, options), partial(_read_image, predictor, images)
+        given = {key: value for key, value in options.items() if key == "channels"}
+        channels = make_data(all_tasks()["pixels"], path, given).model_dump()["channels"]
+        files, read = _image_files(path, options), partial(_read_image, predictor, images, channels)
     if not files:
         raise InputError(f"{path} holds no {'scans' if rank == 5 else 'images'}.")
     _require_units(predictor, f"those in {path}")
@@ -114,10 +116,10 @@ def _read_scan(predictor: Predictor, name: str, data: LandmarksData, file: Path)
     return _batch(predictor, {name: inputs["images"][0], "affine": inputs["affine"][0]}, str(file))
 
 
-def _read_image(predictor: Predictor, name: str, file: Path) -> Arrays:
+def _read_image(predictor: Predictor, name: str, channels: list[int] | None, file: Path) -> Arrays:
     of_images = copy.copy(predictor)
     of_images.inputs = {name: predictor.inputs[name]}
-    shape, pixels = predictor.inputs[name][0], read_for(of_images, file)
+    shape, pixels = predictor.inputs[name][0], read_for(of_images, file, channels=channels)
     pixels = np.broadcast_to(pixels, (*pixels.shape[:2], shape[-1] or 1))
     task = task_for_outputs(predictor.output_names)
     if task and task.letterboxes and all(shape[1:3]):

@@ -12,9 +12,10 @@ from tests.pose_data import write_coco
 IMAGES = np.arange(3 * 4 * 5, dtype=np.uint8).reshape(3, 4, 5, 1)
 
 
-def read(data, shape=(None, None, None, 1), dtype="uint8"):
+def read(data, shape=(None, None, None, 1), dtype="uint8", **options):
     model = keras.Sequential([keras.Input(batch_shape=shape, dtype=dtype), keras.layers.Identity()])
-    return [load()["images"] for load in read_samples(KerasRuntime(model), data, {}).calibrating]
+    samples = read_samples(KerasRuntime(model), data, options)
+    return [load()["images"] for load in samples.calibrating]
 
 
 def test_every_form_of_data_gives_the_same_examples(tmp_path):
@@ -32,6 +33,11 @@ def test_every_form_of_data_gives_the_same_examples(tmp_path):
 def test_examples_are_cut_or_mirrored_to_a_fixed_shape():
     (batch,) = read(IMAGES[:1], (2, 2, 7, 1))
     np.testing.assert_array_equal(batch, [IMAGES[0, 1:3][:, [0, 1, 2, 3, 4, 4, 3]]] * 2)
+
+
+def test_the_channels_that_predict_would_get_calibrate(tmp_path):
+    Image.fromarray(np.concatenate(IMAGES, axis=2)).save(tmp_path / "a.png")
+    np.testing.assert_array_equal(read(tmp_path, channels="2"), [IMAGES[1:2]])
 
 
 def test_a_data_set_calibrates_on_its_training_part(tmp_path):

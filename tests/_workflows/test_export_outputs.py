@@ -26,7 +26,8 @@ def test_any_name_will_do_and_none_is_written_into_the_files(name, tmp_path):
     (folder := tmp_path / name).mkdir()
     classifier().save(folder / f"{name}.keras")
     dense = folder / f"{name} dense.keras"
-    assert run_cli("densify", folder / f"{name}.keras", "--output", dense).exit_code == 0
+    said = run_cli("densify", folder / f"{name}.keras", "--output", dense).stdout
+    assert said == f"Wrote {dense}\n".replace("\udce4", r"\xe4")
     for kind, output in [("saved_model", folder / name), ("tflite", folder / f"{name}.tflite")]:
         assert run_cli("export", dense, "--format", kind, "--output", output).exit_code == 0
         task, predictor = open_predictor(output)
