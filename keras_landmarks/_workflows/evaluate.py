@@ -38,9 +38,10 @@ def evaluate(
         if folder:
             stack.enter_context(held_folder(folder.path))
             folder.refuse_unless_empty()
-        task, predictor = open_predictor(model)
-        table, remarks = make_data(task, path, data_options), Remarks()
+        remarks = Remarks()
         with remarks.gathered():
+            task, predictor = open_predictor(model)
+            table = make_data(task, path, data_options)
             is_asked = include_trained or getattr(table, "split", None) == "train"
             trained = set() if is_asked else trained_on(model, predictor.metadata, task, table)
             evaluation = task.evaluate(predictor, table, partial(unseen, task, trained))

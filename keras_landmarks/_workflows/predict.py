@@ -19,7 +19,7 @@ from keras_landmarks._progress import Remarks, note, track
 from keras_landmarks._reports.page import join_sections, write_report
 from keras_landmarks._reports.remarks import remarks_table, without_folders
 from keras_landmarks._tasks.findings import Section
-from keras_landmarks._tasks.task import Predictor, Task
+from keras_landmarks._tasks.task import Task
 from keras_landmarks._training.recipes import make_data
 from keras_landmarks._workflows.ledger import Ledger, digest, options_text
 from keras_landmarks._workflows.load import Model, model_path, open_predictor
@@ -36,8 +36,7 @@ def predict(
     """
     paths = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(path) for path in inputs]
     with held_folder(Path(output)):
-        task, predictor = open_predictor(model)
-        job = _Job(task, predictor, _identity(model), Path(output), data_options)
+        job = _Job(model, Path(output), data_options)
         results: list[Path] = []
         sources = job.find(paths)
         try:
@@ -53,14 +52,14 @@ def predict(
 
 
 class _Job:
-    def __init__(
-        self, task: Task, predictor: Predictor, identity: str, folder: Path, options: dict[str, Any]
-    ) -> None:
-        self.task, self.predictor, self.identity, self.folder = task, predictor, identity, folder
-        self.data = make_data(task, folder, options)
+    def __init__(self, model: Model, folder: Path, options: dict[str, Any]) -> None:
+        self.remarks = Remarks()
+        with self.remarks.gathered():
+            self.task, self.predictor = open_predictor(model)
+        self.identity, self.folder = _identity(model), folder
+        self.data = make_data(self.task, folder, options)
         self.options = options_text(self.data.model_dump(exclude={"path"}, exclude_defaults=True))
         self.ledger = Ledger(folder)
-        self.remarks = Remarks()
         self.sources: dict[str, Path] = {}
         self.sections: list[Section] = []
         self.faults: list[str] = []

@@ -74,6 +74,7 @@ def test_a_range_stated_once_reaches_the_bytes_signature(tmp_path):
     (tmp_path / "unknown" / SAVED_MODEL_METADATA).write_text(json.dumps({"format": 1}))
     with pytest.warns(UserWarning, match="such as 0 to 255"):
         keras_landmarks.predict(tmp_path / "unknown", tmp_path / "a.png", tmp_path / "results")
+    assert "such as 0 to 255" in (tmp_path / "results" / "report.html").read_text()
     labels = np.asarray(Image.open(tmp_path / "results" / "a_labels.png"))
     np.testing.assert_array_equal(labels > 0, GREYS > 0)
 
