@@ -28,6 +28,7 @@ _NOT_A_SCAN = re.compile(
     rb"1\.2\.840\.10008\.(1\.3\.10|5\.1\.4\.1\.1\.(11|66|88|104|481\.[2-9]))(?!\d)"
 )
 _DEFLATED = b"1.2.840.10008.1.2.1.99"
+_SOP_CLASS_TAG = 0x00080016
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
 #: By transfer syntax: run lengths, then Huffman JPEG. JPEG-LS and JPEG 2000 have no bound, so
@@ -79,7 +80,8 @@ def read_header(path: Path) -> DicomFile:
         header = pydicom.dcmread(path, defer_size=1024, force=True)
         pixels: Any = header.get_item("PixelData", keep_deferred=True)
         if pixels is None:
-            kind = header.get("SOPClassUID") if len(header) > 3 else None
+            # A file that ends within its class would pass for another kind.
+            kind = header.get("SOPClassUID") if max(header.keys()) > _SOP_CLASS_TAG else None
             if "FloatPixelData" in header or "DoubleFloatPixelData" in header:
                 raise InputError(f"{path} is a parametric map. Convert it to NIfTI or NRRD.")
             if kind and "Image Storage" not in kind.name:
@@ -169,7 +171,7 @@ def _frame(path: Path, shape: tuple[int, ...], header: Any, own: Any, number: in
         # The tag holds the distance between rows first.
         steps=axes / lengths * np.array(spacing, float).reshape(2, 1)[::-1],
         rescale=(
-            float(tag("PixelValueTransformationSequence", "RescaleSlope", 1)),
+            float(tag("PixelValueTransformationSequence", "RescaleSlope", 1)) or 1.0,
             float(tag("PixelValueTransformationSequence", "RescaleIntercept", 0)),
         ),
     )

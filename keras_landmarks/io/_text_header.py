@@ -25,7 +25,9 @@ def header_lines(path: Path, file: BinaryIO) -> Iterator[str]:
     """Yields stripped lines. When the caller stops, `file` stands just after the last one."""
     while line := file.readline(MAX_HEADER_BYTES):
         if file.tell() >= MAX_HEADER_BYTES:
-            raise InputError(f"{path} has no header within {MAX_HEADER_BYTES:,} bytes.")
+            raise InputError(
+                f"{path} is damaged: it has no header within {MAX_HEADER_BYTES:,} bytes."
+            )
         yield line.decode(errors="surrogateescape").strip()
 
 

@@ -108,14 +108,16 @@ def _refuse_emptied_slices(slices: list[Path], others: list[Path]) -> None:
         return path.suffix.lower() if re.fullmatch(r"\.[A-Za-z]\w{0,4}", path.suffix) else ""
 
     patterns, endings = set(map(pattern, slices)), set(map(ending, slices))
+    # Some scanners name slices at random, so a blank file need not fit a pattern.
+    are_numbered = all("0" in name for name in patterns)
     for path in others:
         if path.name.startswith(".") or not path.is_file() or ending(path) not in endings:
             continue
         with path.open("rb") as file:
             start = file.read(_MARK_ENDS)
-        # Some scanners name slices at random, so a blank file needs no more than a digit.
-        is_blank = not start.rstrip(b"DIC").strip(b"\0") and re.search(r"\d", path.name)
-        if not start.endswith(b"DICM") and (is_blank or pattern(path) in patterns):
+        is_blank = not start.rstrip(b"DIC").strip(b"\0")
+        is_lost = is_blank and ("0" in pattern(path) or not are_numbered)
+        if not start.endswith(b"DICM") and (is_lost or pattern(path) in patterns):
             raise truncated(path)
 
 

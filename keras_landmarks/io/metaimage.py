@@ -26,22 +26,25 @@ _DTYPES = {
     "MET_INT": "i4", "MET_UINT": "u4", "MET_LONG": "i4", "MET_ULONG": "u4",
     "MET_LONG_LONG": "i8", "MET_ULONG_LONG": "u8", "MET_FLOAT": "f4", "MET_DOUBLE": "f8",
 }  # fmt: skip
-#: The others describe without placing, as `CenterOfRotation` does for an image.
-_KEYS = {
-    plain(key): key
+#: Spelling -> key. The others describe without placing, as `CenterOfRotation` does for an image.
+_SPELLINGS = {
+    key: key
     for key in (
         "AnatomicalOrientation", "BinaryData", "BinaryDataByteOrderMSB", "CompressedData",
-        "DimSize", "DistanceUnits", "ElementDataFile", "ElementNumberOfChannels", "ElementSize",
-        "ElementSpacing", "ElementToIntensityFunctionOffset", "ElementToIntensityFunctionSlope",
-        "ElementType", "HeaderSize", "NDims", "Offset", "TransformMatrix",
+        "DimSize", "DistanceUnits", "ElementDataFile", "ElementDirection",
+        "ElementNumberOfChannels", "ElementOrigin", "ElementSize", "ElementSpacing",
+        "ElementToIntensityFunctionOffset", "ElementToIntensityFunctionSlope", "ElementType",
+        "HeaderSize", "NDims", "Offset", "TransformMatrix",
+        # These change nothing, but must not be taken for slips of the pen.
+        "ElementMax", "ElementMin", "ElementNBits",
     )
 } | {
-    **dict.fromkeys(["position", "origin", "imageposition"], "Offset"),
-    **dict.fromkeys(["rotation", "orientation"], "TransformMatrix"),
-    "elementbyteordermsb": "BinaryDataByteOrderMSB",
-    # The format's own, and so no slips of the pen.
-    **{key: key for key in ("elementmin", "elementnbits", "elementorigin")},
+    **dict.fromkeys(["Position", "Origin", "ImagePosition"], "Offset"),
+    **dict.fromkeys(["Rotation", "Orientation"], "TransformMatrix"),
+    "ElementByteOrderMSB": "BinaryDataByteOrderMSB",
 }  # fmt: skip
+_KEYS = {plain(spelling): key for spelling, key in _SPELLINGS.items()}
+_PLACING = ("ElementSize", "ElementSpacing", "Offset", "TransformMatrix")
 _FLAGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 #: MetaImage names the sides that axes come from, so these say no more than the default.
 _UPRIGHT = ("RAI", "???", "")
@@ -121,11 +124,29 @@ def _read_header(path: Path) -> tuple[dict[str, str], Path, int]:
                 pairs.append((key, "".join(value)))
         start = file.tell()
     fields = known_fields(path, pairs, _KEYS)
+    _warn_of_keys_that_itk_ignores(path, [spelling.strip() for spelling, _ in pairs])
     if fields["ElementDataFile"].upper() == "LOCAL":
         return fields, path, start
     source = detached_file(path, fields["ElementDataFile"])
     warn_of_late_keys(path, start, _KEYS)
     return fields, source, 0
+
+
+def _warn_of_keys_that_itk_ignores(path: Path, spellings: list[str]) -> None:
+    for spelling in spellings:
+        key = _KEYS.get(plain(spelling))
+        if key in ("ElementDirection", "ElementOrigin"):
+            warnings.warn(
+                f"{path} states {key}, which is ignored, as in ITK 5. Its TransformMatrix and "
+                "Offset place it.",
+                stacklevel=2,
+            )
+        elif key in _PLACING and spelling not in _SPELLINGS:
+            warnings.warn(
+                f"{path}: {spelling!r} is read as {key}. Slicer and other programs built on ITK "
+                "pass over that spelling, so points placed or shown there will not line up.",
+                stacklevel=2,
+            )
 
 
 def _flag(fields: dict[str, str], key: str, default: str = "False") -> bool:

@@ -12,7 +12,15 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose, corners_mm, has_right_angles, voxel_spacing
 from keras_landmarks.io._placement import sizes_text
-from keras_landmarks.io._types import ANALYZE, RAS_TO_LPS, Scan, StoredScan, three_sizes
+from keras_landmarks.io._text_header import units_to_mm
+from keras_landmarks.io._types import (
+    ANALYZE,
+    MM_PER_UNIT,
+    RAS_TO_LPS,
+    Scan,
+    StoredScan,
+    three_sizes,
+)
 from keras_landmarks.io._voxel_stream import (
     is_gzip,
     rescaled,
@@ -35,6 +43,7 @@ _FIELDS = {
     "pixdim": ((76, "8f"), (104, "8d")),
     "vox_offset": ((108, "f"), (168, "q")),
     "scaling": ((112, "2f"), (176, "2d")),
+    "analyze_unit": ((56, "4s"), (0, "0s")),
     "units": ((123, "B"), (500, "i")),
     "codes": ((252, "2h"), (344, "2i")),
     "quaternion": ((256, "3f"), (352, "3d")),
@@ -84,6 +93,10 @@ def open_nifti(path: Path) -> StoredScan:
     steps = np.multiply(header["pixdim"][1:4], unit)
     is_stated = np.isfinite(steps) & (steps != 0)
     affine = compose(np.diag(np.where(is_stated, steps, 1)))
+    word = header["analyze_unit"][0].decode("latin-1").strip("\0 .").lower()
+    # Few programs fill that field, and some leave rubbish in it.
+    if is_analyze and all(is_stated) and word in MM_PER_UNIT:
+        affine = units_to_mm(path, [word]) @ affine
     return StoredScan(shape, affine, slices, ANALYZE if is_analyze else "NIfTI", not all(is_stated))
 
 

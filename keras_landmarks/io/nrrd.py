@@ -121,6 +121,8 @@ def _read_header(path: Path) -> tuple[dict[str, str], Path, int]:
     # "#" starts a comment, and ":=" a note of the user's own.
     pairs = [(key, value) for key, _, value in parts if key[:1] != "#" and value[:1] != "="]
     fields = known_fields(path, pairs, _KEYS)
+    if set(fields.get("space directions", "").lower().split()) == {"none"}:
+        del fields["space directions"]
     if "data file" in fields:
         warn_of_late_keys(path, start, _KEYS)
         return fields, detached_file(path, fields["data file"]), 0
@@ -156,7 +158,8 @@ def _affine(path: Path, fields: dict[str, str], shape: tuple[int, ...]) -> tuple
     if unsized:  # The space then concerns the origin alone, as in ITK.
         matrix = to_lps[:3, :3] @ matrix
     if "space origin" in fields:
-        origin = _vectors(fields["space origin"]).reshape(3)
+        stated = _vectors(fields["space origin"]).reshape(3)
+        origin = origin if np.isnan(stated).all() else stated
     units = fields.get("space units", fields.get("units", "")).split()
     units = [unit.strip('"') for unit in units if unit.strip('"')]
     return units_to_mm(path, units[:3]) @ to_lps @ compose(matrix, origin), unsized

@@ -16,8 +16,15 @@ from keras_landmarks._errors import InputError
 from keras_landmarks.io._placement import Spacing
 from keras_landmarks.io._tiff import TIFF_SUFFIXES
 from keras_landmarks.io._types import STACK, StoredScan
+from keras_landmarks.io._voxel_stream import rescaled
 from keras_landmarks.io.images import find_images, image_size, read_raster
-from keras_landmarks.io.tiff_stack import FEWEST_SLICES, grey, opened_tiff, stack_affine
+from keras_landmarks.io.tiff_stack import (
+    FEWEST_SLICES,
+    grey,
+    opened_tiff,
+    stack_affine,
+    value_scaling,
+)
 
 _LAST_NUMBER = re.compile(r"(.*?)(\d+)(\D*)")
 
@@ -52,8 +59,9 @@ def open_slice_folder(folder: Path, spacing: Spacing) -> StoredScan:
     if paths[0].suffix.lower() in TIFF_SUFFIXES:
         with opened_tiff(paths[0]) as tiff:
             affine, from_imagej = stack_affine(folder, tiff, spacing), tiff.is_imagej
+            scaling = value_scaling(folder, tiff)
     else:
-        affine, from_imagej = stack_affine(folder, None, spacing), False
+        affine, from_imagej, scaling = stack_affine(folder, None, spacing), False, (1.0, 0.0)
 
     def slices() -> Iterator[np.ndarray]:
         for path in paths:
@@ -62,4 +70,4 @@ def open_slice_folder(folder: Path, spacing: Spacing) -> StoredScan:
                 raise InputError(f"{path} is {pixels.shape[:2]} pixels, the first slice {size}.")
             yield grey(path, pixels)
 
-    return StoredScan((*size[::-1], len(paths)), affine, slices, STACK)
+    return StoredScan((*size[::-1], len(paths)), affine, rescaled(slices, *scaling), STACK)

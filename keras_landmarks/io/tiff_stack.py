@@ -18,7 +18,7 @@ from keras_landmarks.io._placement import GIVE_SPACING, Spacing, given_steps, si
 from keras_landmarks.io._tiff import open_tiff, refuse_missing_pixels
 from keras_landmarks.io._tiff_image import read_page
 from keras_landmarks.io._types import MM_PER_UNIT, STACK, StoredScan, refuse_oversized
-from keras_landmarks.io._voxel_stream import stream_slices, truncated
+from keras_landmarks.io._voxel_stream import rescaled, stream_slices, truncated
 
 FEWEST_SLICES = 3
 
@@ -27,6 +27,8 @@ _MOST_OVERLAID = 7
 _NOT_SLICES = {"C": "channels", "T": "time points"}
 #: TIFF's orientations from this one on swap rows and columns.
 _FIRST_TRANSPOSED = 5
+#: Among ImageJ's calibration functions.
+_STRAIGHT_LINE = 0
 
 
 def is_tiff_stack(path: Path, *, doubtful_too: bool = True) -> bool:
@@ -45,17 +47,17 @@ def open_tiff_stack(path: Path, spacing: Spacing) -> StoredScan:
     with opened_tiff(path) as tiff:
         first, count, from_imagej = tiff.pages.first, _page_count(tiff), tiff.is_imagej
         size = (first.imagewidth, first.imagelength)
-        is_transposed = first.tags.valueof("Orientation", 1) >= _FIRST_TRANSPOSED
+        is_transposed = _is_transposed(tiff)
         shape = (*(size[::-1] if is_transposed else size), count)
         refuse_oversized(path, shape)
         refuse_missing_pixels(path, first, planes=count)
         _refuse_other_axes(path, tiff, count)
-        affine = stack_affine(path, tiff, spacing)
+        affine, scaling = stack_affine(path, tiff, spacing), value_scaling(path, tiff)
         # Past 4 GB, ImageJ lists the first page alone, and the others follow it.
         if len(tiff.pages) == 1 and first.is_contiguous and first.ndim == 2 and not is_transposed:
             dtype, start = np.dtype(first.dtype).newbyteorder(tiff.byteorder), first.dataoffsets[0]
             stored = stream_slices(path, shape, dtype, compressed=False, start=start)
-            return StoredScan(shape, affine, stored, STACK)
+            return StoredScan(shape, affine, rescaled(stored, *scaling), STACK)
         # A whole file ends its chain of pages with a zero.
         tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
         if len(tiff.pages) < count or tiff.filehandle.read(4) != bytes(4):
@@ -71,7 +73,7 @@ def open_tiff_stack(path: Path, spacing: Spacing) -> StoredScan:
                     raise InputError(f"{path}: page {number} is turned against the first.")
                 yield plane
 
-    return StoredScan(shape, affine, slices, STACK)
+    return StoredScan(shape, affine, rescaled(slices, *scaling), STACK)
 
 
 def grey(path: Path, pixels: np.ndarray) -> np.ndarray:
@@ -104,6 +106,18 @@ def stack_affine(path: Path, tiff: tifffile.TiffFile | None, spacing: Spacing) -
     return compose(np.diag(stated))
 
 
+def value_scaling(path: Path, tiff: tifffile.TiffFile) -> tuple[float, float]:
+    """ImageJ's slope and intercept. It stores signed voxels, as of CT, raised by 32,768."""
+    stated = tiff.imagej_metadata or {}
+    if stated.get("cf") == _STRAIGHT_LINE:
+        return float(stated.get("c1", 1)), float(stated.get("c0", 0))
+    if "cf" in stated and "c0" in stated:
+        warnings.warn(
+            f"{path} has a calibration curve from ImageJ, which is not applied.", stacklevel=2
+        )
+    return 1.0, 0.0
+
+
 @contextmanager
 def opened_tiff(path: Path) -> Iterator[tifffile.TiffFile]:
     try:
@@ -113,6 +127,10 @@ def opened_tiff(path: Path) -> Iterator[tifffile.TiffFile]:
         raise
     except Exception as error:  # Each codec has exceptions of its own for a damaged file.
         raise InputError(f"{path} is truncated or damaged: {error}") from None
+
+
+def _is_transposed(tiff: tifffile.TiffFile) -> bool:
+    return bool(tiff.pages.first.tags.valueof("Orientation", 1) >= _FIRST_TRANSPOSED)
 
 
 def _page_count(tiff: tifffile.TiffFile) -> int:
@@ -198,4 +216,5 @@ def _stated_spacing(path: Path, tiff: tifffile.TiffFile) -> np.ndarray:
                 "measured from the first voxel.",
                 stacklevel=2,
             )
-    return np.abs(sizes) * [MM_PER_UNIT.get(unit.lower(), np.nan) for unit in units]
+    steps = np.abs(sizes) * [MM_PER_UNIT.get(unit.lower(), np.nan) for unit in units]
+    return steps[[1, 0, 2]] if _is_transposed(tiff) else steps
