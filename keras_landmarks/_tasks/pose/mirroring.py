@@ -51,8 +51,13 @@ LENGTHWISE = {
     *("base", "tip", "root", "start", "end", "top", "bottom", "upper", "lower", "front", "fore"),
     *("back", "hind", "rear", "anterior", "posterior", "dorsal", "ventral"),
 }
-# Three keypoints have a handedness if this share of so many objects turn the same way.
-HANDED_SHARE, MIN_HANDED_OBJECTS = 0.95, 20
+#: No later letter of a word is tried for a side, so that time grows only with its length.
+LONGEST_WORD = 40
+#: Words that share so many letters at one end may have the same stem, as nearknee and offknee do.
+STEM = 3
+# Three keypoints have a handedness if the objects that turn one way outnumber the others by this
+# share of all, and by so many standard deviations of chance. Real labels hold some swapped sides.
+HANDED_LEAD, HANDED_DEVIATIONS = 0.5, 4
 
 
 class Mirroring(NamedTuple):
@@ -86,7 +91,7 @@ def mirroring(
     # Roboflow writes the table that swaps nothing for whoever has not made one.
     unchecked = not asked and given == sorted(given) and any(_twins(words, partners))
     if not fault and unchecked and _have_handedness(images):
-        fault = "it swaps nothing, though the labelled objects are all of one handedness"
+        fault = "it swaps nothing, though most labelled objects have the same handedness"
     if not fault:
         return Mirroring(given)
     instead = "Nothing is mirrored" if doubt else f"The names give {own}, which is used"
@@ -122,9 +127,9 @@ def _with_words_swapped(name: Words) -> Iterator[Words]:
 
 
 def _with_a_letter_swapped(name: Words) -> Iterator[Words]:
-    """LF_paw, paw_HR, lwrist and earr hold their side in a word's first or last letter."""
+    """LF_paw, paw_HR, lwrist and flpaw hold their side in one letter of a word."""
     for at, word in enumerate(name):
-        for letter in range(len(word)) if len(word) <= 3 else (0, len(word) - 1):
+        for letter in range(min(len(word), LONGEST_WORD)):
             if word[letter] in "lr":
                 swapped = word[:letter] + "rl"["lr".index(word[letter])] + word[letter + 1 :]
                 yield (*name[:at], swapped, *name[at + 1 :])
@@ -152,14 +157,24 @@ def _twins(words: list[Words], partners: dict[int, int]) -> Iterator[tuple[int, 
     """Unpaired names that differ as paw1 and paw2 do, and not along the body as tail1 and tail2."""
     seen: dict[tuple[Words, Words], int] = {}
     for index, name in enumerate(words):
-        for at, word in enumerate(() if index in partners else name):
-            rest = {*name[:at], *name[at + 1 :]}
-            on_midline = rest & MIDLINE and rest <= MIDLINE | LENGTHWISE
-            is_whole_name = not rest and len(word) > 1 and not word.isdecimal()
-            if not (on_midline or is_whole_name or word in MIDLINE | LENGTHWISE):
-                first = seen.setdefault((name[:at], name[at + 1 :]), index)
-                if first != index:
-                    yield first, index
+        for stem in () if index in partners else _stems(name):
+            first = seen.setdefault(stem, index)
+            if first != index:
+                yield first, index
+
+
+def _stems(name: Words) -> Iterator[tuple[Words, Words]]:
+    """What stands before and after each part of the name that might be a side."""
+    sideless = MIDLINE | LENGTHWISE
+    for at, word in enumerate(name):
+        rest = {*name[:at], *name[at + 1 :]}
+        if word in sideless or (rest & MIDLINE and rest <= sideless):
+            continue
+        if rest or len(word) < STEM or word.isdecimal():
+            yield name[:at], name[at + 1 :]
+        elif not word.startswith(tuple(MIDLINE)):
+            yield (word[:STEM], ""), ()
+            yield (), ("", word[-STEM:])
 
 
 def _name_fault(
@@ -191,14 +206,14 @@ def _class_fault(skeleton: Skeleton, flip: list[int]) -> str:
 
 
 def _have_handedness(images: Sequence[PoseImage]) -> bool:
-    """Whether some three keypoints always turn one way, as two ears and a nose do from above."""
+    """Whether some three keypoints mostly turn one way, as two ears and a nose do from above."""
     objects = [points for image in images for points in image.keypoints]
-    if len(objects) < MIN_HANDED_OBJECTS:
+    if not objects:
         return False
     points = np.array(objects[:: len(objects) // 1000 + 1]) @ [1, 1j]
     triples = np.random.default_rng(0).integers(points.shape[1], size=(3, 1000))
     first, second, third = (points[:, corner] for corner in triples)
     turns = ((second - first).conj() * (third - first)).imag
-    one_way = np.maximum((turns > 1e-6).sum(axis=0), (turns < -1e-6).sum(axis=0))
-    least = np.maximum(HANDED_SHARE * np.isfinite(turns).sum(axis=0), MIN_HANDED_OBJECTS)
-    return bool((one_way >= least).any())
+    lead = np.abs((turns > 1e-6).sum(axis=0) - (turns < -1e-6).sum(axis=0))
+    counts = np.isfinite(turns).sum(axis=0)
+    return bool((lead > np.maximum(HANDED_LEAD * counts, HANDED_DEVIATIONS * counts**0.5)).any())

@@ -21,6 +21,8 @@ def skeleton(names, flip=None):
         ("left_ear right_ear paw_FL paw_HL paw_FR paw_HR", [1, 0, 4, 5, 2, 3]),
         ("wheel_fl wheel_fr wheel_rl wheel_rr", [1, 0, 3, 2]),
         ("nose lear rear LeftEye right-eye", [0, 2, 1, 4, 3]),
+        ("left_ear right_ear flpaw frpaw", [1, 0, 3, 2]),
+        ("snout leftear rightear tailbase tailtip", [0, 2, 1, 3, 4]),
         ("tail RAnt LAnt", [0, 2, 1]),
         ("forelegL1 forelegL2 forelegR1 forelegR2", [2, 3, 0, 1]),
         ("leftear rightear bright_spot", [1, 0, 2]),
@@ -43,6 +45,9 @@ def test_names_give_the_table(names, expected):
         "left_ear right_ear paw1 paw2",
         "left_ear right_ear tassu_vasen tassu_oikea",
         "left_ear right_ear 3 4",
+        "left_ear right_ear Nearknee Offknee",
+        "left_ear right_ear forepawa forepawb",
+        "left_ear right_ear OS OD",
     ],
 )
 def test_names_that_leave_a_doubt_mirror_nothing(names):
@@ -95,7 +100,9 @@ def test_a_table_that_swaps_nothing_is_checked_against_the_shapes(tmp_path):
     labels = read_yolo_pose(write_yolo(tmp_path, flip_idx=[0, 1, 2]))
     one_way = labels.images * 10
     both_ways = one_way + [replace(one, keypoints=one.keypoints * [-1, 1]) for one in one_way]
-    flip, warning = mirroring(labels.skeleton, one_way)
-    assert flip == [] and "handedness" in warning
+    for images in (one_way, one_way * 4 + both_ways):
+        flip, warning = mirroring(labels.skeleton, images)
+        assert flip == [] and "handedness" in warning
+    assert mirroring(labels.skeleton, labels.images * 4) == ([0, 1, 2], "")
     assert mirroring(labels.skeleton, both_ways) == ([0, 1, 2], "")
     assert mirroring(labels.skeleton, one_way, asked=[0, 1, 2]) == ([0, 1, 2], "")
