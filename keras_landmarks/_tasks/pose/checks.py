@@ -38,6 +38,9 @@ def check_poses(data: PoseData) -> list[Finding]:
             findings.append(Finding("error", data.path, str(error)))
         else:
             findings += [*_label_findings(name, read[name]), *_image_findings(read[name])]
+    if "train" not in splits:
+        message = f"{data.path} has no train split, so it serves only evaluate."
+        findings.append(Finding("warning", data.path, message))
     findings += map(_unused, unused_files(data))
     if "train" in read and "val" in read:
         findings += _split_findings(read["train"], read["val"])

@@ -23,7 +23,7 @@ from keras_landmarks._tasks.pose.sources import split_to_score
 from keras_landmarks._tasks.pose.tally import TALLY_MEANINGS, tally_poses
 from keras_landmarks._tasks.task import Arrays, Choice, Evaluation, Predictor
 from keras_landmarks.io.images import read_rgb
-from keras_landmarks.io.pose_labels import PoseLabels
+from keras_landmarks.io.pose_labels import PoseLabels, Skeleton
 
 WORST_SHOWN = 12
 
@@ -34,7 +34,7 @@ def score(
     """What `find` detects in each image, and the scores of that."""
     if not any(np.isfinite(image.keypoints[~image.crowd]).any() for image in labels.images):
         raise InputError(f"{labels.source} has no labelled keypoint to score against.")
-    count = len(labels.skeleton.keypoint_names)
+    count, classes = len(labels.skeleton.keypoint_names), len(labels.skeleton.class_names)
     detections = []
     for image in track(labels.images, "Scoring"):
         pixels = read_rgb(image.path)
@@ -43,6 +43,11 @@ def score(
         if detections[-1]["keypoints"].shape[1] != count:
             found = detections[-1]["keypoints"].shape[1]
             raise InputError(f"{labels.source} has {count} keypoints, but the model has {found}.")
+        if (detections[-1]["classes"] >= classes).any():
+            raise InputError(
+                f"{labels.source} has {classes} classes, but the model finds more and does not "
+                "name them. List all its classes in the labels, in its order."
+            )
     return detections, score_poses(labels.images, detections, oks_sigmas(labels.skeleton))
 
 
@@ -50,6 +55,7 @@ def evaluate_data(predictor: Predictor, data: PoseData, choose: Choice) -> Evalu
     labels = split_to_score(data)
     chosen = choose([image.path for image in labels.images])
     labels = replace(labels, images=list(compress(labels.images, chosen)))
+    labels = in_order_of(_skeleton_of(predictor, labels.skeleton), labels, "the model")
     for warning in [*labels.warnings, *orientation_warnings(labels.images)]:
         note(str(Finding("warning", labels.source, warning)))
     return evaluate_poses(predictor, labels, data)
@@ -58,7 +64,7 @@ def evaluate_data(predictor: Predictor, data: PoseData, choose: Choice) -> Evalu
 def evaluate_poses(
     predictor: Predictor, labels: PoseLabels, data: PoseData | None = None
 ) -> Evaluation:
-    labels = in_order_of(stored_skeleton(predictor) or labels.skeleton, labels, "the model")
+    """`labels` are numbered as the model's outputs, and hold the sigmas to score with."""
     detections, scores = score(Search(predictor, data), labels)
     skeleton, metrics = labels.skeleton, dict(scores.metrics)
     if labels.yolo_sigmas:
@@ -99,3 +105,18 @@ def evaluate_poses(
         worst.pictures.append(Picture(caption, np.asarray(picture), float(faults[index])))
     meanings = {name: (AP_MEANINGS | TALLY_MEANINGS)[name] for name in metrics}
     return Evaluation(metrics, [by_keypoint, by_class, worst], meanings)
+
+
+def _skeleton_of(predictor: Predictor, labelled: Skeleton) -> Skeleton:
+    """A foreign network has the names that add-nms found in its file, or else the labels'."""
+    if stored := stored_skeleton(predictor):
+        return stored
+    keypoints = predictor.metadata.get("keypoint_names") or labelled.keypoint_names
+    classes = predictor.metadata.get("class_names") or labelled.class_names
+    return Skeleton(
+        keypoint_names=keypoints,
+        edges=labelled.edges if keypoints == labelled.keypoint_names else [],
+        class_names=classes,
+        category_ids=list(range(1, len(classes) + 1)),
+        class_keypoints=[list(range(len(keypoints)))] * len(classes),
+    )

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._tasks.pose.conventions import words_of
+from keras_landmarks._tasks.pose.conventions import oks_sigmas, words_of
 from keras_landmarks.io.pose_labels import (
     DEFAULT_SIGMA,
     PoseImage,
@@ -17,7 +17,10 @@ from keras_landmarks.io.pose_labels import (
 
 
 def in_order_of(skeleton: Skeleton, labels: PoseLabels, owner: str) -> PoseLabels:
-    """The labels with keypoints and classes numbered as in `skeleton`, which is `owner`'s."""
+    """The labels with keypoints and classes numbered as in `skeleton`, which is `owner`'s.
+
+    They keep their own sigmas only if `skeleton` has none.
+    """
     keypoints, classes = _matched(labels.skeleton, labels.source, skeleton, owner)
 
     def renumbered(image: PoseImage) -> PoseImage:
@@ -25,18 +28,28 @@ def in_order_of(skeleton: Skeleton, labels: PoseLabels, owner: str) -> PoseLabel
         points[:, keypoints] = image.keypoints
         return replace(image, keypoints=points, classes=np.array(classes, np.int32)[image.classes])
 
-    sigmas = np.full(len(skeleton.keypoint_names), DEFAULT_SIGMA)
-    sigmas[keypoints] = labels.yolo_sigmas or DEFAULT_SIGMA
+    def reordered(own: list[float]) -> list[float]:
+        sigmas = np.full(len(skeleton.keypoint_names), DEFAULT_SIGMA)
+        sigmas[keypoints] = own
+        return sigmas.tolist()
+
+    stated, warnings = labels.skeleton.sigmas, list(labels.warnings)
+    sigmas = skeleton.sigmas or reordered(oks_sigmas(labels.skeleton))
+    if stated and not np.allclose(np.take(sigmas, keypoints), stated):
+        warnings.append(f"Its sigmas differ from those of {owner}, with which ap is scored.")
     return replace(
         labels,
-        skeleton=skeleton,
+        skeleton=replace(skeleton, sigmas=sigmas),
+        warnings=warnings,
         images=[renumbered(image) for image in labels.images],
-        yolo_sigmas=sigmas.tolist() if labels.yolo_sigmas else None,
+        yolo_sigmas=reordered(labels.yolo_sigmas) if labels.yolo_sigmas else None,
     )
 
 
 def numbered_as(skeleton: Skeleton, theirs: Skeleton, file: Path) -> Skeleton:
     """A model's skeleton, with the category ids and each category's keypoints as in `file`."""
+    if all(name == f"class_{label}" for label, name in enumerate(skeleton.class_names)):
+        skeleton = _with_classes_of(theirs, skeleton)
     keypoints, classes = _matched(theirs, file, skeleton, "the model")
     # A class that the file lacks must not pass for one that it has.
     spare = max(*theirs.category_ids, *skeleton.category_ids) + 1
@@ -50,6 +63,17 @@ def numbered_as(skeleton: Skeleton, theirs: Skeleton, file: Path) -> Skeleton:
     ):
         ids[label], class_keypoints[label] = category_id, [keypoints[index] for index in own]
     return replace(skeleton, category_ids=ids, class_keypoints=class_keypoints)
+
+
+def _with_classes_of(theirs: Skeleton, skeleton: Skeleton) -> Skeleton:
+    """Classes without names go by order. A foreign network shows only those that it has found."""
+    names = theirs.class_names + skeleton.class_names[len(theirs.class_names) :]
+    return replace(
+        skeleton,
+        class_names=names,
+        category_ids=list(range(1, len(names) + 1)),
+        class_keypoints=skeleton.class_keypoints[:1] * len(names),
+    )
 
 
 def _matched(own: Skeleton, file: Path, wanted: Skeleton, owner: str) -> list[list[int]]:

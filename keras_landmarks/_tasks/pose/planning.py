@@ -34,6 +34,7 @@ def plan_training(recipe: PoseRecipe, start: keras.Model | None) -> TrainingPlan
     )
     flip = recipe.keypoints.flip or None
     skeleton = replace(train.skeleton, flip=flip, sigmas=recipe.keypoints.sigmas)
+    val = replace(val, skeleton=skeleton)
     views = recipe.augmentation.model_dump()
     crop_size, image_size = views.pop("crop_size"), recipe.model.model_dump()["image_size"]
     empty_scenes = views.pop("empty_scenes")

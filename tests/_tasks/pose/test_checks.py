@@ -122,6 +122,11 @@ def test_a_data_set_without_a_split_is_an_error(tmp_path, entries):
     assert finding.startswith("error") and "names no split" in finding
 
 
+def test_a_data_set_without_a_train_split_is_named(tmp_path):
+    (finding,) = findings(write_yolo(tmp_path, train=None, validation="images/train"))
+    assert finding.startswith("warning") and "no train split" in finding
+
+
 def test_coco_images_without_an_annotation_are_named(tmp_path):
     file = write_coco(tmp_path)
     (finding,) = findings(file)

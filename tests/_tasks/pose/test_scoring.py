@@ -8,12 +8,13 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from keras_landmarks._errors import InputError
 from keras_landmarks._tasks.pose import TASK
 from keras_landmarks._tasks.pose.recipe import PoseData
 from keras_landmarks._tasks.pose.scoring import score_poses
 from keras_landmarks._tasks.pose.tally import tally_poses
 from keras_landmarks.io import read_coco, read_yolo_pose
-from tests.pose_data import NAMES, edit_json, write_coco, write_yolo
+from tests.pose_data import CLASSES, NAMES, edit_json, write_coco, write_yolo
 
 
 def as_detections(image, rng=None):
@@ -43,6 +44,24 @@ class Replay:
         return {key: np.array([values]) for key, values in next(self.detections).items()}
 
 
+def scored_by_pycocotools(model, file, folder, sigmas=None):
+    """ap, ap50, ap75 and ar of what `predict` writes."""
+    written, data = {}, PoseData(path=folder)
+    for image in read_coco(file).images:
+        TASK.predict(model, image.path, folder, data)
+        written[image.path] = [folder / name for name in TASK.result_names(image.path.stem)]
+    TASK.summarise(written, folder)
+    truth = COCO(str(file))
+    truth.dataset.setdefault("info", {})
+    plain = COCOeval(truth, truth.loadRes(str(folder / "results.json")), "keypoints")
+    if sigmas:
+        plain.params.kpt_oks_sigmas = np.array(sigmas)
+    plain.evaluate()
+    plain.accumulate()
+    plain.summarize()
+    return plain.stats[[0, 1, 2, 5]]
+
+
 @pytest.fixture(scope="module")
 def people(shared_data, tmp_path_factory):
     """COCO's annotations beside blank images."""
@@ -62,18 +81,45 @@ def test_coco_through_reader_writer_and_evaluate(people, tmp_path, rng, noisy):
     metrics = TASK.evaluate(model, data).metrics
     assert 0.1 < metrics["ap"] < 0.95 if noisy else metrics["ap"] == pytest.approx(1)
 
-    written = {}
-    for image in labels.images:
-        TASK.predict(model, image.path, tmp_path, data)
-        written[image.path] = [tmp_path / name for name in TASK.result_names(image.path.stem)]
-    TASK.summarise(written, tmp_path)
-    truth = COCO(str(people))
-    truth.dataset.setdefault("info", {})
-    plain = COCOeval(truth, truth.loadRes(str(tmp_path / "results.json")), "keypoints")
-    plain.evaluate()
-    plain.accumulate()
-    plain.summarize()
-    assert list(metrics.values())[:4] == pytest.approx(plain.stats[[0, 1, 2, 5]], abs=1e-6)
+    plain = scored_by_pycocotools(model, people, tmp_path)
+    assert list(metrics.values())[:4] == pytest.approx(plain, abs=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["trained", "foreign", "foreign with names"])
+def test_results_score_in_pycocotools_what_evaluate_gave(tmp_path, rng, kind):
+    def ids_from_0_for_names_from_1(coco):
+        for row in reversed(coco["images"]):
+            image, row["id"] = tmp_path / "images" / "train" / row["file_name"], row["id"] - 100
+            row["file_name"] = image.rename(image.with_stem(str(row["id"] + 1))).name
+        for row in coco["annotations"]:
+            row["image_id"] -= 100
+
+    file = edit_json(write_coco(tmp_path, count=6), ids_from_0_for_names_from_1)
+    labels = read_coco(file)
+    detections = [as_detections(image) for image in labels.images]
+    for found in detections:
+        found["keypoints"][..., :2] += rng.normal(0, 1, found["keypoints"][..., :2].shape)
+        found["scores"] = rng.random(len(found["scores"]))
+    model = Replay(detections, labels.skeleton)
+    if kind == "foreign":
+        model.metadata = {}
+    if kind == "foreign with names":
+        model.metadata = {"class_names": CLASSES[::-1], "keypoint_names": NAMES[::-1]}
+        for found in detections:
+            found.update(classes=1 - found["classes"], keypoints=found["keypoints"][:, ::-1])
+    metrics = TASK.evaluate(model, PoseData(path=file)).metrics
+    assert 0.5 < metrics["ap"] < 0.95
+    plain = scored_by_pycocotools(model, file, tmp_path, sigmas=[0.05] * 3)
+    assert list(metrics.values())[:4] == pytest.approx(plain, abs=1e-6)
+
+
+def test_a_foreign_model_with_more_classes_than_the_labels_is_refused(tmp_path):
+    labels = read_coco(write_coco(tmp_path))
+    detections = [as_detections(replace(one, classes=one.classes + 2)) for one in labels.images]
+    model = Replay(detections, labels.skeleton)
+    model.metadata = {}
+    with pytest.raises(InputError, match="has 2 classes, but the model finds more"):
+        TASK.evaluate(model, PoseData(path=labels.source))
 
 
 def test_an_error_of_ten_pixels_at_area_10000_passes_three_thresholds_of_ten(tmp_path):
@@ -153,7 +199,7 @@ def test_wrong_keypoints_count_as_error_and_a_wrong_class_as_a_miss(tmp_path):
 
 
 @pytest.mark.parametrize(("changes", "sigma"), [({}, 1 / 3), ({"kpt_oks_sigmas": [0.2] * 3}, 0.2)])
-def test_yolo_labels_are_also_scored_as_ultralytics_does(tmp_path, changes, sigma):
+def test_yolo_labels_are_also_scored_as_ultralytics_does(tmp_path, capsys, changes, sigma):
     file = write_yolo(tmp_path, count=2, **changes)
     labels = read_yolo_pose(file)
     detections = [as_detections(image) for image in labels.images]
@@ -162,6 +208,7 @@ def test_yolo_labels_are_also_scored_as_ultralytics_does(tmp_path, changes, sigm
     model = Replay(detections, replace(labels.skeleton, sigmas=[0.05] * 3))
     metrics = TASK.evaluate(model, PoseData(path=file)).metrics
     assert (metrics["ap"], metrics["ap_ultralytics"]) == (0, pytest.approx(0.5))
+    assert ("sigmas differ" in capsys.readouterr().err) == bool(changes)
 
 
 def test_an_area_of_one_is_scored_by_the_box_with_a_warning(tmp_path, capsys):

@@ -75,6 +75,22 @@ def test_fine_tuning_to_another_skeleton_keeps_all_but_the_heads(run, tmp_path):
     assert np.isfinite(plan.model.network_loss(*first_batch(plan), training=True))
 
 
+@pytest.mark.parametrize("side", [0, 1])
+def test_objects_that_are_points_still_teach(tmp_path, side):
+    def as_points(coco):
+        for row in coco["categories"]:
+            row.update(keypoints=["1"], skeleton=[])
+        for row in coco["annotations"]:
+            row.update(keypoints=[20, 30, 2], bbox=[20, 30, side, side], area=side)
+
+    data = {"path": edit_json(write_coco(tmp_path), as_points)}
+    plan = TASK.plan(PoseRecipe(data=data, model={"widths": [4, 4], "width": 4}), None)
+    images, labels = first_batch(plan)
+    nothing = {key: np.full_like(x, -1 if key == "classes" else 0) for key, x in labels.items()}
+    taught, empty = (plan.model.network_loss(images, x, training=True) for x in (labels, nothing))
+    assert taught > 1.5 * empty > 0
+
+
 def test_a_recipe_can_name_pretrained_weights(tmp_path):
     model = {"pretrained": "timm/resnet18.a1_in1k", "widths": [1, 1]}
     try:
