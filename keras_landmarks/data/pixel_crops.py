@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from keras_landmarks.data._disk_cache import DiskCache, Stored
 from keras_landmarks.data._empty_patches import EmptyPatches
 from keras_landmarks.data.empty_scenes import bar, with_bar
+from keras_landmarks.models._patch_network import MOST_OVER_WHITE
 
 #: The label of a patch whose centre is unlabelled, or lies outside the image.
 OUTSIDE = -1
@@ -22,8 +23,6 @@ ANCHORS_PER_CLASS = 512
 # How many patches show what the objects look like.
 OBJECT_PATCHES = 2000
 MOST_FAULTY_PIXELS = 4
-# A deep file can hold values far above the white of its data set.
-MOST_OVER_WHITE = 64
 
 
 @dataclass(frozen=True)
@@ -130,7 +129,8 @@ class PixelCrops:
         return pixels, labels[self.centres, self.centres]
 
     def _levels(self, pixels: np.ndarray) -> np.ndarray:
-        return np.maximum((pixels.astype(np.float32) - self.black) / self.span, 0)
+        over_black = pixels.astype(np.float32) - self.black
+        return over_black.clip(0, MOST_OVER_WHITE * self.span) / self.span
 
     def _recoloured(self, levels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         channels = levels.shape[-1]
@@ -153,7 +153,8 @@ class PixelCrops:
         draw = rng.random()
         if draw >= 3 * self.jitter.empty:
             return levels, labels
-        white = MOST_OVER_WHITE ** rng.random() if deep and rng.random() < 0.25 else 1.0
+        # The network clips at MOST_OVER_WHITE, which is where most faults lie.
+        white = rng.uniform(1, 2 * MOST_OVER_WHITE) if deep and rng.random() < 0.25 else 1.0
         if draw >= 2 * self.jitter.empty:
             rows, columns = rng.integers(self.side, size=(2, rng.integers(MOST_FAULTY_PIXELS) + 1))
             background = labels[rows, columns] == 0

@@ -31,7 +31,7 @@ def to_8_bits(pixels: np.ndarray) -> np.ndarray:
     if pixels.dtype == np.uint8:
         return pixels
     narrow = np.empty(pixels.shape, np.uint8)
-    for index, row in enumerate(_rescaled_rows(pixels, 0, 255)):
+    for index, row in enumerate(_rescaled_rows(pixels, black_and_white(pixels), (0, 255))):
         narrow[index] = row.round()
     return narrow
 
@@ -40,14 +40,16 @@ def to_input_range(pixels: np.ndarray, input_range: Sequence[float]) -> np.ndarr
     """(H, W, C) of any dtype -> float32 in which black and white have a model's values for them.
 
     A range beyond 8 bits is in a camera's own units, so a deep image stays as it is stored. So do
-    floats that are centred on 0 already, where the model's are too.
+    normalised floats that are centred on 0 already, where the model's are too.
     """
     low, high = input_range
-    is_centred = low < 0 and pixels.dtype.kind == "f" and pixels.min() < 0
-    if pixels.dtype != np.uint8 and (high > 255 or is_centred):
+    if pixels.dtype != np.uint8 and high > 255:
         return pixels.astype(np.float32)
+    black, white = black_and_white(pixels)
+    if low < 0 and pixels.dtype.kind == "f" and -_MOST_NORMALISED < black < 0:
+        low, high = black, white
     scaled = np.empty(pixels.shape, np.float32)
-    for index, row in enumerate(_rescaled_rows(pixels, low, high)):
+    for index, row in enumerate(_rescaled_rows(pixels, (black, white), (low, high))):
         scaled[index] = row
     return scaled
 
@@ -129,9 +131,11 @@ def _least(corners: list[np.ndarray]) -> np.ndarray:
     return reduce(np.minimum, corners)
 
 
-def _rescaled_rows(pixels: np.ndarray, low: float, high: float) -> Iterator[np.ndarray]:
+def _rescaled_rows(
+    pixels: np.ndarray, used: tuple[float, float], wanted: tuple[float, float]
+) -> Iterator[np.ndarray]:
     """By rows, so that no further copy of a large image exists. NaN is black."""
-    black, white = black_and_white(pixels)
+    (black, white), (low, high) = used, wanted
     scale = np.float32((high - low) / (white - black))
     for row in pixels:
         levels = np.nan_to_num(row.astype(np.float32), nan=black).clip(black, white) - black

@@ -13,6 +13,8 @@ from keras_landmarks.layers.fully_conv_head import FullyConvHead
 STRIDE = 4
 #: Each further convolution at the coarsest level adds 2 * STRIDE to it.
 SMALLEST_PATCH = 23
+#: A deep file can hold values far above its data set's white. All count as this many times white.
+MOST_OVER_WHITE = 4
 
 
 def patch_network(
@@ -32,8 +34,9 @@ def patch_network(
     images = keras.Input((None, None, channels), dtype=dtype)
     scale, offset = 255 / (high - low), -low * 255 / (high - low)
     levels = layers.Rescaling(scale.tolist(), offset.tolist())(images)
+    levels = layers.ReLU(max_value=255.0 * MOST_OVER_WHITE)(levels)
     # In logarithms an edge looks the same however dim the image is.
-    features = layers.Rescaling(1.0, -3.0)(keras.ops.log(layers.ReLU()(levels) + 1.0))
+    features = layers.Rescaling(1.0, -3.0)(keras.ops.log(levels + 1.0))
     coarse = width * 3 // 2
     steps = [(width, 2), (width, 1), (width, 1), (coarse, 2)]
     steps += [(coarse, 1)] * ((patch_size - SMALLEST_PATCH) // (2 * STRIDE))

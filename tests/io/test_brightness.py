@@ -67,3 +67,16 @@ def test_every_depth_reaches_a_model_in_its_range(limits):
 
 def test_a_range_in_a_cameras_units_leaves_deep_images_as_they_are():
     np.testing.assert_array_equal(to_input_range(cells(900), (0, 65535)), cells(900))
+
+
+@pytest.mark.parametrize("fill", [-9999, -0.5])
+def test_negative_padding_does_not_pass_for_centred_values(fill):
+    pixels = cells() / np.float32(4095)
+    padded = np.pad(pixels, [(0, 9), (0, 0), (0, 0)], constant_values=fill)
+    np.testing.assert_allclose(to_input_range(padded, (-1, 1))[:96], 2 * pixels - 1, atol=1e-6)
+
+
+def test_centred_values_stay_only_if_they_are_normalised():
+    counts = cells() - np.float32(1800)
+    np.testing.assert_allclose(to_input_range(counts / 2000, (-1, 1)), counts / 2000, atol=0.03)
+    assert np.abs(to_input_range(counts, (-1, 1))).max() == pytest.approx(1)

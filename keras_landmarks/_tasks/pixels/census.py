@@ -11,10 +11,14 @@ from keras_landmarks._tasks.pixels.masks import Mask
 MOSTLY_EMPTY = 0.75
 # The squared diagonal of a region's box over its area: 2.5 for a disc, a stroke's length / width.
 ELONGATED = 5
+# No shape can be told in a region this many pixels wide, so there a shorter one is a stroke too.
+HAIRLINE, DASH = 3, 3
 # Fewer values than this between the plain ones are no ramp.
 FEWEST_SHADES = 3
 # Lossy compression leaves specks of at least this many values around an edge.
 FEWEST_RIPPLES = 12
+# The mildest leaves fewer, just below white. Nobody chooses such a value for a class beside 255.
+NEARLY_WHITE = 252
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Census:
     border: Counter[int]
     #: The values that cover several separate regions.
     scattered: frozenset[int] = frozenset()
-    #: How many pixels lie in long thin regions, if the mask is mostly 0.
+    #: How many pixels lie in long thin regions or single dots, if the mask is mostly 0.
     in_strokes: int = 0
     #: Whether values fade into each other, as after resizing, blurring or lossy compression.
     is_soft: bool = False
@@ -99,11 +103,14 @@ def _in_strokes(regions: np.ndarray, marked: np.ndarray) -> int:
         np.minimum.at(first, owners, along)
         np.maximum.at(last, owners, along)
         squared_diagonals += (last - first + 1.0) ** 2
-    return int(areas[squared_diagonals > ELONGATED * areas].sum())
+    needed = np.where(areas**2 <= HAIRLINE**2 * squared_diagonals, DASH, ELONGATED)
+    return int(areas[(squared_diagonals > needed * areas) | (areas <= 2)].sum())
 
 
 def _is_soft(values: np.ndarray, present: np.ndarray, scattered: frozenset[int]) -> bool:
     """Most values fill no 2 x 2 pixels anywhere, and lie in specks or on slopes between others."""
+    if 2 < len(present) < FEWEST_RIPPLES and present[-1] == 255 and present[-2] >= NEARLY_WHITE:
+        return True
     if len(present) <= FEWEST_SHADES:
         return False
     own, right, below = values[:-1, :-1], values[:-1, 1:], values[1:, :-1]

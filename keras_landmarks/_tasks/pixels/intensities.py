@@ -100,7 +100,11 @@ def ranges_of(images: Iterable[np.ndarray], count: int) -> list[tuple[float, flo
 
     found = np.array([measured(pixels) for pixels in images])
     ranges = []
-    for low, high in zip(found[..., 0].min(0).tolist(), found[..., 1].max(0).tolist(), strict=True):
+    for of_images in found.swapaxes(0, 1):
+        # A black or burnt-out frame measures nothing.
+        varied = of_images[:, 0] < of_images[:, 1]
+        counted = of_images[varied] if varied.any() else of_images
+        low, high = float(counted.min()), float(counted.max())
         high = high if high > low else low + 1
         # The darkest values keep a little distance from the logarithm's steep end.
         ranges.append((low - (high - low) / 100, high))

@@ -69,6 +69,11 @@ def test_one_spoiled_image_does_not_set_the_range_of_training():
     np.testing.assert_allclose(spoiled, ranges_of([cells()], 1), atol=10)
 
 
+@pytest.mark.parametrize("level", [0, 65535])
+def test_a_blank_frame_does_not_set_the_range_of_training(level):
+    assert ranges_of([cells(), np.full_like(cells(), level)], 1) == ranges_of([cells()], 1)
+
+
 def test_stains_reach_the_model_or_are_named(path, rng):
     stains = rng.integers(256, size=(20, 30, 5), dtype="uint8")
     np.testing.assert_array_equal(given(path, stains, 5), stains)

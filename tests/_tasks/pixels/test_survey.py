@@ -138,13 +138,17 @@ def strokes(kind):
     mask = np.zeros((40, 40), "uint8")
     if kind == "straight":
         mask[5, 4:30], mask[20:28, 20] = 1, 2
+    elif kind == "short":
+        mask[5:7, 4:10], mask[20:30, 20:23] = 1, 2
+    elif kind == "dots":
+        mask[2:20:5, ::7], mask[25::5, ::9] = 1, 2
     else:
         mask[np.abs(np.hypot(*np.mgrid[-20:20, -20:20]) - 14) < 1] = 1
         mask[range(16, 22), range(16, 22)], mask[36:38, 2:9] = 2, 3
     return mask
 
 
-@pytest.mark.parametrize("kind", ["straight", "curved"])
+@pytest.mark.parametrize("kind", ["straight", "curved", "short", "dots"])
 def test_scribbles_are_asked_about(kind, tmp_path):
     mask = strokes(kind)
     write(tmp_path, [mask, mask.T])
@@ -198,7 +202,7 @@ def test_a_negative_value_is_named(tmp_path):
     assert surveyed(tmp_path, unlabelled="-1")[0] == Coding("classes", None, -1)
 
 
-@pytest.mark.parametrize("kind", ["resized", "compressed", "fractions", "planes"])
+@pytest.mark.parametrize("kind", ["resized", "compressed", "rippled", "fractions", "planes"])
 def test_values_that_are_no_classes_are_named(kind, tmp_path):
     disc = Image.fromarray(np.uint8(255) * (np.hypot(*np.mgrid[-20:20, -20:20]) < 11))
     path = write(tmp_path, [np.array(disc)], ending=".tif") / "labels" / "cell0.tif"
@@ -206,6 +210,8 @@ def test_values_that_are_no_classes_are_named(kind, tmp_path):
         disc.resize((27, 27), Image.Resampling.NEAREST).resize((40, 40)).save(path)
     elif kind == "compressed":
         disc.save(path, compression="jpeg")
+    elif kind == "rippled":
+        disc.save(path, compression="jpeg", quality=100)
     elif kind == "fractions":
         tifffile.imwrite(path, np.array(disc) / 300)
     else:

@@ -54,7 +54,9 @@ def test_evaluate_scores_the_labels_that_predict_writes(run, data, tmp_path):
         assert Image.open(tmp_path / f"{index}_overlay.png").size == (70, 60)
         for a, b in [(found == value, truth == value) for value in VALUES[1:]]:
             dice.append(2 * np.sum(a & b) / (a.sum() + b.sum()))
-    assert keras_landmarks.evaluate(run, data)["dice"] == pytest.approx(np.mean(dice))
+    assert keras_landmarks.evaluate(run, data, include_trained=True)["dice"] == pytest.approx(
+        np.mean(dice)
+    )
     assert np.mean(dice) > 0.85
 
 
