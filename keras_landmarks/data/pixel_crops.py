@@ -23,6 +23,8 @@ ANCHORS_PER_CLASS = 512
 # How many patches show what the objects look like.
 OBJECT_PATCHES = 2000
 MOST_FAULTY_PIXELS = 4
+# The share of empty crops that show the edges of their frame.
+FRAMED = 0.6
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ class PixelCrops:
 
         levels = self._recoloured(self._levels(image[cells]), rng)
         labels = np.where(inside, classes[cells].astype(np.int32), OUTSIDE)
-        levels, labels = self._spoiled(levels, labels, image.dtype != np.uint8, rng)
+        levels, labels, inside = self._spoiled(levels, labels, inside, image.dtype != np.uint8, rng)
         # Beyond the image lie zeros, as in the dense model.
         pixels = (self.black + levels * self.span) * inside[..., None]
         if image.dtype == np.uint8:
@@ -147,29 +149,50 @@ class PixelCrops:
         return levels
 
     def _spoiled(
-        self, levels: np.ndarray, labels: np.ndarray, deep: bool, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
+        self,
+        levels: np.ndarray,
+        labels: np.ndarray,
+        inside: np.ndarray,
+        deep: bool,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """At times the crop is empty, or barred, or has hot or dead pixels: each equally often."""
         draw = rng.random()
         if draw >= 3 * self.jitter.empty:
-            return levels, labels
+            return levels, labels, inside
         # The network clips at MOST_OVER_WHITE, which is where most faults lie.
         white = rng.uniform(1, 2 * MOST_OVER_WHITE) if deep and rng.random() < 0.25 else 1.0
         if draw >= 2 * self.jitter.empty:
             rows, columns = rng.integers(self.side, size=(2, rng.integers(MOST_FAULTY_PIXELS) + 1))
             background = labels[rows, columns] == 0
             levels[rows[background], columns[background]] = white * (rng.random() < 0.8)
-            return levels, labels
+            return levels, labels, inside
         scene = self.empty_patches.scene(self.side, rng)
         if scene is None:
-            return levels, labels
-        whole = np.array([0, 0, self.side, self.side])
-        box = whole if draw < self.jitter.empty else bar(self.side, self.side, rng)
-        # What was unlabelled stays so, or a few empty scenes would outweigh all scribbles.
+            return levels, labels, inside
+        if draw < self.jitter.empty:
+            inside = self._frame(rng)
+            return scene * white, np.where(inside, 0, OUTSIDE), inside
+        box = bar(self.side, self.side, rng)
+        # What was unlabelled stays so, or a few bars would outweigh all scribbles.
         return (
             with_bar(np.broadcast_to(levels, scene.shape), box, scene * white),
             with_bar(labels, box, np.minimum(labels, 0)),
+            inside,
         )
+
+    def _frame(self, rng: np.random.Generator) -> np.ndarray:
+        """Which pixels of a crop lie in an empty frame.
+
+        Against the zeros around it, a frame's corner looks like an object's, and crops at random
+        places would hardly ever show one. So the frame mostly ends near the outermost patches.
+        """
+        places = np.arange(self.side)
+        if rng.random() >= FRAMED:
+            return np.ones((self.side, self.side), bool)
+        before, after = self.centres.start - rng.geometric(0.3, (2, 2, 1)) + 1
+        rows, columns = (places >= before) & (places < self.side - after)
+        return np.outer(rows, columns)
 
     def _empty_patches(self, margin: int, rng: np.random.Generator) -> EmptyPatches:
         patches = EmptyPatches(self.channels, self.jitter.gain)

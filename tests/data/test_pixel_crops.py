@@ -49,6 +49,15 @@ def test_empty_scenes_and_bars_hold_nothing(rng):
     assert 15 < (objects == 0).sum() < 45
 
 
+def test_the_corners_of_empty_frames_are_seen_however_large_the_images(rng):
+    labels = np.zeros((2000, 2000), "uint8")
+    crops = crops_of(labels, labels + 77, empty=1 / 3)
+    images, found = map(np.array, zip(*(crops.crop(rng) for _ in range(200)), strict=True))
+    lit = images.any(axis=-1)
+    in_corner = lit[:, 15, 15] & ~lit[:, 13].any(axis=-1) & ~lit[:, :, 13].any(axis=-1)
+    assert in_corner.sum() > 4 and (found[in_corner, 0, 0] == 0).all()
+
+
 @pytest.mark.parametrize("inside", [0, 255])
 def test_the_inside_of_a_large_plain_object_is_not_taught_as_empty(inside, rng):
     labels = np.pad(np.ones((120, 120), "uint8"), 100)
