@@ -28,7 +28,7 @@ def header_lines(path: Path, file: BinaryIO) -> Iterator[str]:
             raise InputError(
                 f"{path} is damaged: it has no header within {MAX_HEADER_BYTES:,} bytes."
             )
-        yield line.decode(errors="surrogateescape").strip()
+        yield line.decode("utf-8-sig", errors="surrogateescape").strip()
 
 
 def known_fields(

@@ -52,6 +52,8 @@ _KEYS = {
         "space units", "spacings", "type", "units",
     )
 } | {"centerings": "centers"}  # fmt: skip
+#: What an image that was never calibrated is measured in.
+_NO_UNITS = {"pixel", "pixels", "voxel", "voxels"}
 _SPATIAL_KINDS = ("domain", "space", "none", "???")
 
 
@@ -162,6 +164,8 @@ def _affine(path: Path, fields: dict[str, str], shape: tuple[int, ...]) -> tuple
         origin = origin if np.isnan(stated).all() else stated
     units = fields.get("space units", fields.get("units", "")).split()
     units = [unit.strip('"') for unit in units if unit.strip('"')]
+    if {unit.lower() for unit in units} & _NO_UNITS:
+        units, unsized = [], True
     return units_to_mm(path, units[:3]) @ to_lps @ compose(matrix, origin), unsized
 
 

@@ -10,7 +10,7 @@ from keras_landmarks._geometry.affines import voxel_spacing
 from keras_landmarks.io import read_scan
 from keras_landmarks.io.scans import open_scan
 from tests.io.test_scan_statements import ARRAY, write_imagej
-from tests.io.test_scans import itk_affine, tiny
+from tests.io.test_scans import assert_same, itk_affine, tiny
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 SIZED = "ElementSpacing = 2 3 4\n"
@@ -66,9 +66,24 @@ def test_what_itk_passes_over_is_named(tmp_path, lines, warning):
     np.testing.assert_allclose(steps / steps[0], [1, 1.5, 2])
 
 
-def test_directions_of_none_leave_the_voxel_size_open(tmp_path):
-    path = header(tmp_path, "space: RAS\nspace directions: none none none")
-    assert voxel_spacing(read_scan(path, spacing=0.5).affine).tolist() == [0.5] * 3
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "space: RAS\nspace directions: none none none",
+        'spacings: 1 1 1\nunits: "pixel" "pixel" "pixel"',
+        f'space dimension: 3\n{TURNED}space units: "Pixels" "Pixels" "Pixels"',
+    ],
+)
+def test_other_ways_to_state_no_voxel_size(tmp_path, lines):
+    scan = read_scan(header(tmp_path, lines), spacing=0.5)
+    assert voxel_spacing(scan.affine).tolist() == [0.5] * 3
+
+
+@pytest.mark.parametrize("lines", [SIZED, f"space: RAS\n{TURNED}"])
+def test_a_header_that_was_saved_with_a_byte_order_mark(tmp_path, lines):
+    clean = read_scan(path := header(tmp_path, lines.strip()))
+    path.write_bytes("\N{BOM}".encode() + path.read_bytes())
+    assert_same(read_scan(path), clean)
 
 
 @pytest.mark.parametrize("unit", ["micron", "meter"])

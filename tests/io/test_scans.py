@@ -247,9 +247,9 @@ def test_an_older_nrrd_starts_at_its_axis_mins(tmp_path, centers):
     ("suffix", "lines", "size", "warning"),
     [
         (".nrrd", 'spacings: 20 20 20\nunits: "microns" "um" "um"', 0.02, "converted to mm"),
-        (".nrrd", 'spacings: 2 2 2\nunits: "pixel" "pixel" "pixel"', 2, "taken as mm"),
+        (".nrrd", 'spacings: 2 2 2\nunits: "a.u." "a.u." "a.u."', 2, "taken as mm"),
         (".nrrd", "# spacings: 2 2 2", 1, "no voxel size"),
-        (".mha", "elementspacing = 20 20 20\nDistanceUnits = um", 0.02, "converted to mm"),
+        (".mha", "ElementSpacing = 20 20 20\nDistanceUnits = um", 0.02, "converted to mm"),
         (".mha", "# ElementSpacing = 2 2 2", 1, "no voxel size"),
     ],
 )

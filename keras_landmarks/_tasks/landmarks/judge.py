@@ -6,12 +6,13 @@ import tensorflow as tf
 from keras_landmarks._tasks.landmarks.calibration import calibrate
 from keras_landmarks._tasks.landmarks.dataset import Case, LandmarksData
 from keras_landmarks._tasks.landmarks.locate import model_inputs, read_for_model
+from keras_landmarks._tasks.task import Sample
 from keras_landmarks.models import ScanLandmarker
 
 
 class Judge:
-    def __init__(self, model: ScanLandmarker, cases: list[Case], data: LandmarksData) -> None:
-        self.model, self.cases, self.data = model, cases, data
+    def __init__(self, model: ScanLandmarker, sample: Sample[Case], data: LandmarksData) -> None:
+        self.model, self.sample, self.data = model, sample, data
         specs = {name: tf.TensorSpec(tensor.shape) for name, tensor in model.input.items()}
         search = tf.function(model.get_layer("search").uncalibrated, autograph=False)
         self.run = search.get_concrete_function(**specs)
@@ -20,7 +21,7 @@ class Judge:
 
     def validate(self) -> dict[str, float]:
         self.signs, self.errors, found = [], [], []
-        for case in self.cases:
+        for case in self.sample.chosen():
             scan = read_for_model(case.scan_path, self.data, self.model.anatomy.fine_spacing_mm)
             inputs = model_inputs(scan).items()
             outputs = self.run(**{name: tf.constant(x.astype(np.float32)) for name, x in inputs})

@@ -46,18 +46,14 @@ def make_plan(recipe: LandmarksRecipe, start: keras.Model | None) -> TrainingPla
     stages = {name: _stage(name, getattr(recipe, name), anatomy, start) for name in THRESHOLDS}
     metadata = to_remember(kinds, recipe.data.orientation)
     model = ScanLandmarker(stages["coarse"], stages["fine"], anatomy, metadata=metadata)
-    judge, sample = Judge(model, held, recipe.data), Sample(held)
-
-    def validate() -> dict[str, float]:
-        judge.cases = sample.chosen()
-        return judge.validate()
-
+    sample = Sample(held)
+    judge = Judge(model, sample, recipe.data)
     return TrainingPlan(
         recipe=recipe,
         model=model,
         rebuild=lambda: ScanLandmarker.from_config(model.get_config()),
         batches=_batches(recipe, anatomy, trained),
-        validate=validate,
+        validate=judge.validate,
         monitor="mean_error_mm",
         higher_is_better=False,
         deliver=judge.calibrated_copy,

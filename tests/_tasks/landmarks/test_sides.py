@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 import nibabel as nib
 import numpy as np
@@ -95,7 +95,7 @@ def test_a_stack_lies_as_in_slicer_and_the_report_says_so(tmp_path):
 
 def test_a_model_remembers_the_files_that_it_was_trained_on(tmp_path, monkeypatch):
     warnings.filterwarnings("ignore", ".*lacks an orientation")
-    monkeypatch.setattr(plan, "Judge", lambda *_: SimpleNamespace(calibrated_copy=None))
+    monkeypatch.setattr(plan, "Judge", Mock())
     monkeypatch.setattr(plan, "_batches", lambda *_: None)
     for seed in range(2):
         scan, (names, points) = make_phantom(seed, spacing=2)
