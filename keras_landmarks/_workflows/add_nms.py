@@ -115,8 +115,9 @@ def add_nms(
         detections = Unletterbox(clip=True)(detections, canvas)
     inputs = {**inputs, **thresholds}
     result = keras.Model(inputs if len(inputs) > 1 else next(iter(inputs.values())), detections)
+    metadata = network.metadata.labels | ({} if letterbox else network.units)
     # Past Keras's own setter, which wraps dictionaries and lists in classes that JSON refuses.
-    vars(result)["metadata"] = network.metadata.labels | ({"image_size": [*size]} if size else {})
+    vars(result)["metadata"] = metadata | ({"image_size": [*size]} if size else {})
     if output is not None:
         _write(result, Path(output))
     return result
@@ -139,7 +140,8 @@ def describe(result: keras.Model) -> str:
         facts["classes"] += ": " + ", ".join(names)
     for layer in result.layers:
         if layer.name == "pixel_range":
-            facts["network input"] = f"letterboxed, from 0 to {layer.scale * 255:g}"
+            white = layer.offset + 255 * layer.scale
+            facts["network input"] = f"letterboxed, from {layer.offset:g} to {white:g}"
     facts["takes"] = ", ".join(f"{x.name} {x.shape} {x.dtype}" for x in result.inputs)
     facts["returns"] = ", ".join(f"{name} {x.shape}" for name, x in result.output.items())
     return "\n".join(f"{name:<15}{value}" for name, value in facts.items())
@@ -148,7 +150,8 @@ def describe(result: keras.Model) -> str:
 def _check_output(model: Model, output: Path) -> None:
     prepare_output(output)
     suffix = output.suffix.lower()
-    if suffix in (".h5", ".onnx", ".pt", ".pb"):
+    # Keras knows its suffix only in lower case.
+    if suffix in (".h5", ".onnx", ".pt", ".pb", ".keras") and output.suffix != ".keras":
         raise InputError(f"{output}: the output is .keras, .tflite or a SavedModel folder.")
     if isinstance(model, keras.Model):
         return
@@ -197,8 +200,11 @@ def _before_network(
     channels = spec.shape[1 if network.takes_planes else 3]
     images = keras.Input((None, None, channels), spec.shape[0], "uint8", name="images")
     canvas = Letterbox(canvas_size)(images)
-    scale = (pixel_max or network.pixel_max) / 255
-    pixels = keras.layers.Rescaling(scale, dtype="float32", name="pixel_range")(canvas["images"])
+    black, white = (0, pixel_max) if pixel_max else network.pixel_range
+    to_range = keras.layers.Rescaling(
+        (white - black) / 255, black, dtype="float32", name="pixel_range"
+    )
+    pixels = to_range(canvas["images"])
     if network.takes_planes:
         pixels = keras.ops.transpose(pixels, (0, 3, 1, 2))
     if spec.dtype.is_integer:

@@ -25,6 +25,13 @@ def _by_class(value: Any) -> Any:
     return dict(enumerate(value)) if isinstance(value, list) else value
 
 
+def _name_lists(value: Any) -> Any:
+    """It is copied from the data set's YAML file: one list, or one for each class, by any key."""
+    if isinstance(value, dict):
+        return list(value.values())
+    return [value] if isinstance(value, list) and list not in map(type, value) else value
+
+
 def _two_sides(value: Any) -> Any:
     return (value, value) if isinstance(value, int) else value
 
@@ -41,7 +48,7 @@ class YoloMetadata(BaseModel):
     task: str | None = None
     kpt_shape: tuple[PositiveInt, Literal[2, 3]] | None = None
     names: Annotated[dict[int, str] | None, BeforeValidator(_by_class)] = None
-    kpt_names: Annotated[dict[int, list[str]] | None, BeforeValidator(_by_class)] = None
+    kpt_names: Annotated[list[list[str]] | None, BeforeValidator(_name_lists)] = None
     imgsz: Annotated[tuple[PositiveInt, PositiveInt] | None, BeforeValidator(_two_sides)] = None
     end2end: bool | None = None
     args: _Arguments | None = None
@@ -62,8 +69,11 @@ class YoloMetadata(BaseModel):
     def labels(self) -> dict[str, list[str]]:
         """The names, as our exports store them. All classes share one list of keypoints."""
         labels = {"class_names": [name for _, name in sorted((self.names or {}).items())]}
-        first, *others = list((self.kpt_names or {}).values()) or [[]]
-        if len(first) == self.layout.get("num_keypoints") and all(x == first for x in others):
+        first, *others = self.kpt_names or [[]]
+        # Ultralytics numbers the keypoints of a data set that gives them no names.
+        is_named = first != [str(index) for index in range(len(first))]
+        fits = len(first) == self.layout.get("num_keypoints")
+        if is_named and fits and all(x == first for x in others):
             labels["keypoint_names"] = first
         return {key: names for key, names in labels.items() if names}
 

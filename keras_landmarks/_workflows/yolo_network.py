@@ -1,7 +1,9 @@
 """A user's YOLO-pose network, whichever format it comes in."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +13,17 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._export.graph_check import refuse_side_effects
-from keras_landmarks._export.signature import call_by_name, input_specs, name_outputs
+from keras_landmarks._export.runtimes import load_saved_model
+from keras_landmarks._export.signature import (
+    SAVED_MODEL_METADATA,
+    call_by_name,
+    input_specs,
+    metadata_of,
+    name_outputs,
+)
 from keras_landmarks._workflows.load import Model, load, model_path
 from keras_landmarks._workflows.yolo_metadata import YoloMetadata, read_metadata
+from keras_landmarks.io.input_range import INPUT_RANGE, STORED_VALUES, parse_range
 
 Named = dict[str, Any]
 IMAGE_CHANNELS = (1, 3)
@@ -33,6 +42,8 @@ class Network:
     #: Output name -> (scale, zero point), for outputs that are stored as integers.
     quantization: dict[str, tuple[float, int]] = field(default_factory=dict)
     metadata: YoloMetadata = field(default_factory=YoloMetadata)
+    #: What its first layers show of its input's range, or what `export` stored of it.
+    units: Named = field(default_factory=dict)
 
     @property
     def image(self) -> tf.TensorSpec | None:
@@ -55,16 +66,12 @@ class Network:
         return height, width
 
     @property
-    def pixel_max(self) -> int:
-        """YOLO networks take 0 to 1, unless they take integers or begin by scaling down."""
-        if self.image is not None and self.image.dtype.is_integer:
-            return 255
-        layer = self.model
-        while isinstance(layer, keras.Model):
-            inner = (x for x in layer.layers if not isinstance(x, keras.layers.InputLayer))
-            layer = next(inner, None)
-        scales_down = isinstance(layer, keras.layers.Rescaling) and np.max(layer.scale) < 0.1
-        return 255 if scales_down else 1
+    def pixel_range(self) -> tuple[float, float]:
+        """Black and white. YOLO networks take 0 to 1, unless this one shows or states otherwise."""
+        if self.units.get(STORED_VALUES) or (self.image and self.image.dtype.is_integer):
+            return 0, 255
+        black, white = parse_range(self.units.get(INPUT_RANGE) or (0, 1))
+        return black, white
 
     def sample(self, output: str, size: tuple[int, int] | None) -> np.ndarray | None:
         """That output for one image of noise, or None if the network takes something else."""
@@ -73,7 +80,7 @@ class Network:
         batch, *axes = self.image.shape
         size = size or FREE_SIZE_SAMPLE
         shape = [axes[0], *size] if self.takes_planes else [*size, axes[2]]
-        noise = np.random.default_rng(0).uniform(0, self.pixel_max, [batch or 1, *shape])
+        noise = np.random.default_rng(0).uniform(*self.pixel_range, [batch or 1, *shape])
         pixels = noise.astype(self.image.dtype.as_numpy_dtype)
         try:
             values = np.asarray(self.run(dict.fromkeys(self.inputs, pixels))[output], np.float32)
@@ -113,7 +120,8 @@ def _from_model(model: keras.Model, label: str) -> Network:
     inputs = input_specs(model)
     declared = name_outputs(model.outputs if isinstance(model, keras.Sequential) else model.output)
     outputs = {name: tf.TensorSpec(x.shape, x.dtype) for name, x in declared.items()}
-    return Network(label, inputs, outputs, lambda arrays: call_by_name(model, arrays), model)
+    units = {key: x for key, x in metadata_of(model).items() if key in (INPUT_RANGE, STORED_VALUES)}
+    return Network(label, inputs, outputs, partial(call_by_name, model), model, units=units)
 
 
 class _Signature(keras.layers.Layer):
@@ -128,14 +136,16 @@ class _Signature(keras.layers.Layer):
 
 
 def _wrap_saved_model(path: Path) -> keras.Model:
-    refuse_side_effects(path)
-    loaded = tf.saved_model.load(str(path))
+    loaded = load_saved_model(path)
     keys = list(loaded.signatures)
     if "serving_default" not in keys and len(keys) != 1:
         raise InputError(f"{path} needs a signature named serving_default. It has: {keys}")
     key = keys[0] if len(keys) == 1 else "serving_default"
     inputs = inputs_like(loaded.signatures[key].structured_input_signature[1])
-    return keras.Model(inputs, _Signature(loaded, key)(inputs))
+    model = keras.Model(inputs, _Signature(loaded, key)(inputs))
+    if (stored := path / SAVED_MODEL_METADATA).is_file():
+        vars(model)["metadata"] = json.loads(stored.read_bytes())
+    return model
 
 
 def inputs_like(specs: Mapping[str, tf.TensorSpec]) -> dict[str, keras.KerasTensor]:

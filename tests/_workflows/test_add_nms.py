@@ -9,7 +9,7 @@ from ai_edge_litert.interpreter import Interpreter
 from click.testing import CliRunner
 from PIL import Image
 
-from keras_landmarks import InputError, add_nms
+from keras_landmarks import InputError, add_nms, export
 from keras_landmarks._cli import cli
 from keras_landmarks._export.runtimes import RUNTIMES
 from keras_landmarks.layers import BatchKeypointNMS, YoloPoseNMS
@@ -162,6 +162,14 @@ def test_the_letterbox_feeds_what_the_network_takes(shape, dtype, scale, options
     assert_finds_the_object(add_nms(model, letterbox=True, **options)(WHITE))
 
 
+def test_a_range_that_an_export_states_is_kept(tmp_path):
+    from_minus_1_to_3 = [keras.layers.Rescaling(1 / 4, 1 / 4)]
+    model = network(raw_output(), before=from_minus_1_to_3, score_row=4)
+    export(model, tmp_path / "net", format="saved_model", input_range=(-1, 3))
+    assert_finds_the_object(add_nms(tmp_path / "net", letterbox=True)(WHITE))
+    assert add_nms(tmp_path / "net").metadata["input_range"] == [-1, 3]
+
+
 @pytest.mark.parametrize(
     ("raw", "options", "expected"),
     [
@@ -234,12 +242,13 @@ def test_decoded_outputs_are_recognised():
     ("model", "output", "message"),
     [
         ("absent.keras", "out", "does not exist"),
-        ("broken.keras", "out", "not a whole .keras file"),
+        ("broken.keras", "out", "not a whole .keras"),
         ("broken.tflite", "out.tflite", "cannot be loaded"),
         ("broken", "out", "cannot be loaded"),
         ("broken.pt", "out", "Export a PyTorch or ONNX model"),
         ("broken.tflite", "out.keras", "second .tflite file"),
         ("broken", "out.keras", "a .keras file cannot hold"),
+        ("broken.keras", "out.KERAS", "the output is .keras"),
         ("broken.keras", "broken.pt", "already exists"),
     ],
 )

@@ -13,6 +13,7 @@ import yaml
 
 from keras_landmarks import InputError, add_nms
 from keras_landmarks._export.runtimes import RUNTIMES
+from keras_landmarks._workflows.yolo_metadata import read_metadata
 
 HEIGHT, WIDTH, ANCHORS = 320, 640, 120
 METADATA = {
@@ -139,6 +140,15 @@ def test_a_saved_models_metadata_decides_and_travels_on(folder):
         "keypoint_names": list("wxyz"),
     }
     assert b"study [2024]" not in output.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("kpt_names", "expected"),
+    [([*"wxyz"], [*"wxyz"]), ({"a": [*"wxyz"], "b": [*"wxyz"]}, [*"wxyz"]), ({0: [*"0123"]}, None)],
+)
+def test_keypoint_names_as_a_data_set_may_give_them(tmp_path, kpt_names, expected):
+    (tmp_path / "metadata.yaml").write_text(yaml.safe_dump(METADATA | {"kpt_names": kpt_names}))
+    assert read_metadata(tmp_path).labels.get("keypoint_names") == expected
 
 
 @pytest.mark.parametrize(
