@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._geometry.affines import index_to_mm, nearest_axes, voxel_spacing
+from keras_landmarks._geometry.affines import (
+    axis_directions,
+    index_to_mm,
+    nearest_axes,
+    voxel_spacing,
+)
 from keras_landmarks.io._text import json_label, json_point
 from keras_landmarks.io._types import Landmarks, ScanHeader
-
-#: The side that an axis runs towards, as an LPS vector.
-_TOWARDS = dict(zip("LPSRAI", np.vstack([np.eye(3), -np.eye(3)]), strict=True))
 
 
 def is_verse(content: Any) -> bool:
@@ -61,9 +63,8 @@ def _directions(path: Path, content: list[dict[str, Any]]) -> np.ndarray:
         )
     if any(other != stated for other in others):
         raise InputError(f"{path} states more than one direction. Is it two files joined?")
-    letters = [str(letter).upper() for letter in stated] if isinstance(stated, list | str) else []
-    directions = np.array([_TOWARDS.get(letter, np.zeros(3)) for letter in letters])
-    if len(letters) != 3 or not np.linalg.det(directions):
+    directions = axis_directions(list(map(str, stated)) if isinstance(stated, list | str) else [])
+    if directions is None:
         raise InputError(
             f'{path}: VerSe centroids need a first entry like {{"direction": ["P", "I", "R"]}}. '
             f"Found {stated!r}."
