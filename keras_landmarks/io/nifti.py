@@ -188,28 +188,30 @@ def _affine(
     uses_sform = qform_code <= 0 or (sform_code > 0 and is_trusted and has_right_angles(sform))
     used, affine = ("sform", sform) if uses_sform else ("qform", qform)
 
-    gap = np.linalg.norm(corners_mm(shape, sform) - corners_mm(shape, qform), axis=1).max()
-    # A float32 quaternion near a half turn is good to about a thousandth of a radian.
-    forms_agree = gap <= 1e-3 * np.linalg.norm(voxel_spacing(sform) * shape)
     own, pixdim = voxel_spacing(affine), np.multiply(header["pixdim"][1:4], unit)
-    if min(qform_code, sform_code) > 0 and not forms_agree:
-        doubt = (
-            f". The header's two transforms disagree by up to {gap:.3g} mm (qform against sform), "
-            "so other programs may place this scan differently"
-        )
-    elif not np.allclose(own, pixdim, rtol=1e-3, atol=0):
-        doubt = (
+    doubts = ""
+    if not np.allclose(own, pixdim, rtol=1e-3, atol=0):
+        doubts = (
             f", with voxels of {sizes_text(own)} mm. The header's pixdim says "
             f"{sizes_text(pixdim)}, which Slicer takes, so it will place this scan differently"
         )
     elif not has_right_angles(affine):
-        doubt = ", which is sheared. Slicer will refuse this scan, or place it differently"
+        doubts = ", which is sheared. Slicer will refuse this scan, or place it differently"
     else:
         # ITK takes the voxel size from pixdim. Differences of mere rounding are left alone.
-        return affine @ compose(
-            np.diag(np.where(np.isclose(own, pixdim, 1e-6, 0), 1, pixdim / own))
+        stretch = np.where(np.isclose(own, pixdim, 1e-6, 0), 1, pixdim / own)
+        affine = affine @ compose(np.diag(stretch))
+
+    gap = np.linalg.norm(corners_mm(shape, sform) - corners_mm(shape, qform), axis=1).max()
+    # A float32 quaternion near a half turn is good to about a thousandth of a radian.
+    forms_agree = gap <= 1e-3 * np.linalg.norm(voxel_spacing(sform) * shape)
+    if min(qform_code, sform_code) > 0 and not forms_agree:
+        doubts += (
+            f". The header's two transforms disagree by up to {gap:.3g} mm (qform against sform), "
+            "so other programs may place this scan differently"
         )
-    warnings.warn(f"{path}: using the {used}{doubt}.", stacklevel=2)
+    if doubts:
+        warnings.warn(f"{path}: using the {used}{doubts}.", stacklevel=2)
     return affine
 
 

@@ -177,10 +177,20 @@ def test_our_affine_is_itks_or_a_warning_says_so(tmp_path_factory, qform, sform,
     nib.save(image, path := tmp_path_factory.getbasetemp() / "forms.nii")
     with warnings.catch_warnings(record=True, action="always") as caught:
         ours = read_scan_header(path).affine
-    if not caught:
+    if not any("Slicer" in str(warning.message) for warning in caught):
         theirs = itk_affine(sitk.ReadImage(path))
         np.testing.assert_allclose(corners_mm(shape, ours), corners_mm(shape, theirs), atol=0.003)
     assert change or not caught or not (qform or sform)
+
+
+@pytest.mark.parametrize("axis", [0, 2])
+def test_forms_of_other_voxel_sizes_name_slicer(tmp_path, axis):
+    image = nib.Nifti1Image(ARRAY, None)
+    image.set_qform(np.eye(4), 1)
+    image.set_sform(np.diag(1 + 0.01 * (np.arange(4) == axis)), 1)
+    nib.save(image, path := tmp_path / "a.nii")
+    with pytest.warns(UserWarning, match="using the sform.*Slicer takes.*disagree"):
+        read_scan_header(path)
 
 
 @pytest.mark.parametrize("shear", [0.002, 0.5])
