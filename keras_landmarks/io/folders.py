@@ -58,7 +58,7 @@ def _scans_in(folder: Path) -> list[Path]:
     children = _visible(folder)
     scans = [child for child in children if not child.is_dir() and _is_volume(child)]
     for child in filter(Path.is_dir, children):
-        if _BIDS_FOLDER.fullmatch(child.name) and (inside := _volumes_below(child)):
+        if _is_bids(child) and (inside := _volumes_below(child)):
             scans += inside
         elif slices_folder(child):
             scans.append(child)
@@ -79,13 +79,17 @@ def _is_volume(path: Path) -> bool:
     return bool(suffix_among(path, VOLUME_SUFFIXES)) and not suffix_among(path, IMG_SUFFIXES)
 
 
+def _is_bids(folder: Path) -> bool:
+    return bool(_BIDS_FOLDER.fullmatch(folder.name)) or folder.parent.name == "rawdata"
+
+
 def _volumes_below(folder: Path, depth: int = 4) -> list[Path]:
     """The scans in a BIDS folder. One that holds slices is a scan itself."""
     volumes = []
     for child in [] if slices_folder(folder) == folder or not depth else _visible(folder):
         if not child.is_dir():
             volumes += [child] if _is_volume(child) else []
-        elif _BIDS_FOLDER.fullmatch(child.name):
+        elif _is_bids(child):
             volumes += _volumes_below(child, depth - 1)
     return volumes
 
@@ -128,13 +132,15 @@ def _is_surely_scan(path: Path) -> bool:
 def points_folders(scan: Path, root: Path, points: Path | None) -> list[Path]:
     """Where a scan's points may lie, other than directly in the data's `root` or in `points`."""
     folders = [] if points else [scan if scan.is_dir() else scan.parent]
-    parts = scan.parent.absolute().parts
+    parts = scan.parent.parts if "rawdata" in scan.parent.parts else scan.parent.absolute().parts
     if points and scan.parent.is_relative_to(root):
         below = [part for part in scan.parent.relative_to(root).parts if part != "rawdata"]
         folders.append(points.joinpath(*below))
     elif not points and "rawdata" in parts:
         place = len(parts) - 1 - parts[::-1].index("rawdata")
         folders.append(Path(*parts[:place], "derivatives", *parts[place + 1 :]))
+    elif not points and scan.parent.is_relative_to(root):
+        folders.append(root / "derivatives" / scan.parent.relative_to(root))
     return [folder for folder in folders if folder.is_dir()]
 
 

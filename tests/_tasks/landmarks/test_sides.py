@@ -132,7 +132,7 @@ def test_a_scan_with_no_point_found_is_a_warning(tmp_path, voxel, is_doubted):
     assert not any(point.get("position") for point in markups["controlPoints"])
 
 
-@pytest.mark.parametrize("below", ["sub-{}", "sub-{}/ses-1/anat"])
+@pytest.mark.parametrize("below", ["sub-{}", "sub-{}/ses-1/anat", "mouse {}"])
 def test_subjects_whose_labels_lie_under_derivatives(tmp_path, below):
     for number in (1, 2):
         raw, derived = (tmp_path / top / below.format(number) for top in ("rawdata", "derivatives"))
@@ -153,6 +153,14 @@ def test_subjects_whose_labels_lie_under_derivatives(tmp_path, below):
         labelled = load_labelled(LandmarksData(**options))
         assert [case.points_mm.tolist() for case in labelled.cases] == [[[1, 2, 3]], [[2, 2, 3]]]
         assert not labelled.unlabelled
+
+
+def test_subjects_directly_beside_derivatives(tmp_path):
+    write_scan(tmp_path / "sub-1" / "a.nii", Scan(EARS, np.eye(4)))
+    points = tmp_path / "derivatives" / "sub-1" / "a.fcsv"
+    write_landmarks(points, Landmarks(["nasion"], np.ones((1, 3))))
+    (case,) = load_labelled(LandmarksData(path=tmp_path)).cases
+    assert case.points_path == points
 
 
 @pytest.mark.parametrize("suffix", [".mhd", ".mha"])
