@@ -35,9 +35,11 @@ class Tally:
     def metrics(self) -> dict[str, float]:
         """Without an object found, there is no error to give."""
         errors = self.errors[np.isfinite(self.errors)]
-        averages = {"median_error_px": np.median, "mean_error_px": np.mean} if errors.size else {}
-        return {
-            **{name: float(average(errors)) for name, average in averages.items()},
+        averages = {}
+        if errors.size:
+            averages["median_error_px"] = float(np.median(errors))
+            averages["mean_error_px"] = float(errors.mean())
+        return averages | {
             "objects": len(self.errors) + int(self.missed.sum()),
             "missed_objects": int(self.missed.sum()),
             "false_objects": int(self.false.sum()),
