@@ -118,7 +118,7 @@ def _sized(
 ) -> PoseImage:
     boxes, partial = _outlines(image)
     posed = np.isfinite(image.keypoints).any(axis=(1, 2))
-    for row in np.flatnonzero(posed):
+    for row in np.flatnonzero(posed).tolist():
         extent = boxes[row, 2:] - boxes[row, :2]
         like = usual.get(int(image.classes[row]), usual.get(None, np.full(2, guess or 0.0)))
         if extent.max() <= max(NO_SIDE, MIN_SPAN * like[1] * partial[row]):

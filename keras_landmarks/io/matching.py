@@ -71,10 +71,11 @@ def coincident_points(landmarks: Landmarks) -> str | None:
 
 def _refuse_repeated_labels(path: Path, landmarks: Landmarks) -> None:
     first_rows: dict[str, int] = {}
+    points = landmarks.points_mm
     for row, name in enumerate(landmarks.names):
         if (first := first_rows.setdefault(name, row)) == row:
             continue
-        is_copy = np.array_equal(*np.asarray(landmarks.points_mm)[[first, row]], equal_nan=True)
+        is_copy = np.array_equal(points[first], points[row], equal_nan=True)
         advice = (
             "The same row is written twice, so remove one."
             if is_copy
