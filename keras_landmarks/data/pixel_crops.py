@@ -170,14 +170,16 @@ class PixelCrops:
         scene = self.empty_patches.scene(self.side, rng)
         if scene is None:
             return levels, labels, inside
+        # What was unlabelled stays so, or a few empty scenes would outweigh all scribbles.
+        nothing = np.minimum(labels, 0)
         if draw < self.jitter.empty:
-            inside = self._frame(rng)
-            return scene * white, np.where(inside, 0, OUTSIDE), inside
+            outermost = [self.centres.start, self.centres.stop - 1]
+            nothing[np.ix_(outermost, outermost)] = 0
+            return scene * white, nothing, self._frame(rng)
         box = bar(self.side, self.side, rng)
-        # What was unlabelled stays so, or a few bars would outweigh all scribbles.
         return (
             with_bar(np.broadcast_to(levels, scene.shape), box, scene * white),
-            with_bar(labels, box, np.minimum(labels, 0)),
+            with_bar(labels, box, nothing),
             inside,
         )
 

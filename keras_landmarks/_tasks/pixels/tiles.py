@@ -137,8 +137,8 @@ def _cut(pixels: np.ndarray, rows: range, columns: range) -> np.ndarray:
 def _check_scores(scores: np.ndarray, expected: tuple[int, int], path: Path) -> None:
     if scores.ndim != 4 or scores.shape[1:3] != expected:
         raise InputError(
-            f"The model gives {scores.shape[1:]} for {expected} pixels of {path}, not an answer "
-            "for each. Run `keras-landmarks densify` on a patch classifier first."
+            "The model does not give an answer for each pixel. "
+            "Run `keras-landmarks densify` on a patch classifier first."
         )
     if scores.shape[-1] > MAX_CLASSES:
         raise InputError(f"The model has {scores.shape[-1]} classes. The limit is {MAX_CLASSES}.")

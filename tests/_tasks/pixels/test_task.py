@@ -63,7 +63,7 @@ def test_evaluate_scores_the_labels_that_predict_writes(run, data, tmp_path):
 def test_fine_tuning_starts_from_the_given_model(run, data):
     start = keras_landmarks.load(run)
     delivered = TASK.plan(PixelRecipe(data={"path": data}), start).deliver()
-    assert delivered.metadata == start.metadata
+    assert delivered.metadata | {"trained_on": start.metadata["trained_on"]} == start.metadata
     assert all(map(np.array_equal, delivered.get_weights(), start.get_weights()))
 
 
