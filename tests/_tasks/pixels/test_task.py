@@ -74,7 +74,8 @@ def test_five_stains_train_from_scribbles_and_empty_frames_hold_nothing(rng, tmp
     strokes = np.where((rows % 32 == 15) | (columns == 18), 1 + truth, 0).astype("uint8")
 
     def write(path, last):
-        stains = rng.normal(20_000, 2000, (5, 64, 64))
+        phases = rng.uniform(0, 2 * np.pi, (5, 1, 1))
+        stains = rng.normal(20_000 + 8000 * np.sin((rows + columns) / 20 + phases), 100)
         stains[4] = last
         tifffile.imwrite(path, stains.astype("uint16"), imagej=True, metadata={"axes": "CYX"})
 
@@ -91,9 +92,10 @@ def test_five_stains_train_from_scribbles_and_empty_frames_hold_nothing(rng, tmp
         tifffile.imwrite(tmp_path / "empty" / f"{name}.tif", frame, imagej=True)
     inputs = [tmp_path / "images" / "0.tif", tmp_path / "empty"]
     results = keras_landmarks.predict(run, inputs, tmp_path / "out")
-    found, *empty = (np.array(Image.open(path)) for path in results[::2])
+    found, background, *empty = (np.array(Image.open(path)) for path in results[::2])
     assert np.mean(found == 1 + truth) > 0.95
-    assert [np.mean(labels == 2) for labels in empty] == [0] * 4
+    assert np.mean(background == 2) < 0.02
+    assert [np.mean(labels == 2) for labels in empty] == [0] * 3
 
 
 def densify(model, folder, *options):
