@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from keras_landmarks._errors import InputError
@@ -18,6 +20,15 @@ def derived(file, **tables):
     return derive(PoseRecipe(data={"path": file}, **tables), labels.skeleton, labels.images)
 
 
+def derived_for(file, size, side):
+    labels = read_coco(file)
+    images = [
+        replace(image, size=size, boxes=0 * image.boxes + [0, 0, side, side])
+        for image in labels.images
+    ]
+    return derive(PoseRecipe(data={"path": file}), labels.skeleton, images)
+
+
 def test_only_cocos_person_gets_cocos_sigmas():
     unnamed = [f"point_{index}" for index in range(17)]
     person = oks_sigmas(skeleton(COCO_NAMES))
@@ -33,6 +44,18 @@ def test_given_values_win_and_must_fit(tmp_path):
     assert recipe.model.object_size == pytest.approx(2 * derived(file).model.object_size, abs=0.2)
     with pytest.raises(InputError, match="sigmas has 1 entries"):
         derived(file, keypoints={"sigmas": [0.1]})
+
+
+@pytest.mark.parametrize(("size", "side"), [((6000, 4000), 16), ((3000, 8000), 22)])
+def test_small_animals_in_large_images_are_not_shrunk(tmp_path, size, side, capsys):
+    recipe = derived_for(write_coco(tmp_path), size, side)
+    assert recipe.model.object_size == pytest.approx(side, rel=0.01)
+    assert capsys.readouterr().err == ""
+
+
+def test_the_cap_on_the_size_says_what_it_costs(tmp_path, capsys):
+    assert derived_for(write_coco(tmp_path), (16384, 4000), 16).model.object_size == 8
+    assert "model.image_size=16384" in capsys.readouterr().err
 
 
 def test_bees_turn_freely_and_people_stay_upright(shared_data):

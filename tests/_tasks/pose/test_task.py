@@ -14,7 +14,8 @@ from keras_landmarks.io.coco import read_coco, read_coco_results
 from keras_landmarks.layers import BatchKeypointNMS, VoteAggregation2D
 from keras_landmarks.models import resnet
 from tests.conftest import skip_unless_required
-from tests.pose_data import edit_json, write_coco, write_yolo
+from tests.pose_data import HEIGHT, WIDTH, draw_scene, edit_json, write_coco, write_yolo
+from tests.pose_frames import empty_frames
 
 SMALL = {
     "model.widths": [16, 24],
@@ -40,6 +41,45 @@ def run(tmp_path_factory):
 def test_a_yolo_folder_trains_and_the_model_scores_on_coco_labels(run, tmp_path):
     assert tomllib.loads((run / "recipe.toml").read_text())["keypoints"]["flip"] == [0, 2, 1]
     assert keras_landmarks.evaluate(run, write_coco(tmp_path, "val", 6))["ap50"] > 0.8
+
+
+def counts(model, frames, folder, **options):
+    """Name -> the number of objects that `predict` finds in that frame."""
+    for name, frame in frames.items():
+        Image.fromarray(frame).save(folder / f"{name}.png")
+    keras_landmarks.predict(model, folder, folder / "out", **options)
+    return {name: len(read_coco_results(folder / "out" / f"{name}.pose.json")) for name in frames}
+
+
+def test_a_trained_model_finds_nothing_in_empty_frames_or_bars(run, tmp_path, rng):
+    empty, scene = empty_frames(HEIGHT, WIDTH), draw_scene(rng, 2)[0]
+    barred = {
+        "letterbox": np.pad(scene, [(16, 16), (0, 0), (0, 0)]),
+        "pillarbox": np.pad(scene, [(0, 0), (48, 48), (0, 0)]),
+    }
+    expected = dict.fromkeys(empty, 0) | dict.fromkeys(barred, 2)
+    assert counts(run, empty | barred, tmp_path) == expected
+
+
+def test_predict_finds_more_objects_than_one_pass_gives(run, tmp_path, rng):
+    rows = [np.hstack([draw_scene(rng, 2)[0] for _ in range(10)]) for _ in range(15)]
+    assert counts(run, {"mosaic": np.vstack(rows)}, tmp_path) == {
+        "mosaic": pytest.approx(300, abs=6)
+    }
+
+
+def test_the_score_threshold_can_be_lowered_and_raised(run, tmp_path_factory, rng):
+    frames = {"scene": draw_scene(rng, 2)[0]}
+    low, high = (
+        counts(run, frames, tmp_path_factory.mktemp("scores"), score_threshold=threshold)["scene"]
+        for threshold in (0.001, 0.999)
+    )
+    assert low > 2 and high == 0
+
+
+def test_the_zoo_model_finds_no_bee_in_empty_frames(tmp_path):
+    frames = empty_frames(360, 640)
+    assert counts("bee_pose", frames, tmp_path) == dict.fromkeys(frames, 0)
 
 
 def test_predict_honours_exif_and_takes_ids_from_annotations(run, tmp_path):
