@@ -6,7 +6,8 @@ from keras_landmarks.data import empty_scenes
 from keras_landmarks.data.pose_augmentation import FILL, Labels
 
 # How the changed views divide into empty, barred and dim ones.
-KINDS = (0.25, 0.35, 0.4)
+KINDS = (0.35, 0.35, 0.3)
+WIDEST_MARGIN = 12
 DIMMEST = 0.3
 # As a share of white, in a view of full brightness.
 LOUDEST_NOISE = 0.06
@@ -27,6 +28,11 @@ def _emptied(
     scene = empty_scenes.empty_scene(view.shape, rng)
     for _ in range(rng.choice(3, p=(0.6, 0.3, 0.1))):
         scene = empty_scenes.with_bar(scene, empty_scenes.bar(*view.shape[:2], rng), _fill(rng))
+    if rng.random() < 0.5:
+        # `Letterbox` leaves thin margins along two opposite sides.
+        margin = rng.integers(1, WIDEST_MARGIN + 1)
+        lines = scene.swapaxes(0, rng.integers(2))
+        lines[:margin] = lines[-margin:] = np.divide(FILL, 255)
     return scene, {key: values[:0] for key, values in labels.items()}
 
 

@@ -14,7 +14,15 @@ CORE = 0.22
 LOWEST_SCORE = 0.25
 # In cells of the vote grid.
 VOTE_RADIUS = 2.0
-WEIGHTS = {"score": 2.0, "box": 1.0, "point": 2.0, "seen": 0.2, "voter": 0.5, "vote": 1.0}
+WEIGHTS = {
+    "score": 2.0,
+    "phantom": 3.0,
+    "box": 1.0,
+    "point": 2.0,
+    "seen": 0.2,
+    "voter": 0.5,
+    "vote": 1.0,
+}
 
 
 class PoseLoss:
@@ -84,6 +92,9 @@ class PoseLoss:
         counted = tf.maximum(_ones(positive), 1 - tf.reduce_max(vague, -1))
         surprise = _cross_entropy(targets, outputs["logits"][..., :num_classes])
         surprise *= tf.square(targets - outputs["scores"]) * counted[..., None]
+        # That weighting leaves faint scores alone, so an empty image's best one is pressed down too.
+        best = tf.reduce_max(outputs["logits"][..., :num_classes], [1, 2])
+        phantoms = tf.nn.softplus(best) * _ones(~tf.reduce_any(objects.present, -1))
 
         per_cell = {
             "box": tf.reduce_sum(tf.abs(boxes - own.boxes), -1) / own.scales,
@@ -92,6 +103,7 @@ class PoseLoss:
         }
         return {
             "score": tf.reduce_sum(surprise) / (batch_total(_ones(positive)) + 10),
+            "phantom": tf.reduce_sum(phantoms) / batch_total(tf.ones_like(best)),
             **{name: tf.reduce_sum(share * term) / total for name, term in per_cell.items()},
         }
 
