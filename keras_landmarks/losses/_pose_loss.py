@@ -92,7 +92,7 @@ class PoseLoss:
         counted = tf.maximum(_ones(positive), 1 - tf.reduce_max(vague, -1))
         surprise = _cross_entropy(targets, outputs["logits"][..., :num_classes])
         surprise *= tf.square(targets - outputs["scores"]) * counted[..., None]
-        # That weighting leaves faint scores alone, so an empty image's best one is pressed down too.
+        # That weighting ignores faint scores, so an empty image's best one is pressed down too.
         best = tf.reduce_max(outputs["logits"][..., :num_classes], [1, 2])
         phantoms = tf.nn.softplus(best) * _ones(~tf.reduce_any(objects.present, -1))
 

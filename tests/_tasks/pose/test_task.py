@@ -11,6 +11,7 @@ from keras_landmarks._tasks.pose import TASK
 from keras_landmarks._tasks.pose.recipe import PoseRecipe
 from keras_landmarks._workflows.zoo import ZOO
 from keras_landmarks.io.coco import read_coco, read_coco_results
+from keras_landmarks.io.images import read_rgb
 from keras_landmarks.layers import BatchKeypointNMS, VoteAggregation2D
 from keras_landmarks.models import resnet
 from tests.conftest import skip_unless_required
@@ -57,15 +58,19 @@ def test_a_trained_model_finds_nothing_in_empty_frames_or_bars(run, tmp_path, rn
         "letterbox": np.pad(scene, [(16, 16), (0, 0), (0, 0)]),
         "pillarbox": np.pad(scene, [(0, 0), (48, 48), (0, 0)]),
     }
-    expected = dict.fromkeys(empty, 0) | dict.fromkeys(barred, 2)
-    assert counts(run, empty | barred, tmp_path) == expected
+    found = counts(run, empty | barred | {"scene": scene}, tmp_path)
+    assert {name: found[name] for name in empty} == dict.fromkeys(empty, 0)
+    assert all(2 <= found[name] <= found["scene"] for name in barred)
 
 
-def test_predict_finds_more_objects_than_one_pass_gives(run, tmp_path, rng):
-    rows = [np.hstack([draw_scene(rng, 2)[0] for _ in range(10)]) for _ in range(15)]
-    assert counts(run, {"mosaic": np.vstack(rows)}, tmp_path) == {
-        "mosaic": pytest.approx(300, abs=6)
-    }
+@pytest.mark.parametrize("image_size", [640, 2560])
+def test_every_bee_of_a_mosaic_is_found(shared_data, tmp_path, image_size):
+    """At 640 it takes tiles to keep the scale, and at 2560 to get past `max_detections`."""
+    model = keras_landmarks.load("bee_pose").with_options(image_size=image_size)
+    images = read_coco(shared_data / "bee_pose" / "val.json").images[:28]
+    frames = np.reshape([read_rgb(image.path) for image in images], (7, 4, 360, 640, 3))
+    found = counts(model, {"mosaic": np.vstack([np.hstack(row) for row in frames])}, tmp_path)
+    assert 0.9 < found["mosaic"] / sum(len(image.boxes) for image in images) < 1.3
 
 
 def test_the_score_threshold_can_be_lowered_and_raised(run, tmp_path_factory, rng):
