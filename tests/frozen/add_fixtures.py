@@ -5,7 +5,7 @@ python -m tests.frozen.add_fixtures
 
 import hashlib
 import os
-import re
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -69,13 +69,9 @@ def add_run(task, folder):
     recipe = write_task(Path(), task)
     settings = LANDMARKS_SETTINGS if task == "landmarks" else {}
     keras_landmarks.train(recipe, "run", settings=settings)
-    stored = Path("run/recipe.toml")
-    stored.write_text(re.sub(r'(?m)^path = ".*"', f'path = "../{task}"', stored.read_text()))
 
     source = next(p for p in sorted(Path(task).rglob("*")) if p.suffix in (".gz", ".png", ".tif"))
     keras_landmarks.predict("run", source, "results")
-    ledger = Path("results/.keras-landmarks.jsonl")
-    ledger.write_text(ledger.read_text().replace(str(Path.cwd()), "/data"))
     model = keras_landmarks.load("run")
     if task == "landmarks":
         inputs = model_inputs(read_scan(source))
@@ -91,9 +87,19 @@ def add_run(task, folder):
         keras_landmarks.export(model, "model.tflite", format="tflite")
 
 
+def add_checkpoint(task, folder):
+    """Only the checkpoint has a second format. It is of the stored run, one step further."""
+    with tempfile.TemporaryDirectory() as temporary:
+        run = shutil.copytree(FOLDER / "runs" / task, Path(temporary) / task) / "run"
+        (run / "metrics.json").unlink()
+        keras_landmarks.train(output=run, resume=True, settings={"training.steps": 21})
+        shutil.copy(run / "checkpoint.npz", folder)
+
+
 def main():
     jobs = [(FOLDER / "models" / name, add_model) for name in SMALL_MODELS]
     jobs += [(FOLDER / "runs" / task, add_run) for task in all_tasks()]
+    jobs += [(FOLDER.with_name("format_2") / "checkpoints" / "pixels", add_checkpoint)]
     for folder, add in jobs:
         if folder.exists():
             continue

@@ -103,6 +103,20 @@ def test_a_stored_checkpoint_trains_on(folder, tmp_path):
         assert 0 < max(np.abs(new[key] - old[key]).max() for key in kernels) < 1e-4
 
 
+def test_a_checkpoint_of_format_2_restores_its_model_and_trains_on(tmp_path):
+    run = shutil.copytree(PIXELS, tmp_path / "copy") / "run"
+    stored = HERE / "format_2" / "checkpoints" / "pixels" / "checkpoint.npz"
+    shutil.copy(stored, run)
+    (run / "model.keras").unlink()
+    keras_landmarks.train(output=run, resume=True)
+    with np.load(stored) as arrays:
+        assert (run / "model.keras").read_bytes() == arrays["best_model"].tobytes()
+    (run / "metrics.json").unlink()
+    keras_landmarks.train(output=run, resume=True, settings={"training.steps": 22})
+    rows = (run / "history.csv").read_text().splitlines()
+    assert [row.split(",")[0] for row in rows[-3:]] == ["20", "21", "22"]
+
+
 @pytest.mark.parametrize("export", ["saved_model", "model.tflite"])
 def test_a_stored_export_gives_its_outputs(export):
     task, predictor = open_predictor(PIXELS / export)
