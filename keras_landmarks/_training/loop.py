@@ -179,9 +179,10 @@ class _Training:
 
     def _diverged(self, sign: str) -> InputError:
         kept = f" {self.run.model} is the best model from before." if self.best.content else ""
+        lower = self.recipe.training.learning_rate / 10
         return InputError(
-            f"Training diverged: {sign} at step {self.position.step}.{kept} Lower "
-            f"training.learning_rate in a copy of {self.run.recipe}, and train from that."
+            f"Training diverged: {sign} at step {self.position.step}.{kept} Start a new run from "
+            f"{self.run.recipe} with a lower rate, such as --set training.learning_rate={lower:g}."
         )
 
     def _keep_books(self, loss: float, seconds: float) -> None:

@@ -13,6 +13,7 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._export.versions import is_saved_model, latest_version
 from keras_landmarks._tasks import task_for_outputs
 from keras_landmarks._tasks.task import Predictor, Task
+from keras_landmarks._training.best_model import is_whole
 from keras_landmarks._training.run_folder import RunFolder
 from keras_landmarks._workflows.zoo import zoo_folders
 from keras_landmarks.io.input_range import STORED_VALUES
@@ -88,6 +89,9 @@ def _load_keras_file(path: Path) -> keras.Model:
         raise InputError(
             f"{path} is an export. This needs a zoo name, a run folder, or a .keras or .h5 file."
         )
+    run = RunFolder(path.parent)
+    if path == run.model and run.checkpoint.exists() and not is_whole(path):
+        raise InputError(f"{path} is damaged. `train --output {run.path} --resume` restores it.")
     with _one_message(path, f" {REBUILD}" if is_hdf5(path) else ""):
         return open_keras_file(path)
 

@@ -139,9 +139,21 @@ def test_a_finished_runs_model_is_restored_from_its_checkpoint(whole, tmp_path, 
         keras_landmarks.train(output=run, resume=True)
 
 
+def test_without_its_checkpoint_a_run_keeps_a_model_that_it_cannot_beat(tmp_path):
+    run = shutil.copytree(FIRST_RELEASE / "landmarks", tmp_path / "copy") / "run"
+    before = (run / "model.keras").read_bytes()
+    for name in ("checkpoint.npz", "metrics.json"):
+        (run / name).unlink()
+    result = run_cli("train", "--output", run, "--resume", "--set", "training.steps=1")
+    assert "is kept from before" in result.output
+    assert (run / "model.keras").read_bytes() == before
+
+
 def test_the_first_releases_checkpoint_restores_its_last_weights(tmp_path):
     run = shutil.copytree(FIRST_RELEASE / "pixels", tmp_path / "copy") / "run"
     cut(run / "model.keras")
+    with pytest.raises(InputError, match="--resume` restores it"):
+        keras_landmarks.load(run)
     assert "restored" in run_cli("train", "--output", run, "--resume").output
     assert "restored" in (run / "report.html").read_text()
     with np.load(run / "checkpoint.npz") as stored:
@@ -155,6 +167,7 @@ def test_a_run_that_diverges_fails_and_keeps_its_best_model(half):
     result = run_cli("train", "--output", half, "--resume", *options)
     assert result.exit_code == 1
     assert "diverged: the loss went from" in result.output
+    assert "--set training.learning_rate=100." in result.output
     assert contents(half)["model.keras"] == before
     assert "metrics.json" not in contents(half)
 
