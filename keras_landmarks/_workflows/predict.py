@@ -63,6 +63,8 @@ class _Job:
         self.sources: dict[str, Path] = {}
         self.sections: list[Section] = []
         self.faults: list[str] = []
+        #: Faults that name no input, with the inputs that met each.
+        self.shared_faults: dict[str, list[Path]] = {}
         self.made = self.skipped = 0
 
     def find(self, paths: list[Path]) -> list[Path]:
@@ -81,7 +83,10 @@ class _Job:
                     f"{self.folder} has no room for the results of {source}. Free some space, and "
                     "repeat the command to go on from there."
                 ) from error
-            self.faults.append(str(error) if str(source) in str(error) else f"{source}: {error}")
+            if str(source) in str(error):
+                self.faults.append(str(error))
+            else:
+                self.shared_faults.setdefault(str(error), []).append(source)
             return []
 
     def _results_of(self, source: Path) -> list[Path]:
@@ -114,6 +119,10 @@ class _Job:
 
     def finish(self) -> None:
         """Writes the files about all inputs."""
+        for fault, sources in self.shared_faults.items():
+            # What every input meets is a fault of the model or of a flag.
+            is_general = len(sources) == len(self.sources) > 1
+            self.faults.append(fault if is_general else f"{', '.join(map(str, sources))}: {fault}")
         results: dict[Path, list[Path]] = {}
         remarks: list[str] = []
         unreported = False
@@ -131,7 +140,8 @@ class _Job:
         message = f"{self.folder}: {self.made} predicted, {self.skipped} there already."
         if self.sections or unreported:
             message += f" See {self._report(remarks)}"
-        note(message)
+        if self.made or self.skipped or not self.faults:
+            note(message)
 
     def _summarise(self, results: dict[Path, list[Path]]) -> None:
         with scratch_in(self.folder) as scratch, self.remarks.gathered():

@@ -7,11 +7,13 @@ import shutil
 import warnings
 
 import pytest
+import SimpleITK as sitk
 from PIL import Image
 
 import keras_landmarks
 from keras_landmarks import InputError
 from keras_landmarks._progress import note
+from keras_landmarks._tasks.landmarks import TASK as LANDMARKS
 from keras_landmarks._tasks.pixels import PixelTask
 from keras_landmarks._tasks.pose.task import PoseTask
 from keras_landmarks._workflows import evaluate, predict
@@ -97,6 +99,18 @@ def test_the_report_after_a_kill_has_the_earlier_warnings(use, images, tmp_path)
         assert latest_report(copy).count("looks odd") == 2
 
 
+def test_a_fault_that_every_input_meets_is_one_message(use, images, tmp_path):
+    class Misfit(PoseTask):
+        def predict(self, *arguments):
+            raise InputError("The model needs a flag.")
+
+    use(Misfit())
+    result = run_cli("predict", MODEL, *images, "--output", tmp_path / "out")
+    assert result.output == "Error: The model needs a flag.\n"
+    result = run_cli("predict", MODEL, images[0], "--output", tmp_path / "out")
+    assert result.output == f"Error: {images[0]}: The model needs a flag.\n"
+
+
 def test_a_second_predict_is_refused_at_its_start(use, images, tmp_path):
     class Interrupted(PoseTask):
         def predict(self, *arguments):
@@ -131,6 +145,25 @@ def test_results_are_never_taken_for_inputs(use, images, tmp_path):
     assert keras_landmarks.predict(MODEL, folder, folder) == results
     assert keras_landmarks.predict(MODEL, sorted(folder.glob("*.png")), folder) == results
     assert len(keras_landmarks.predict(MODEL, folder, tmp_path / "out")) == len(results) == 4
+
+
+@pytest.mark.parametrize("suffix", [".mhd", ".nhdr"])
+def test_changed_voxels_in_a_subfolder_are_a_changed_input(suffix, use, tmp_path, monkeypatch):
+    def write_result(task, predictor, source, folder, data):
+        (folder / "a.mrk.json").write_text("{}")
+        return []
+
+    monkeypatch.setattr(type(LANDMARKS), "predict", write_result)
+    use(LANDMARKS)
+    header, voxels = tmp_path / f"a{suffix}", tmp_path / "voxels" / "a.raw"
+    sitk.WriteImage(sitk.Image(2, 3, 4, sitk.sitkUInt8), header)
+    os.renames(tmp_path / "a.raw", voxels)
+    header.write_text(header.read_text().replace("a.raw", "voxels/a.raw"))
+    for _ in range(2):
+        keras_landmarks.predict(MODEL, header, tmp_path / "out")
+    voxels.write_bytes(bytes(range(24)))
+    with pytest.raises(InputError, match="is in the way"):
+        keras_landmarks.predict(MODEL, header, tmp_path / "out")
 
 
 def test_a_ledger_of_the_first_release_loses_its_folders_when_it_grows(tmp_path):
