@@ -56,7 +56,7 @@ def test_a_dense_model_keeps_its_range(convert, tmp_path):
 
 
 def test_a_range_stated_once_reaches_the_bytes_signature(tmp_path):
-    starting_with(layers.ReLU(negative_slope=1), (None, None, 1)).save(tmp_path / "model.keras")
+    starting_with(layers.Activation("tanh"), (None, None, 1)).save(tmp_path / "model.keras")
     Image.fromarray(GREYS).save(tmp_path / "a.png")
     export = ["export", tmp_path / "model.keras", "--format", "saved_model", "--output"]
     assert run_cli(*export, tmp_path / "bees.v2", "--input-range", "-1,1").exit_code == 0
@@ -64,7 +64,7 @@ def test_a_range_stated_once_reaches_the_bytes_signature(tmp_path):
     assert predictor.metadata == {"input_range": [-1, 1]}
     files = tf.constant([(tmp_path / "a.png").read_bytes()])
     (found,) = predictor.signatures["serving_bytes"](images_bytes=files).values()
-    np.testing.assert_allclose(found[0, ..., 0], GREYS / 127.5 - 1, atol=1e-6)
+    np.testing.assert_allclose(found[0, ..., 0], np.tanh(GREYS / 127.5 - 1), atol=1e-6)
 
     assert "--input-range" in run_cli(*export, tmp_path / "unknown").stderr
     predictor = open_predictor(tmp_path / "unknown")[1]
