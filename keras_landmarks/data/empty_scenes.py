@@ -1,6 +1,7 @@
 """What a camera gives when it sees nothing. A network that never saw it finds objects there."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 # The largest standard deviation of noise, as a share of white. At this one it fills the range.
 LOUDEST = 0.5
@@ -27,7 +28,7 @@ def empty_scene(shape: tuple[int, int, int], rng: np.random.Generator) -> np.nda
 
 def blank_colour(channels: int, rng: np.random.Generator) -> np.ndarray:
     """(C,) from 0 to 1: black, nearly black, white, a grey or any colour."""
-    colours = [0.0, rng.uniform(0, 0.12), 1.0, rng.random(), rng.random(channels)]
+    colours: list[ArrayLike] = [0.0, rng.uniform(0, 0.12), 1.0, rng.random(), rng.random(channels)]
     return np.broadcast_to(colours[rng.choice(5, p=[0.25, 0.2, 0.1, 0.15, 0.3])], channels)
 
 
@@ -53,7 +54,7 @@ def bar(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
 
 def covered(points: np.ndarray, box: np.ndarray) -> np.ndarray:
     """(..., 2) as (x, y) -> (...): whether each lies in the box."""
-    return ((points >= box[:2]) & (points < box[2:])).all(axis=-1)
+    return np.asarray(((points >= box[:2]) & (points < box[2:])).all(axis=-1))
 
 
 def with_bar(view: np.ndarray, box: np.ndarray, fill: np.ndarray) -> np.ndarray:

@@ -27,7 +27,9 @@ def _emptied(
 ) -> tuple[np.ndarray, Labels]:
     scene = empty_scenes.empty_scene(view.shape, rng)
     for _ in range(rng.choice(3, p=(0.6, 0.3, 0.1))):
-        scene = empty_scenes.with_bar(scene, empty_scenes.bar(*view.shape[:2], rng), _fill(rng))
+        scene = empty_scenes.with_bar(
+            scene, empty_scenes.bar(view.shape[0], view.shape[1], rng), _fill(rng)
+        )
     if rng.random() < 0.5:
         # `Letterbox` leaves thin margins along two opposite sides.
         margin = rng.integers(1, WIDEST_MARGIN + 1)
@@ -40,7 +42,7 @@ def _barred(
     view: np.ndarray, labels: Labels, rng: np.random.Generator
 ) -> tuple[np.ndarray, Labels]:
     """An object whose middle is behind the bar goes, as one whose middle is outside a view does."""
-    box = empty_scenes.bar(*view.shape[:2], rng)
+    box = empty_scenes.bar(view.shape[0], view.shape[1], rng)
     hidden = empty_scenes.covered(labels["keypoints"], box)
     labels = {**labels, "keypoints": np.where(hidden[..., None], np.nan, labels["keypoints"])}
     gone = empty_scenes.covered(labels["boxes"].reshape(-1, 2, 2).mean(axis=1), box)

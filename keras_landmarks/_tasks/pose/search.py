@@ -57,7 +57,7 @@ class Search:
                 f"warning: {source}: the model gave as many objects as its max_detections of "
                 f"{self.detector.cap} allows, so others may be missing."
             )
-        return found | {"num_detections": np.int32(len(found["scores"])), "scale": np.array(scale)}
+        return found | {"num_detections": np.array(len(found["scores"])), "scale": np.array(scale)}
 
     def _at_best_scale(self, pixels: np.ndarray) -> tuple[Arrays, float]:
         if self.scale:

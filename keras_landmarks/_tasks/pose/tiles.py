@@ -57,7 +57,7 @@ def _clear_of_seams(
 
 
 def _moved(detections: Arrays, left: int, top: int) -> Arrays:
-    shift = np.float32([left, top, 0])
+    shift = np.array([left, top, 0], np.float32)
     keypoints = detections["keypoints"]
     return detections | {
         "boxes": detections["boxes"] + shift[[0, 1, 0, 1]],

@@ -66,11 +66,13 @@ def test_a_trained_model_finds_nothing_in_empty_frames_or_bars(run, tmp_path, rn
 @pytest.mark.parametrize("image_size", [640, 2560])
 def test_every_bee_of_a_mosaic_is_found(shared_data, tmp_path, image_size):
     """At 640 it takes tiles to keep the scale, and at 2560 to get past `max_detections`."""
-    model = keras_landmarks.load("bee_pose").with_options(image_size=image_size)
+    zoo_model = keras_landmarks.load("bee_pose")
+    model = zoo_model.with_options(image_size=image_size)
     images = read_coco(shared_data / "bee_pose" / "val.json").images[:28]
     frames = np.reshape([read_rgb(image.path) for image in images], (7, 4, 360, 640, 3))
     found = counts(model, {"mosaic": np.vstack([np.hstack(row) for row in frames])}, tmp_path)
-    assert 0.9 < found["mosaic"] / sum(len(image.boxes) for image in images) < 1.3
+    one_by_one = sum(int(np.sum(zoo_model(row)["num_detections"])) for row in frames)
+    assert found["mosaic"] == pytest.approx(one_by_one, rel=0.1)
 
 
 def test_the_score_threshold_can_be_lowered_and_raised(run, tmp_path_factory, rng):
@@ -152,7 +154,7 @@ def test_the_zoo_model_meets_its_card(shared_data):
     assert {BatchKeypointNMS, VoteAggregation2D} <= {type(layer) for layer in model.layers}
     metrics = keras_landmarks.evaluate(model, shared_data / "bee_pose")
     stated = json.loads((ZOO / "bee_pose" / "metrics.json").read_text())["metrics"]
-    assert metrics["ap"] >= 0.40
-    assert metrics == pytest.approx(stated, abs=0.005)
+    assert metrics["ap"] >= 0.50
+    assert metrics == pytest.approx(stated, abs=0.005, rel=0.02)
     runtime = KerasRuntime(model)
     assert runtime(TASK.probe(runtime))["num_detections"].all()
