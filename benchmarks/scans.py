@@ -23,7 +23,7 @@ from keras_landmarks.io import Scan, read_scan
 
 Specimen = tuple[Scan, np.ndarray]
 CLEARLY_MM = 1.0
-AIR, PADDING, METAL = -1000, -3024, 30000
+AIR, PADDING, SATURATED, METAL = -1000, -3024, 3071, 30000
 
 
 def plain(scan: Scan, points: np.ndarray, rng: np.random.Generator) -> Specimen:
@@ -90,7 +90,7 @@ def padded_rim(
 
 
 def bright_rim(scan: Scan, points: np.ndarray, rng: np.random.Generator) -> Specimen:
-    return padded_rim(scan, points, rng, rng.choice([0, 3071, 32767]))
+    return padded_rim(scan, points, rng, rng.choice([0, SATURATED, 32767]))
 
 
 def round_view(scan: Scan, points: np.ndarray, rng: np.random.Generator) -> Specimen:
@@ -102,7 +102,9 @@ def round_view(scan: Scan, points: np.ndarray, rng: np.random.Generator) -> Spec
     return Scan(array, scan.affine), points
 
 
-def metal_pin(scan: Scan, points: np.ndarray, rng: np.random.Generator) -> Specimen:
+def metal_pin(
+    scan: Scan, points: np.ndarray, rng: np.random.Generator, value: float = METAL
+) -> Specimen:
     """Through the landmarks' centre in any direction, as long as they spread and 5% as thick."""
     indices = mm_to_index(points, scan.affine)
     centre = np.nanmean(indices, 0)
@@ -111,7 +113,12 @@ def metal_pin(scan: Scan, points: np.ndarray, rng: np.random.Generator) -> Speci
     offsets = np.moveaxis(np.indices(scan.array.shape, np.float32), 0, -1) - centre
     along = offsets @ (direction / np.linalg.norm(direction))
     inside = (np.sum(offsets**2, -1) - along**2 < (0.05 * half) ** 2) & (np.abs(along) < half)
-    return Scan(np.where(inside, METAL, _hounsfield(scan)), scan.affine), points
+    return Scan(np.where(inside, value, _hounsfield(scan)), scan.affine), points
+
+
+def saturated_pin(scan: Scan, points: np.ndarray, rng: np.random.Generator) -> Specimen:
+    """At the top of a scale of 12 bits, which the teeth reach too."""
+    return metal_pin(scan, points, rng, SATURATED)
 
 
 def bad_voxels(scan: Scan, points: np.ndarray, rng: np.random.Generator) -> Specimen:
@@ -130,7 +137,7 @@ CHANGES = {
     change.__name__: change
     for change in (
         *(plain, turned, rescaled, thickened, cropped, noise, empty),
-        *(padded_rim, bright_rim, round_view, metal_pin, bad_voxels),
+        *(padded_rim, bright_rim, round_view, metal_pin, saturated_pin, bad_voxels),
     )
 }
 

@@ -27,6 +27,8 @@ MOST_TURNS = 9
 BELOW_AIR = -1100.0
 #: The least share of a scan at which a constant of ordinary value and irregular shape is padding.
 LEAST_PATCH = 0.02
+#: Noise reaches a constant in single voxels, and a cavity in so many of 27.
+LEAST_CAVITY = 5
 # Averaging equal voxels, as the readers do, changes their last digits.
 ROUNDING = 2e-6
 
@@ -128,7 +130,10 @@ def _judged(
     )
     below_air = (value < BELOW_AIR) & (rest.air > BELOW_AIR) & (gap > 0.5 * (rest.air - value))
     is_measured = ~_is_drawn(samples, counted, rest)
-    far = (gap > span * tf.where(customary, 50.0, 1.0)) & ((value < rest.floor) | is_measured)
+    # A masked organ lies far above its air too, but has no empty space of its own around it.
+    has_own_air = ends_in_air & (rest.matter - rest.air > 10 * rest.noise)
+    far = gap > span * tf.where(customary & ~has_own_air, 50.0, 1.0)
+    far &= (value < rest.floor) | is_measured
     # Matter is never one constant among measured values, unless it saturates, and then it is
     # mostly enclosed.
     hangs_on = tf.reduce_sum(outside) > tf.maximum(
@@ -136,7 +141,10 @@ def _judged(
     )
     patch = (value > rest.air + tolerance) & ends_in_air & is_measured & hangs_on
     # If the rest is flat or mere noise, its outline against the constant is the specimen.
-    shows_something = rest.matter - rest.air > 2 * rest.noise + 10 * ROUNDING * tf.abs(rest.air)
+    rounding = 10 * ROUNDING * tf.abs(rest.air)
+    shows_something = rest.matter - rest.air > 2 * rest.noise + rounding
+    # Such as what an earlier turn has filled.
+    is_air = tf.abs(value - rest.air) <= rest.noise + rounding
     row = Padding(
         tf.where(value > rest.top, tf.minimum(least, rest.top + tolerance), least),
         most,
@@ -144,7 +152,7 @@ def _judged(
         rest.air,
         tf.where(far & (value > rest.top), least, LARGEST),
     )
-    return shows_something & (by_shape | below_air | far | patch), tf.stack(row)
+    return shows_something & ~is_air & (by_shape | below_air | far | patch), tf.stack(row)
 
 
 def _is_field_of_view(marked: tf.Tensor, reached: list[tf.Tensor], is_low: tf.Tensor) -> tf.Tensor:
@@ -155,7 +163,8 @@ def _is_field_of_view(marked: tf.Tensor, reached: list[tf.Tensor], is_low: tf.Te
     clear = reduce(tf.maximum, lost_slices, reduce(tf.minimum, reached))
     inside = tf.reduce_sum(1 - outside)
     # A low constant in cavities is air. Tissue can have any other value by chance.
-    dents = tf.reduce_sum(tf.where(is_low, marked, outside) - clear)
+    holes = tf.where(is_low, marked, outside) - clear
+    dents = tf.reduce_sum(holes * ones_where(around(holes, tf.add) >= LEAST_CAVITY))
     allowed = tf.where(is_low, 0.0005, 0.03) * tf.minimum(inside, tf.reduce_sum(outside))
     widths = tf.stack([1 - tf.reduce_mean(lost) for lost in lost_slices])
     box = widths[0] * widths[1] * widths[2] * count_of(marked)

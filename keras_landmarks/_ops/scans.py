@@ -31,6 +31,11 @@ METAL = 2.5
 #: Up to this share of a scan may be dead voxels, of any values.
 DEAD_SHARE = 0.02
 INTENSITY_LIMITS = (-0.25, 6.0)
+#: A specimen is near 1, and rounding errors stay below this.
+FLAT = 0.25
+#: Chance stays within so many standard deviations. Fewer voxels than these prove nothing.
+NOISE_SIGMAS = 6.0
+LEAST_VOXELS_OF_NOISE = 16**3
 
 
 class Volume(NamedTuple):
@@ -101,6 +106,23 @@ def compress(values: tf.Tensor) -> tf.Tensor:
     """What the networks see: faint tissue stays visible beside bone."""
     low, high = INTENSITY_LIMITS
     return tf.math.log(1 + 2 * tf.minimum(tf.maximum(values, low), high))
+
+
+def shows_nothing(coarse: tf.Tensor) -> tf.Tensor:
+    """Whether a normalised volume is flat or mere noise. Where in doubt, it shows something."""
+    # Bounded, so that the squares stay finite.
+    values = tf.minimum(tf.maximum(coarse, -1e3), 1e3)
+    values -= tf.reduce_mean(values)
+    count, variance = count_of(values), tf.reduce_mean(tf.square(values))
+    peak = tf.reduce_max(tf.abs(values))
+    # Smoothing ties neighbours together, but only a specimen ties voxels that are three apart.
+    padded = tf.pad(values, [[0, 3]] * 3)
+    beyond = padded[3:, :-3, :-3] + padded[:-3, 3:, :-3] + padded[:-3, :-3, 3:]
+    by_chance = variance * tf.sqrt(3 * count)
+    is_unrelated = tf.abs(tf.reduce_sum(values * beyond)) < NOISE_SIGMAS * by_chance
+    # Beads are too small for that, and stand out instead.
+    is_even = peak < NOISE_SIGMAS * tf.sqrt(variance)
+    return (peak < FLAT) | (is_unrelated & is_even & (count >= LEAST_VOXELS_OF_NOISE))
 
 
 def noise_level(crops: tf.Tensor) -> tf.Tensor:

@@ -20,7 +20,13 @@ from keras_landmarks._geometry.tensor_affines import (
 )
 from keras_landmarks._ops.alignment import fit_pose_robustly, quaternion_rotation
 from keras_landmarks._ops.loops import map_rows
-from keras_landmarks._ops.scans import Volume, compress, noise_level, working_volumes
+from keras_landmarks._ops.scans import (
+    Volume,
+    compress,
+    noise_level,
+    shows_nothing,
+    working_volumes,
+)
 from keras_landmarks._ops.shapes import sizes
 from keras_landmarks.layers._base import Float32Layer
 from keras_landmarks.models.vote_landmarker import VoteLandmarker
@@ -132,7 +138,9 @@ class ScanSearch(Float32Layer):
 
         seen = in_view(points)
         specimen = tf.reduce_max(totals) / (tf.reduce_sum(seen) + 0.01)
-        found = (specimen >= MIN_SPECIMEN_SCORE) & (seen > 0.5) & (weights >= MIN_SCORE)
+        # Training teaches the networks to reject blanks and noise, but a short one may not.
+        is_present = (specimen >= MIN_SPECIMEN_SCORE) & ~shows_nothing(coarse.values)
+        found = is_present & (seen > 0.5) & (weights >= MIN_SCORE)
         doubt = exact.spread + (1 - trust) * anatomy.tolerance_mm / 6
         shares = (seen + 1e-6) / tf.reduce_sum(seen + 1e-6)
         of_scan = [tf.reduce_sum(shares * sign) for sign in (exact.spread, exact.noise)]
