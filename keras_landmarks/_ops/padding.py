@@ -45,16 +45,16 @@ class Padding(NamedTuple):
 
 
 def without_padding(
-    values: tf.Tensor, samples: tf.Tensor, low_share: float, high_share: tf.Tensor
+    values: tf.Tensor, samples: tf.Tensor, low_share: float
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """A scan and its samples. Constants at either end that fill less than these shares stay."""
+    """A scan and its samples. Up to `low_share` of them may be darker than its padding."""
     rows = tf.expand_dims(tf.range(MOST_TURNS), 1)
 
     def search(
         turn: tf.Tensor, last: tf.Tensor, count: tf.Tensor, found: tf.Tensor, samples: tf.Tensor
     ) -> tuple[tf.Tensor, ...]:
         low = -at_rank(-samples, count_of(samples) * low_share)
-        high = at_rank(samples, count_of(samples) * high_share)
+        high = at_rank(samples, count_of(samples) * TAIL)
         kind = turn % KINDS
         value = tf.stack([low, high, _commonest_corner(samples, low)])[kind]
         slack = ROUNDING * tf.abs(value)

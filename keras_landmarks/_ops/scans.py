@@ -88,7 +88,6 @@ def without_extremes(
         tf.where(is_finite(scan.values), scan.values, missing),
         tf.where(known, samples, missing),
         low_share,
-        share / 2,
     )
 
     whole = levels(samples, tf.ones_like(samples))

@@ -83,6 +83,14 @@ def test_metal_does_not_set_the_scale(value, blur):
     assert_same_scale(PLAIN + metal, PLAIN, metal > 20)
 
 
+def test_a_saturated_pin_becomes_air_and_a_bead_stays():
+    bead = PLAIN.copy()
+    bead[15:17, 15:17, 15:17] = 30000
+    assert normalised(bead)[15, 15, 15] > 4
+    pinned = normalised(filled(PLAIN, "pin", 30000))
+    assert np.abs(pinned[region("pin", SHAPE)]).max() < 0.05
+
+
 @pytest.mark.parametrize("value", [-32768, 32767, 1e12, np.nan, np.inf])
 def test_hot_and_dead_voxels_neither_set_the_scale_nor_stay_extreme(value):
     found = assert_same_scale(filled(PLAIN, "specks", value), PLAIN, region("specks", SHAPE), 0.1)

@@ -3,10 +3,12 @@
 from typing import Any, TypeVar
 
 import numpy as np
+import tensorflow as tf
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import best_fit, index_to_mm, mm_to_index, voxel_spacing
 from keras_landmarks._geometry.anatomy import Anatomy
+from keras_landmarks._ops.scans import Volume, without_extremes
 from keras_landmarks._tasks.landmarks.dataset import Case
 from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe
 from keras_landmarks._tasks.landmarks.shape import mean_shape, mirror_partners, settles_rotation
@@ -23,6 +25,8 @@ RADIUS_IN_VOXELS = {"coarse": 6, "fine": 7}
 # So many landmarks cannot fit a wrong pose by chance; fewer rely on the networks to reject it.
 MANY_LANDMARKS = 30
 SCANS_SAMPLED = 3
+# The background's quantile where landmarks lie in the dark.
+DARKEST = 0.01
 
 
 def derive(
@@ -116,7 +120,7 @@ def derive(
 
 
 def _background_quantile(cases: list[Case], recipe: LandmarksRecipe, coarse_mm: float) -> float:
-    """A quarter, which passes over padding, unless landmarks lie among darker voxels than that."""
+    """A quarter, unless landmarks lie among darker voxels than that."""
     ranks = []
     for case in cases[:SCANS_SAMPLED]:
         scan = read_scan(
@@ -125,12 +129,13 @@ def _background_quantile(cases: list[Case], recipe: LandmarksRecipe, coarse_mm: 
             orientation=recipe.data.orientation,
             shrink_to_mm=coarse_mm,
         )
-        values = np.nan_to_num(scan.array)
+        volume = Volume(*(tf.constant(x.astype(np.float32)) for x in (scan.array, scan.affine)))
+        values = without_extremes(volume, coarse_mm, DARKEST)[0].values.numpy()
         indices = mm_to_index(case.points_mm[np.isfinite(case.points_mm).all(1)], scan.affine)
         indices = np.clip(indices.round().astype(int), 0, np.array(values.shape) - 1)
         ordered = np.sort(values, axis=None)
         ranks += list(np.searchsorted(ordered, values[tuple(indices.T)], "right") / ordered.size)
-    return 0.01 if ranks and np.median(ranks) < 0.3 else 0.25
+    return DARKEST if ranks and np.median(ranks) < 0.3 else 0.25
 
 
 def _partner_indices(pairs: list[tuple[str, str]], names: list[str]) -> list[int]:

@@ -3,12 +3,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from keras_landmarks._geometry.affines import compose
 from keras_landmarks._tasks.landmarks.dataset import Case, load_labelled
 from keras_landmarks._tasks.landmarks.derive import derive
 from keras_landmarks._tasks.landmarks.plan import _split
 from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe
 from keras_landmarks._tasks.landmarks.shape import mean_shape, mirror_partners
 from keras_landmarks.data import write_phantoms
+from keras_landmarks.io import Scan, read_scan, write_scan
 
 
 def derived(folder, kept=slice(None), **tables):
@@ -67,3 +69,12 @@ def test_a_scan_with_a_rare_landmark_is_trained_on():
     recipe = LandmarksRecipe(task="landmarks", data={"path": "."}, training={"held_back": 0.7})
     trained, _ = _split(cases, recipe)
     assert {"1", "2", "3"} <= {case.scan_path.name for case in trained}
+
+
+@pytest.mark.parametrize("value", [32767, np.nan])
+def test_bright_padding_does_not_put_the_landmarks_in_the_dark(value, tmp_path):
+    for path in write_phantoms(tmp_path, range(3), spacing=2):
+        scan = read_scan(path)
+        padded = np.pad(scan.array * 500 - 1000, 10, constant_values=value)
+        write_scan(path, Scan(padded, scan.affine @ compose(np.eye(3), np.full(3, -10))))
+    assert derived(tmp_path)[1].background_quantile == 0.25

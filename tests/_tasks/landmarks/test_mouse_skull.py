@@ -6,12 +6,14 @@ import SimpleITK as sitk
 
 import keras_landmarks
 from keras_landmarks._tasks.landmarks.dataset import LandmarksData
-from keras_landmarks._tasks.landmarks.locate import locate
+from keras_landmarks._tasks.landmarks.locate import locate, model_inputs
 from keras_landmarks._training.recipes import read_recipe
 from keras_landmarks._workflows.load import open_predictor
 from keras_landmarks._workflows.zoo import zoo_folders
+from keras_landmarks.io import Scan, read_scan
 from keras_landmarks.io.folders import find_scans
 from keras_landmarks.layers import VoteAggregation3D
+from tests.spoilt_scans import AIR, filled
 
 
 def test_the_model_votes_in_its_graph_at_the_sizes_of_its_recipe():
@@ -39,3 +41,18 @@ def test_one_skull_in_other_formats_and_axis_orders_gives_the_same_points(shared
         locate(model, path, data)[1].points_mm for path in [original, *tmp_path.iterdir()]
     )
     assert np.linalg.norm(np.array(others) - expected, axis=-1).max() < 0.02
+
+
+def test_padding_and_metal_move_no_point_and_nothing_holds_none(shared_data, rng):
+    scan = read_scan(find_scans(shared_data / "mouse_skull" / "val")[0])
+    _, model = open_predictor("mouse_skull")
+
+    def find(array):
+        return model(model_inputs(Scan(array.astype(np.float32), scan.affine)))
+
+    plain = filled(scan.array * 16.0 + AIR, "round", AIR)
+    found, expected = find(filled(filled(plain, "round", -3024), "pin", 30000)), find(plain)
+    both = found["found"] & expected["found"]
+    assert both.sum() >= expected["found"].sum() - 1 >= 40
+    assert np.linalg.norm(found["points_mm"] - expected["points_mm"], axis=2)[both].mean() < 0.03
+    assert not find(filled(rng.normal(AIR, 20, scan.shape), "round", -3024))["found"].any()

@@ -1,0 +1,41 @@
+"""A model that the first release trained and stored, on padded and on empty scans."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from keras_landmarks._tasks.landmarks.locate import model_inputs
+from keras_landmarks._workflows.load import open_predictor
+from keras_landmarks.io import Scan
+from keras_landmarks.models import _scan_search
+from tests.spoilt_scans import AIR, filled, hounsfield_phantom
+
+STORED = Path(__file__).parents[1] / "frozen" / "format_1" / "runs" / "landmarks" / "run"
+PLAIN = hounsfield_phantom()
+
+
+@pytest.fixture(scope="module")
+def find():
+    """It trusts every vote, and so stands for a model that never learnt what nothing looks like."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_scan_search, "MIN_SCORE", 0.0)
+        patch.setattr(_scan_search, "MIN_SPECIMEN_SCORE", 0.0)
+        _, predictor = open_predictor(STORED)
+        yield lambda array: predictor(model_inputs(Scan(array.astype(np.float32), PLAIN.affine)))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("round", -3024), ("rim", 32767), ("ragged", -2000), ("specks", -32768)]
+)
+def test_padding_gives_the_points_that_air_gives(find, name, value):
+    roomy = np.pad(PLAIN.array, 4, constant_values=AIR)
+    found, expected = (find(filled(roomy, name, x)) for x in (value, AIR))
+    assert found["found"].all()
+    np.testing.assert_allclose(found["points_mm"], expected["points_mm"], atol=0.3)
+
+
+def test_no_model_finds_a_point_in_a_flat_or_noisy_scan(find, rng):
+    shape = PLAIN.shape
+    for array in (np.zeros(shape), np.full(shape, AIR), rng.normal(size=shape), rng.random(shape)):
+        assert not find(array)["found"].any()
