@@ -53,8 +53,9 @@ def decode_for(
         if takes_bytes:
             return finish(tf.round(_rescaled(pixels, _white(pixels), (0, 255))))
         limits = range_for(metadata, np.dtype(np.uint16))
-        as_stored = limits is None or limits[1] > 255
-        return finish(pixels if as_stored else _rescaled(pixels, _white(pixels), limits))
+        if limits is None or limits[1] > 255:
+            return finish(pixels)
+        return finish(_rescaled(pixels, _white(pixels), limits))
 
     return _upright(tf.cond(header.bits == 16, deep, shallow), header.orientation)
 

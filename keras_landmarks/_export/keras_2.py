@@ -36,13 +36,14 @@ def in_keras_3_terms(entry: Entry) -> Entry:
     registered = entry.get("registered_name") or ""
     kind = registered if ">" in registered else entry["class_name"]
     # Before Keras 2.2, the configuration of a Sequential was the list of its layers.
-    config = {"layers": old} if isinstance(old := entry["config"], list) else dict(old)
+    old = entry["config"]
+    config: dict[str, Any] = {"layers": old} if isinstance(old, list) else dict(old)
     if "name" in config:
         config["name"] = config["name"].replace("/", "_")
     if isinstance(config.get("dtype"), dict):
         config["dtype"] = config["dtype"]["config"]["name"]
     config = _model(kind, config) if kind in MODELS else _layer(kind, config)
-    wiring = {key: entry[key] for key in ("name", "inbound_nodes") if key in entry}
+    wiring: Entry = {key: entry[key] for key in ("name", "inbound_nodes") if key in entry}
     return {"class_name": kind, "config": config, **wiring}
 
 

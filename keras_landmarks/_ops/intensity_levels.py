@@ -1,4 +1,4 @@
-"""What a scan's intensities are like, judged on a small sample of its voxels."""
+"""The levels that set an intensity scale. A scan's are judged on a small sample of its voxels."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,6 +13,8 @@ SAMPLES_A_SIDE = 48
 TAIL = 0.001
 #: So much of a scan has to be empty for `air` to be the level of empty space.
 LEAST_AIR = 0.05
+#: A deep image can hold values far above its data set's white. All count as so many times white.
+MOST_OVER_WHITE = 4
 
 
 class Levels(NamedTuple):

@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
+from keras_landmarks._ops.intensity_levels import MOST_OVER_WHITE
 from keras_landmarks.data._disk_cache import DiskCache, Stored
 from keras_landmarks.data._empty_patches import EmptyPatches
 from keras_landmarks.data.empty_scenes import bar, with_bar
-from keras_landmarks.models._patch_network import MOST_OVER_WHITE
 
 #: The label of a patch whose centre is unlabelled, or lies outside the image.
 OUTSIDE = -1
@@ -79,7 +79,7 @@ class PixelCrops:
             cache.store(_anchors(example.labels(), 0 if sparse else 1, rng))
             for example, sparse in zip(examples, self.sparse, strict=True)
         ]
-        self.chances = _chances(examples, float(np.mean(intensity_range)))
+        self.chances = _chances(examples, float(np.asarray(intensity_range).mean()))
         self.empty_patches = self._empty_patches(patch_size // 2, rng)
 
     def dataset(self, batch_size: int, dtype: str, first_batch: int = 0) -> tf.data.Dataset:
@@ -140,7 +140,8 @@ class PixelCrops:
             if rng.random() < self.jitter.grey:
                 levels = levels @ rng.dirichlet([2] * channels).astype(np.float32)[:, None]
             else:
-                levels **= np.float32([_factor(self.jitter.colour, rng) for _ in range(channels)])
+                powers = [_factor(self.jitter.colour, rng) for _ in range(channels)]
+                levels **= np.array(powers, np.float32)
         if rng.random() < 0.7:
             levels **= _factor(self.jitter.gamma, rng)
             # A gain that burns the image out would erase what the labels describe.

@@ -7,14 +7,13 @@ import numpy as np
 from keras import layers
 from numpy.typing import ArrayLike
 
+from keras_landmarks._ops.intensity_levels import MOST_OVER_WHITE
 from keras_landmarks.layers.fully_conv_head import FullyConvHead
 
 #: On an image larger than a patch, the network answers for every fourth patch on each axis.
 STRIDE = 4
 #: Each further convolution at the coarsest level adds 2 * STRIDE to it.
 SMALLEST_PATCH = 23
-#: A deep file can hold values far above its data set's white. All count as this many times white.
-MOST_OVER_WHITE = 4
 
 
 def patch_network(

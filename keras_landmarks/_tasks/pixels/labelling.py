@@ -37,5 +37,5 @@ def _resized(pixels: np.ndarray, scale: float, path: Path) -> np.ndarray:
     resized = np.empty((height, width, channels), dtype)
     for index in range(channels):
         plane = Image.fromarray(pixels[..., index].astype(dtype))
-        resized[..., index] = plane.resize((width, height), Image.Resampling.BILINEAR)
+        resized[..., index] = np.asarray(plane.resize((width, height), Image.Resampling.BILINEAR))
     return resized
