@@ -1,4 +1,4 @@
-"""What programs may rely on. api.txt holds one fact a line, and lines are only ever added."""
+"""What programs may rely on. api.txt holds one fact a line."""
 
 import dataclasses
 import importlib
@@ -95,4 +95,4 @@ def test_nothing_that_was_released_is_gone_or_changed():
 
 def test_everything_public_is_in_the_snapshot():
     new = sorted(present_facts() - set(SNAPSHOT.read_text().splitlines()))
-    assert not new, "To promise these for good, add them to api.txt:\n" + "\n".join(new)
+    assert not new, "To promise these, add them to api.txt:\n" + "\n".join(new)
