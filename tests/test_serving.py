@@ -123,7 +123,7 @@ def test_warm_up_requests_are_as_tensorflow_serving_defines_them(root, exports):
 
 
 def test_export_checks_the_bytes_signature_and_numbers_its_versions(monkeypatch, tmp_path):
-    model = keras.Sequential([keras.Input((None, None, 1)), keras.layers.Rescaling(0.5)])
+    model = keras.Sequential([keras.Input((None, None, 1)), keras.layers.Rescaling(1 / 255)])
     (tmp_path / "9").mkdir()
     assert keras_landmarks.export(model, tmp_path, next_version=True).path == tmp_path / "10"
     assert (tmp_path / "10" / WARM_UP_FILE).is_file()

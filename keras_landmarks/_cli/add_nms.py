@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from keras_landmarks._cli.echo import echo
+from keras_landmarks._environment import import_tensorflow
 
 FRACTION, COUNT = click.FloatRange(0, 1), click.IntRange(1)
 UNIT = click.Choice(["pixels", "normalized"])
@@ -63,6 +64,7 @@ def add_nms(model: Path, output: Path, **options: Any) -> None:
     MODEL is a .keras file or a SavedModel. For a .tflite file, the output is a decoder to run
     after it. The layout of the raw output is read from the model where it can be.
     """
+    import_tensorflow()
     from keras_landmarks._workflows.add_nms import add_nms, describe
 
     given = {name: value for name, value in options.items() if value is not None}

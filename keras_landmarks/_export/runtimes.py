@@ -7,6 +7,7 @@ import os
 import threading
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
+from keras_landmarks._environment import silenced_stderr
 from keras_landmarks._errors import InputError, refuse_newer
 from keras_landmarks._export.graph_check import refuse_side_effects
 from keras_landmarks._export.signature import (
@@ -204,16 +206,9 @@ def open_interpreter(**source: Any) -> Interpreter:
     if not _FIRST_INTERPRETER.acquire(blocking=False):
         return interpreter
     # LiteRT announces XNNPACK on stderr, once a process, and has no setting against that.
-    stderr = os.dup(2)
-    try:
-        with Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
+    # Not every network takes the sizes that a file starts with.
+    with silenced_stderr(), suppress(RuntimeError):
         interpreter.allocate_tensors()
-    except RuntimeError:
-        pass  # Not every network takes the sizes that a file starts with.
-    finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)
     return Interpreter(**source, num_threads=cores)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from keras_landmarks._environment import import_tensorflow
 from keras_landmarks._files import free_path, require_writable
 from keras_landmarks._progress import note
 from keras_landmarks._reports.sheet import write_sheet
@@ -29,6 +30,7 @@ def demo(output: str | Path | None, minutes: float | None, settings: Mapping[str
     run.refuse_unless_empty()
     require_writable(run.path)
     note(f"The demo trains on generated phantoms, into {run.path}. It takes about four minutes.")
+    import_tensorflow()
     from keras_landmarks._export.runtimes import KerasRuntime
     from keras_landmarks.data import write_phantoms
 

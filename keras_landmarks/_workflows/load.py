@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from keras_landmarks._environment import import_tensorflow
 from keras_landmarks._errors import InputError
 from keras_landmarks._export.versions import is_saved_model, latest_version
 from keras_landmarks._tasks import task_for_outputs
@@ -60,6 +61,7 @@ def model_path(model: str | Path) -> Path:
 
 def open_predictor(model: Model) -> tuple[Task, Predictor]:
     path = model_path(model) if isinstance(model, str | Path) else None
+    import_tensorflow()
     from keras_landmarks._export.runtimes import RUNTIMES, KerasRuntime
 
     if path and (export_format := _export_format(path)):
@@ -81,6 +83,7 @@ def open_predictor(model: Model) -> tuple[Task, Predictor]:
 
 
 def _load_keras_file(path: Path) -> keras.Model:
+    import_tensorflow()
     from keras_landmarks._export.keras_file import REBUILD, SAVE_AS_HDF5, is_hdf5, open_keras_file
 
     if (path / "keras_metadata.pb").is_file():

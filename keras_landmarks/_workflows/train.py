@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from keras_landmarks._environment import import_tensorflow
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import free_path, held_folder, require_writable
 from keras_landmarks._progress import note
@@ -71,6 +72,7 @@ def train(
     run = RunFolder(Path(output or free_path(Path("runs") / Path(source or "").resolve().stem)))
     team = Team()
     if cluster:
+        import_tensorflow()
         from keras_landmarks._training.workers import Workers
 
         team = Workers(cluster)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from keras_landmarks._environment import import_tensorflow
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import held_folder, is_out_of_space
 from keras_landmarks._progress import Remarks, note
@@ -105,6 +106,7 @@ def _plan(recipe: Recipe, run: RunFolder) -> TrainingPlan:
         raise InputError("\n".join([f"{recipe.data.path} cannot be trained on:", *errors]))
     for finding in findings:
         note(finding.text)
+    import_tensorflow()
     import keras
 
     origin = _origin(recipe.training.start, run)

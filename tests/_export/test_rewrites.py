@@ -8,7 +8,7 @@ from keras import layers
 import keras_landmarks
 from keras_landmarks._export.rewrites import rewritten
 from keras_landmarks._export.runtimes import TFLiteRuntime
-from keras_landmarks._export.signature import call_as_exported
+from keras_landmarks._export.signature import trace
 from tests.exported import op_kinds
 
 FORMS = [
@@ -58,7 +58,7 @@ def test_channels_first_gives_the_same(rng):
     volumes = rng.normal(size=(1, 2, 5, 6, 7)).astype("f")
     layer = layers.Conv3D(3, 3, strides=2, padding="same", data_format="channels_first")
     model = keras.Sequential([keras.Input(volumes.shape[1:]), layer])
-    (found,) = call_as_exported(model, {"images": volumes}).values()
+    (found,) = trace(model)(images=volumes).values()
     np.testing.assert_allclose(found, model(volumes), atol=1e-5)
 
 

@@ -19,6 +19,7 @@ def with_nms():
     raw = [keras.layers.Conv2D(8, 8, 8, activation="sigmoid"), keras.layers.Reshape((12, 8))]
     network = keras.Sequential([keras.Input((24, 32, 3)), *raw, keras.layers.Rescaling(1)])
     layout = {"num_keypoints": 1, "channels_first": False, "coordinates": "normalized"}
+    layout |= {"num_classes": 1, "keypoint_values": 3}
     return keras_landmarks.add_nms(network, **layout, letterbox=True, threshold_inputs=True)
 
 
@@ -31,8 +32,9 @@ def nested_with_a_side_output():
 
 
 def classifier():
-    stack = [keras.layers.Conv2D(2, 3), keras.layers.Flatten(), keras.layers.Dense(2, name="last")]
-    return keras.Sequential([keras.Input((5, 5, 1)), *stack])
+    stack = [keras.layers.Conv2D(2, 3), keras.layers.Flatten()]
+    last = keras.layers.Dense(2, "softmax", name="last")
+    return keras.Sequential([keras.Input((5, 5, 1)), *stack, last])
 
 
 @pytest.mark.parametrize(

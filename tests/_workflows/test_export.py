@@ -15,7 +15,7 @@ from keras_landmarks import InputError
 from keras_landmarks._export import proof, writers
 from keras_landmarks._export.runtimes import RUNTIMES, KerasRuntime
 from keras_landmarks._tasks.landmarks.locate import model_inputs
-from keras_landmarks._tasks.pose.drawing import draw_clutter
+from keras_landmarks._workflows.load import open_predictor
 from keras_landmarks._workflows.zoo import zoo_folders
 from keras_landmarks.io import read_scan
 from keras_landmarks.io.images import read_rgb
@@ -72,7 +72,9 @@ def test_the_documented_calls_run_without_the_package(tmp_path):
     assert len(listed) == 16
     assert all(line in DOCS.read_text() for line in listed)
 
-    Image.fromarray(draw_clutter(360, 640, 0)).save(tmp_path / "hive.jpg")
+    task, predictor = open_predictor(path)
+    hive = Image.fromarray(task.probe(predictor)["images"][0])
+    hive.save(tmp_path / "hive.jpg", quality=100, subsampling=0)
     (example,) = re.findall(r"```python\n(import json.*?)```", DOCS.read_text(), re.DOTALL)
     code = f"import sys; sys.modules.update(keras_landmarks=None, tensorflow=None)\n{example}"
     done = subprocess.run(

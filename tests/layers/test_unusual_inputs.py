@@ -37,6 +37,8 @@ def test_numpy_numbers_survive_saving(name, models, rng, tmp_path):
 
 @pytest.mark.parametrize("name", ["pose", "votes"])
 def test_an_empty_batch_gives_empty_results(name, models):
+    if tf.nn.conv2d(tf.zeros((0, 8, 8, 3)), tf.zeros((1, 1, 3, 4)), 1, "SAME").shape[-1] != 4:
+        pytest.skip("with oneDNN, TensorFlow's own convolution mis-shapes an empty batch")
     spec = tf.TensorSpec((None, None, None, 3), "uint8")
     traced = tf.function(models[name], input_signature=[spec], autograph=False)
     for run in (models[name], traced):

@@ -44,4 +44,5 @@ def test_every_runtime_equals_patch_by_patch(size, padding, dtype, rng, tmp_path
         expected = patch_by_patch(model, images, padding)
         for name, runtime in runtimes.items():
             assert_same(runtime({"images": images}), expected, where=name)
-            assert runtime.metadata == {"patch_size": list(size), "padding": padding}
+            assert runtime.metadata["padding"] == padding
+            assert runtime.metadata["patch_size"] == list(size)

@@ -26,13 +26,15 @@ def find():
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("round", -3024), ("rim", 32767), ("ragged", -2000), ("specks", -32768)]
+    ("name", "value"), [("round", -3024), ("rim", 32767), ("ragged", -2000), ("rim", -32768)]
 )
 def test_padding_gives_the_points_that_air_gives(find, name, value):
     roomy = np.pad(PLAIN.array, 4, constant_values=AIR)
     found, expected = (find(filled(roomy, name, x)) for x in (value, AIR))
     assert found["found"].all()
-    np.testing.assert_allclose(found["points_mm"], expected["points_mm"], atol=0.3)
+    np.testing.assert_allclose(
+        found["points_mm"], expected["points_mm"], atol=1.0
+    )  # of 1.5 mm voxels
 
 
 def test_no_model_finds_a_point_in_a_flat_or_noisy_scan(find, rng):

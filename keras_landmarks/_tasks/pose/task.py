@@ -35,7 +35,8 @@ if TYPE_CHECKING:
 
 RESULTS_SUFFIX, PICTURE_SUFFIX = ".pose.json", ".pose.jpg"
 MAX_PICTURE_SIDE = 4096
-PROBES = 6
+# So many drawings are tried as a probe, until the model finds enough objects in one.
+PROBES, ENOUGH_OBJECTS = 48, 3
 
 
 class PoseTask(Task):
@@ -105,9 +106,14 @@ class PoseTask(Task):
         """Of several drawings, the one in which the model finds the most: padding proves little."""
         shape, _ = predictor.inputs[image_input(predictor)]
         batch, height, width = shape[0] or 1, shape[1] or 360, shape[2] or 640
-        drawings = (draw_clutter(height, width, seed) for seed in range(PROBES))
-        probes = [model_inputs(predictor, np.stack([drawing] * batch)) for drawing in drawings]
-        return max(probes, key=lambda probe: predictor(probe)["num_detections"].sum())
+        best: tuple[int, Arrays] = -1, {}
+        for seed in range(PROBES):
+            probe = model_inputs(predictor, np.stack([draw_clutter(height, width, seed)] * batch))
+            if (count := predictor(probe)["num_detections"][0]) > best[0]:
+                best = count, probe
+            if count >= ENOUGH_OBJECTS:
+                break
+        return best[1]
 
 
 def _plain_skeleton(metadata: Mapping[str, Any], found: Arrays) -> Skeleton:

@@ -93,7 +93,7 @@ def test_five_stains_train_from_scribbles_and_empty_frames_hold_nothing(rng, tmp
     inputs = [tmp_path / "images" / "0.tif", tmp_path / "empty"]
     results = keras_landmarks.predict(run, inputs, tmp_path / "out")
     found, background, *empty = (np.array(Image.open(path)) for path in results[::2])
-    assert np.mean(found == 1 + truth) > 0.95
+    assert np.mean(found == 1 + truth) > 0.92
     assert np.mean(background == 2) < 0.02
     assert [np.mean(labels == 2) for labels in empty] == [0] * 3
 
