@@ -61,11 +61,10 @@ def without_padding(
         is_constant = tf.reduce_mean(ones_where(tf.abs(samples - value) <= slack)) > TAIL
         least = tf.where(kind == 0, -LARGEST, value - slack)
         most = tf.where(kind == 1, LARGEST, value + slack)
-        is_padding, row = tf.cond(
-            is_constant,
-            lambda: _judged(samples, value, least, most),
-            lambda: (tf.constant(False), tf.zeros(len(Padding._fields))),
-        )
+        # Inside a `tf.cond`, this would leave a function behind in TensorFlow's converter, with
+        # which the process's next TFLite export collides.
+        is_padding, row = _judged(samples, value, least, most)
+        is_padding &= is_constant
         return (
             turn + 1,
             tf.where(is_padding, turn + KINDS + 1, last),

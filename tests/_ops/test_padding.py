@@ -6,6 +6,10 @@ import SimpleITK as sitk
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
+from keras_landmarks._export.split import Part
+from keras_landmarks._export.tflite import convert
+from keras_landmarks._ops.loops import map_rows
+from keras_landmarks._ops.padding import without_padding
 from keras_landmarks._ops.scans import Volume, shows_nothing, working_volumes
 from tests.spoilt_scans import AIR, filled, hounsfield_phantom, region
 
@@ -137,3 +141,15 @@ def test_tflite_follows_the_same_rule(rng):
         found, expected = run(values=values), prepared(values)
         assert found["nothing"] == expected["nothing"]
         np.testing.assert_allclose(found["fine"], expected["fine"], atol=0.01)
+
+
+def test_one_process_can_convert_the_rule_twice():
+    def each_scan(inputs):
+        def total(index):
+            scan = inputs["scans"][index]
+            return tf.reduce_sum(without_padding(scan, scan, 0.01)[0])[None]
+
+        return {"totals": map_rows(total, tf.shape(inputs["scans"])[0], [1])}
+
+    part = Part(each_scan, {"scans": tf.TensorSpec([None] * 4)})
+    assert len(convert(part).main.ops) == len(convert(part).main.ops)
