@@ -27,8 +27,8 @@ from benchmarks.figures import record, resident_gb
 from keras_landmarks._files import write_json
 from keras_landmarks._geometry.affines import best_fit, index_to_mm, mm_to_index, voxel_spacing
 from keras_landmarks.io import read_landmarks, read_scan
-from keras_landmarks.io.folders import find_scans, scan_stem
-from keras_landmarks.io.matching import match_by_name
+from keras_landmarks.io.points.matching import match_by_name
+from keras_landmarks.io.scan_folders import find_scans, scan_stem
 
 #: The atlas is cut to its landmarks and this margin, which saves time and keeps limbs out.
 MARGIN_VOXELS = 10

@@ -17,10 +17,10 @@ import numpy as np
 
 import keras_landmarks
 from keras_landmarks._environment import prepare_tensorflow
-from keras_landmarks._tasks.landmarks.locate import model_inputs
+from keras_landmarks._tasks.landmarks.predicting import model_inputs
 from keras_landmarks.io import read_scan
-from keras_landmarks.io.coco import read_coco
-from keras_landmarks.io.images import find_images, read_rgb
+from keras_landmarks.io.images.read import find_images, read_rgb
+from keras_landmarks.io.poses.coco import read_coco
 
 #: Model -> its val data, and the measure of accuracy.
 MODELS = {
@@ -75,7 +75,7 @@ def write_with_conv_3d(name: str, path: Path) -> None:
     import tensorflow as tf
 
     from keras_landmarks._export.rewrites import rewritten
-    from keras_landmarks._export.tflite import write_tflite
+    from keras_landmarks._export.tflite.write import write_tflite
     from keras_landmarks.layers import PlanarConv
 
     def convolve(layer: PlanarConv, _: object, volumes: tf.Tensor, **__: object) -> tf.Tensor:
@@ -105,8 +105,8 @@ def write(name: str, form: str, data: Path, work: Path) -> Path:
 
 
 def measure(name: str, forms: list[str], data: Path, work: Path, threads: int) -> None:
-    from keras_landmarks._export.proof import differences
     from keras_landmarks._export.runtimes import KerasRuntime
+    from keras_landmarks._export.verify.compare import differences
 
     cases, reference = val_inputs(name, data), KerasRuntime(keras_landmarks.load(name))
     files = [work / f"{name}_{index}.npz" for index in range(len(cases))]

@@ -26,8 +26,8 @@ from pycocotools.cocoeval import COCOeval
 
 from keras_landmarks._environment import prepare_tensorflow
 from keras_landmarks._tasks.pose.mirroring import mirroring
-from keras_landmarks.io.coco import coco_results, read_coco
-from keras_landmarks.io.images import read_rgb
+from keras_landmarks.io.images.read import read_rgb
+from keras_landmarks.io.poses.coco import coco_results, read_coco
 
 SIGMA = 0.05
 WARM_UP = 3

@@ -13,13 +13,13 @@ from PIL import Image
 
 import keras_landmarks
 from keras_landmarks._environment import prepare_tensorflow
-from keras_landmarks._tasks.pose.conventions import oks_sigmas
-from keras_landmarks._tasks.pose.scoring import score_poses
-from keras_landmarks._tasks.pose.search import Search
+from keras_landmarks._tasks.pose.average_precision import score_poses
+from keras_landmarks._tasks.pose.keypoint_names import oks_sigmas
+from keras_landmarks._tasks.pose.predicting import Search
 from keras_landmarks._tasks.pose.tally import tally_poses
-from keras_landmarks.io.coco import read_coco
-from keras_landmarks.io.images import read_rgb
-from keras_landmarks.io.pose_labels import PoseImage
+from keras_landmarks.io.images.read import read_rgb
+from keras_landmarks.io.poses.coco import read_coco
+from keras_landmarks.io.poses.labels import PoseImage
 from tests.pose_frames import empty_frames, moved
 
 Scene = tuple[np.ndarray, PoseImage]

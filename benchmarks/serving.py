@@ -198,7 +198,7 @@ def zoo_cases(root: Path, data: Path) -> list[Case]:
     import keras_landmarks
     from keras_landmarks._workflows.load import open_predictor
     from keras_landmarks.io import read_scan
-    from keras_landmarks.io.images import read_rgb
+    from keras_landmarks.io.images.read import read_rgb
 
     for name in ("mouse_skull", "bee_pose", "nuclei"):
         if not (root / name).exists():

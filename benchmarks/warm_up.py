@@ -26,7 +26,7 @@ STEADY_CALLS = 5
 
 def real_input(name: str, data: Path) -> Any:
     from keras_landmarks.io import read_scan
-    from keras_landmarks.io.images import read_rgb
+    from keras_landmarks.io.images.read import read_rgb
 
     if name == "mouse_skull":
         scan = read_scan(min((data / name / "val").glob("*.nii.gz")))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_landmarks._export.flatbuffer import Flatbuffer
+from keras_landmarks._export.tflite.flatbuffer import Flatbuffer
 
 WITHOUT_OUR_PACKAGE = """
 import sys, numpy as np

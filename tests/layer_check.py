@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_landmarks._export.runtimes import RUNTIMES, KerasRuntime
-from keras_landmarks._export.signature import name_outputs
 from keras_landmarks._export.writers import WRITERS
+from keras_landmarks._runtimes.signature import name_outputs
 
 RELOAD = """
 import pickle, sys, keras, keras_landmarks.models

@@ -18,8 +18,9 @@ from ai_edge_litert.interpreter import Interpreter
 
 from keras_landmarks._environment import silenced_stderr
 from keras_landmarks._errors import InputError, refuse_newer
-from keras_landmarks._export.graph_check import refuse_side_effects
-from keras_landmarks._export.signature import (
+from keras_landmarks._runtimes.graph_check import refuse_side_effects
+from keras_landmarks._runtimes.input_units import float_image
+from keras_landmarks._runtimes.signature import (
     LONE_OUTPUT,
     METADATA_FILE,
     METADATA_FORMAT,
@@ -31,8 +32,7 @@ from keras_landmarks._export.signature import (
     metadata_of,
     with_export_names,
 )
-from keras_landmarks._export.tensorflow_files import for_tensorflow
-from keras_landmarks._export.units import float_image
+from keras_landmarks._runtimes.tensorflow_files import for_tensorflow
 from keras_landmarks._tasks.task import Arrays
 from keras_landmarks.io.input_range import INPUT_RANGE, states_units
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from keras_landmarks._export.saved_model import write_saved_model
-from keras_landmarks._export.tflite import write_tflite
+from keras_landmarks._export.saved_model.write import write_saved_model
+from keras_landmarks._export.tflite.write import write_tflite
 
 WRITERS: dict[str, Callable[..., None]] = {"saved_model": write_saved_model, "tflite": write_tflite}

@@ -12,7 +12,7 @@ MAY_BE_PATH = object()
 NameOrPath = Annotated[str | None, MAY_BE_PATH]
 
 
-class Section(BaseModel):
+class Settings(BaseModel):
     """A table of a recipe. An unknown key is an error, so a typing mistake is never ignored."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -33,13 +33,13 @@ class Section(BaseModel):
         return value
 
 
-class DataSection(Section):
+class DataSettings(Settings):
     """Where the data lies. A task's subclass adds how to read it; those keys are also flags."""
 
     path: Path
 
 
-class TrainingSection(Section):
+class TrainingSettings(Settings):
     """A task's subclass may change the defaults."""
 
     steps: PositiveInt = 5000
@@ -57,10 +57,10 @@ class TrainingSection(Section):
     start: NameOrPath = None
 
 
-class Recipe(Section):
+class Recipe(Settings):
     """A task's subclass narrows `data` and `training`, and adds tables of its own."""
 
     format: int = FORMAT
     task: str
-    data: DataSection
-    training: TrainingSection = TrainingSection()
+    data: DataSettings
+    training: TrainingSettings = TrainingSettings()

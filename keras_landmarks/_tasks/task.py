@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 import numpy as np
 
 from keras_landmarks._tasks.findings import Finding, Section
-from keras_landmarks._tasks.recipe import Recipe, TrainingSection
+from keras_landmarks._tasks.recipe import Recipe, TrainingSettings
 
 if TYPE_CHECKING:
     import keras
@@ -181,7 +181,7 @@ class Task(ABC):
 
 
 def hold_back(
-    examples: Sequence[Example], training: TrainingSection
+    examples: Sequence[Example], training: TrainingSettings
 ) -> tuple[list[Example], list[Example]]:
     """Splits into (trained on, held back). With none to spare, both are all of them."""
     count = min(max(round(len(examples) * training.held_back), 1), len(examples) - 1)

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._ops.replicas import replica_count
-from keras_landmarks._tasks.recipe import TrainingSection
+from keras_landmarks._tasks.recipe import TrainingSettings
 
 MIN_MATRIX_SIDE = 8
 # Coefficients of the quintic iteration that pushes every singular value towards 1.
@@ -62,7 +62,7 @@ def _orthogonalised(matrix: tf.Tensor) -> tf.Tensor:
     return matrix
 
 
-def make_optimizer(training: TrainingSection) -> WholeBatchAdamW:
+def make_optimizer(training: TrainingSettings) -> WholeBatchAdamW:
     rule = {"muon": ConvolutionMuon, "adamw": WholeBatchAdamW}[training.optimizer]
     optimizer = rule(
         training.learning_rate,

@@ -15,7 +15,7 @@ import tomli_w
 from keras_landmarks._errors import InputError, refuse_newer
 from keras_landmarks._files import write_text
 from keras_landmarks._tasks import task_named
-from keras_landmarks._tasks.recipe import FORMAT, MAY_BE_PATH, DataSection, Recipe, Section
+from keras_landmarks._tasks.recipe import FORMAT, MAY_BE_PATH, DataSettings, Recipe, Settings
 from keras_landmarks._tasks.task import Task
 from keras_landmarks._training.run_folder import RunFolder
 
@@ -56,7 +56,7 @@ def _places(recipe: Recipe) -> dict[tuple[str, str], Path | str]:
     return {
         (name, key): value
         for name, table in recipe
-        if isinstance(table, Section)
+        if isinstance(table, Settings)
         for key, value in table
         if isinstance(value, Path)
         or (value and MAY_BE_PATH in type(table).model_fields[key].metadata)
@@ -146,7 +146,7 @@ def make_recipe(content: dict[str, Any], settings: Mapping[str, Any], source: st
     return _validated(task.recipe_type, content | {"task": task.name}, source)
 
 
-def make_data(task: Task, path: Path, options: Mapping[str, Any]) -> DataSection:
+def make_data(task: Task, path: Path, options: Mapping[str, Any]) -> DataSettings:
     """A task's `[data]` table from a path and the command's flags."""
     table: Any = task.recipe_type.model_fields["data"].annotation
     return _validated(table, {"path": path, **options}, f"The options of the {task.name} task")
@@ -171,7 +171,7 @@ def write_recipe(path: Path, recipe: Recipe) -> None:
     write_text(path, tomli_w.dumps(recipe_content(recipe, path.parent)))
 
 
-def data_paths(data: DataSection) -> dict[str, Path]:
+def data_paths(data: DataSettings) -> dict[str, Path]:
     return {key: value for key, value in data if isinstance(value, Path)}
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import SCRATCH_PREFIX, write_text
-from keras_landmarks.io._csv_text import csv_text
+from keras_landmarks.io.points.csv_text import csv_text
 
 FORMAT = 1
 

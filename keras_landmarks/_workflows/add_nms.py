@@ -9,20 +9,20 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._export.signature import call_by_name, metadata_of
 from keras_landmarks._files import prepare_output, written_whole
 from keras_landmarks._geometry.letterbox import height_and_width, place
 from keras_landmarks._ops.candidates import YoloLayout
+from keras_landmarks._runtimes.signature import call_by_name, metadata_of
 from keras_landmarks._workflows.export import export
 from keras_landmarks._workflows.load import Model
-from keras_landmarks._workflows.yolo_layout import (
+from keras_landmarks._yolo.layout import (
     Stated,
     choose_output,
     infer_layout,
     refuse_other_networks,
 )
-from keras_landmarks._workflows.yolo_network import Network, inputs_like, open_network
-from keras_landmarks._workflows.yolo_values import Unit, find_units
+from keras_landmarks._yolo.network import Network, inputs_like, open_network
+from keras_landmarks._yolo.values import Unit, find_units
 from keras_landmarks.layers import Letterbox, Unletterbox, YoloPoseNMS
 from keras_landmarks.layers._base import Float32Layer
 

@@ -6,7 +6,7 @@ from typing import Any
 from keras_landmarks._progress import caught_warnings
 from keras_landmarks._tasks import task_for_data, task_named
 from keras_landmarks._tasks.findings import Finding
-from keras_landmarks._tasks.recipe import DataSection
+from keras_landmarks._tasks.recipe import DataSettings
 from keras_landmarks._tasks.task import Task
 from keras_landmarks._training.recipes import make_data
 
@@ -17,7 +17,7 @@ def check(data: str | Path, *, task: str | None = None, **data_options: Any) -> 
     return findings_of(chosen, make_data(chosen, Path(data), data_options))
 
 
-def findings_of(task: Task, data: DataSection) -> list[Finding]:
+def findings_of(task: Task, data: DataSettings) -> list[Finding]:
     """The task's findings and its readers' warnings, each once."""
     with caught_warnings() as caught:
         findings = task.check(data)

@@ -11,8 +11,8 @@ from keras_landmarks._files import free_path, require_writable
 from keras_landmarks._progress import note
 from keras_landmarks._reports.sheet import write_sheet
 from keras_landmarks._tasks.findings import Gallery
-from keras_landmarks._tasks.landmarks import TASK
-from keras_landmarks._tasks.landmarks.dataset import LandmarksData
+from keras_landmarks._tasks.landmarks.examples import LandmarksData
+from keras_landmarks._tasks.landmarks.task import TASK
 from keras_landmarks._training.run_folder import RunFolder
 from keras_landmarks._workflows.evaluate import write_evaluation
 from keras_landmarks._workflows.export import export

@@ -48,7 +48,7 @@ def densify(
         raise InputError(f"{output} must end in .keras. `export` writes the other formats from it.")
     prepare_output(output)
     classifier = load(model)
-    from keras_landmarks._export.signature import input_specs, lacks_units, metadata_of
+    from keras_landmarks._runtimes.signature import input_specs, lacks_units, metadata_of
     from keras_landmarks.models._dense.convert import ADVICE
     from keras_landmarks.models.sliding_window import SlidingWindow
     from keras_landmarks.models.to_fully_convolutional import to_fully_convolutional

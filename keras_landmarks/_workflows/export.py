@@ -100,9 +100,10 @@ def export(
     prepare_output(path)
     keras_model = load(model)
     from keras_landmarks._export import precision, proof, runtimes, signature, units
-    from keras_landmarks._export.samples import Samples, read_samples
-    from keras_landmarks._export.serving_proof import prepare_for_serving
-    from keras_landmarks._export.writers import write_saved_model, write_tflite
+    from keras_landmarks._export.saved_model.serving_check import prepare_for_serving
+    from keras_landmarks._export.saved_model.write import write_saved_model
+    from keras_landmarks._export.tflite.write import write_tflite
+    from keras_landmarks._export.verify.samples import Samples, read_samples
 
     if format == "tflite":
         keras_model = precision.in_float32(keras_model)

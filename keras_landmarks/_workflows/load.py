@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from keras_landmarks._environment import import_tensorflow
 from keras_landmarks._errors import InputError
-from keras_landmarks._export.versions import is_saved_model, latest_version
+from keras_landmarks._export.saved_model.versions import is_saved_model, latest_version
 from keras_landmarks._tasks import task_for_outputs
 from keras_landmarks._tasks.task import Predictor, Task
 from keras_landmarks._training.best_model import is_whole
@@ -38,7 +38,7 @@ def load(model: Model, *, warm_up: bool = False) -> keras.Model:
     """
     loaded = _load_keras_file(model_path(model)) if isinstance(model, str | Path) else model
     if warm_up:
-        from keras_landmarks._export import warm_up as warming
+        from keras_landmarks._runtimes.warm_up import warm_up as warming
 
         warming.warm_up(loaded)
     return loaded
@@ -84,7 +84,7 @@ def open_predictor(model: Model) -> tuple[Task, Predictor]:
 
 def _load_keras_file(path: Path) -> keras.Model:
     import_tensorflow()
-    from keras_landmarks._export.keras_file import REBUILD, SAVE_AS_HDF5, is_hdf5, open_keras_file
+    from keras_landmarks._runtimes.keras_file import REBUILD, SAVE_AS_HDF5, is_hdf5, open_keras_file
 
     if (path / "keras_metadata.pb").is_file():
         raise InputError(f"{path} is a SavedModel of Keras 2. {SAVE_AS_HDF5}")

@@ -10,15 +10,19 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._files import prepare_output
 from keras_landmarks._progress import note
 from keras_landmarks.io import Landmarks, read_landmarks
-from keras_landmarks.io.folders import (
+from keras_landmarks.io.points.matching import (
+    coincident_points,
+    match_by_name,
+    refuse_differing_copies,
+)
+from keras_landmarks.io.points.specimen_tables import write_tps, write_wide_csv
+from keras_landmarks.io.scan_folders import (
     find_points,
     find_scans,
     pair_by_stem,
     points_stem,
     why_not_points,
 )
-from keras_landmarks.io.matching import coincident_points, match_by_name, refuse_differing_copies
-from keras_landmarks.io.specimen_tables import write_tps, write_wide_csv
 
 
 def table(folder: str | Path, output: str | Path, *, coordinate_system: str | None = None) -> Path:

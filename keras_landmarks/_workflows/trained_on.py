@@ -10,7 +10,7 @@ from typing import Any
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._progress import caught_warnings, note, track
-from keras_landmarks._tasks.recipe import DataSection
+from keras_landmarks._tasks.recipe import DataSettings
 from keras_landmarks._tasks.task import Task
 from keras_landmarks._training.checkpoint import read_position
 from keras_landmarks._training.recipes import read_recipe
@@ -45,7 +45,7 @@ def as_metadata(trained: Iterable[str]) -> dict[str, str]:
 
 
 def trained_on(
-    model: Model, metadata: Mapping[str, Any], task: Task, data: DataSection
+    model: Model, metadata: Mapping[str, Any], task: Task, data: DataSettings
 ) -> set[str]:
     """The fingerprints of what MODEL learnt from. `data` may be where that lies by now."""
     if isinstance(text := metadata.get(TRAINED_ON), str):
@@ -75,7 +75,7 @@ def unseen(task: Task, trained: Collection[str], sources: Sequence[Path]) -> lis
     return chosen
 
 
-def _named_by_folder(run: RunFolder, task: Task, data: DataSection) -> list[Path]:
+def _named_by_folder(run: RunFolder, task: Task, data: DataSettings) -> list[Path]:
     """The first release kept no fingerprints. Its recipe has the data, its checkpoint the names."""
     try:
         recipe = read_recipe(run.recipe, {})
@@ -104,7 +104,7 @@ def _named_by_folder(run: RunFolder, task: Task, data: DataSection) -> list[Path
     return [file for file in files if file.name in names]
 
 
-def _training_part(task: Task, data: DataSection) -> list[Path]:
+def _training_part(task: Task, data: DataSettings) -> list[Path]:
     with suppress(InputError, OSError), caught_warnings():
         if data.path.exists():
             return task.training_images(data) or task.find_inputs(data.path)

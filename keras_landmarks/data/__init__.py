@@ -1,6 +1,6 @@
 """tf.data pipelines, augmentation and generated phantoms."""
 
-from keras_landmarks.data.augmentation import Augmentation
+from keras_landmarks._ops.augmentation import Augmentation
 from keras_landmarks.data.landmark_crops import landmark_crops
 from keras_landmarks.data.phantoms import make_phantom, write_phantoms
 from keras_landmarks.data.pose_augmentation import PoseAugmentation

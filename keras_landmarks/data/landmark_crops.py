@@ -6,9 +6,9 @@ import tensorflow as tf
 
 from keras_landmarks._geometry.grids import centre_of
 from keras_landmarks._geometry.tensor_affines import apply_matrix, centred_grid, multiply
+from keras_landmarks._ops.augmentation import Augmentation
 from keras_landmarks._ops.draws import Draws
 from keras_landmarks._ops.resampling import sample
-from keras_landmarks.data.augmentation import Augmentation
 
 
 def landmark_crops(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from keras_landmarks.io.pose_labels import check_flip
+from keras_landmarks.io.poses.labels import check_flip
 
 FILL = (114, 114, 114)
 Labels = dict[str, np.ndarray]

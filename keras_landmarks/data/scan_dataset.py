@@ -6,11 +6,11 @@ import numpy as np
 import tensorflow as tf
 
 from keras_landmarks._geometry.anatomy import Anatomy
+from keras_landmarks._ops.augmentation import ScanAugmentation
 from keras_landmarks._ops.draws import Draws
+from keras_landmarks._ops.scan_crops import Crops, coarse_crops, fine_crops, with_thicker_slices
 from keras_landmarks._ops.scans import Volume
 from keras_landmarks.data._disk_cache import DiskCache, Stored
-from keras_landmarks.data.augmentation import ScanAugmentation
-from keras_landmarks.data.scan_crops import Crops, coarse_crops, fine_crops, with_thicker_slices
 
 # Crops cut from a scan each time it is read, and how many such reads are shuffled together.
 COARSE_CROPS_A_READ = 4

@@ -1,12 +1,12 @@
 """Files <-> arrays. Scans and their points are in LPS. Nothing here imports Keras or TensorFlow."""
 
-from keras_landmarks.io._types import Landmarks, Scan, ScanHeader
-from keras_landmarks.io.coco import read_coco
-from keras_landmarks.io.images import read_rgb
-from keras_landmarks.io.points import read_landmarks, write_landmarks
-from keras_landmarks.io.pose_labels import PoseImage, PoseLabels, Skeleton
-from keras_landmarks.io.scans import read_scan, read_scan_header, write_scan
-from keras_landmarks.io.yolo_pose import read_yolo_pose
+from keras_landmarks.io.images.read import read_rgb
+from keras_landmarks.io.points.read_write import read_landmarks, write_landmarks
+from keras_landmarks.io.poses.coco import read_coco
+from keras_landmarks.io.poses.labels import PoseImage, PoseLabels, Skeleton
+from keras_landmarks.io.poses.yolo import read_yolo_pose
+from keras_landmarks.io.scans.read_write import read_scan, read_scan_header, write_scan
+from keras_landmarks.io.spatial_types import Landmarks, Scan, ScanHeader
 
 __all__ = [
     "Landmarks",

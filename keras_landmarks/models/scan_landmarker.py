@@ -8,10 +8,10 @@ import tensorflow as tf
 
 from keras_landmarks._geometry.anatomy import Anatomy
 from keras_landmarks._geometry.tensor_affines import transform
+from keras_landmarks._ops.augmentation import ScanAugmentation
 from keras_landmarks._ops.draws import Draws
+from keras_landmarks._ops.scan_crops import Crops, coarse_crops, fine_crops
 from keras_landmarks._ops.scans import Volume, working_volumes
-from keras_landmarks.data.augmentation import ScanAugmentation
-from keras_landmarks.data.scan_crops import Crops, coarse_crops, fine_crops
 from keras_landmarks.layers._base import register
 from keras_landmarks.metrics import MeanDistance
 from keras_landmarks.models._scan_search import ScanSearch, own_votes

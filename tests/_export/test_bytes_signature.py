@@ -9,9 +9,9 @@ import pytest
 import tensorflow as tf
 from PIL import Image, PngImagePlugin
 
-from keras_landmarks._export.bytes_signature import bytes_signature
-from keras_landmarks._tasks.pixels.intensities import read_for
-from keras_landmarks.io.images import read_rgb
+from keras_landmarks._export.saved_model.bytes_signature import bytes_signature
+from keras_landmarks._tasks.inputs.image_units import read_for
+from keras_landmarks.io.images.read import read_rgb
 from tests.deep_images import SPOILS, cells
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(alpha channel|was trained on values)")
@@ -148,7 +148,7 @@ def test_a_dense_model_runs_in_strips_without_seams(monkeypatch):
     def sum_of_patch(images):
         return {"sums": tf.nn.conv2d(images, tf.ones([4, 3, 3, 1]), 1, "SAME")}
 
-    monkeypatch.setattr("keras_landmarks._export.bytes_signature.STRIP_PIXELS", 170)
+    monkeypatch.setattr("keras_landmarks._export.saved_model.bytes_signature.STRIP_PIXELS", 170)
     metadata = {"patch_size": [4, 3], "padding": "same", "input_range": [0, 255]}
     served = serve((None, None, None, 3), "float32", metadata, sum_of_patch)
     expected = sum_of_patch(NOISE[None, ..., :3].astype("float32"))["sums"]

@@ -6,7 +6,7 @@ from PIL import Image
 
 from keras_landmarks import InputError
 from keras_landmarks._export.runtimes import KerasRuntime
-from keras_landmarks._export.samples import read_samples
+from keras_landmarks._export.verify.samples import read_samples
 from tests.pose_data import write_coco
 
 IMAGES = np.arange(3 * 4 * 5, dtype=np.uint8).reshape(3, 4, 5, 1)

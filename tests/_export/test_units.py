@@ -10,8 +10,8 @@ from PIL import Image
 import keras_landmarks
 from keras_landmarks import InputError
 from keras_landmarks._export.runtimes import KerasRuntime
-from keras_landmarks._export.samples import read_samples
-from keras_landmarks._export.signature import SAVED_MODEL_METADATA, metadata_of
+from keras_landmarks._export.verify.samples import read_samples
+from keras_landmarks._runtimes.signature import SAVED_MODEL_METADATA, metadata_of
 from keras_landmarks._workflows.load import open_predictor
 from keras_landmarks.models import SlidingWindow, to_fully_convolutional
 from tests.phantom_run import run_cli

@@ -6,8 +6,8 @@ import SimpleITK as sitk
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
-from keras_landmarks._export.split import Part
-from keras_landmarks._export.tflite import convert
+from keras_landmarks._export.tflite.split import Part
+from keras_landmarks._export.tflite.write import convert
 from keras_landmarks._ops.loops import map_rows
 from keras_landmarks._ops.padding import without_padding
 from keras_landmarks._ops.scans import Volume, shows_nothing, working_volumes

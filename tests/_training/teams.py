@@ -17,7 +17,7 @@ import tensorflow as tf
 
 import keras_landmarks
 from keras_landmarks._geometry.anatomy import Anatomy
-from keras_landmarks._tasks.recipe import TrainingSection
+from keras_landmarks._tasks.recipe import TrainingSettings
 from keras_landmarks._training.cluster import read_cluster
 from keras_landmarks._training.learner import Learner
 from keras_landmarks._training.team import Team
@@ -75,7 +75,7 @@ def crops_batch(rng):
 def learn(build, make_batch, strategy):
     """The losses of some steps on fixed data, and then the weights, in one vector."""
     keras.utils.set_random_seed(0)
-    recipe = SimpleNamespace(training=TrainingSection())
+    recipe = SimpleNamespace(training=TrainingSettings())
     plan = SimpleNamespace(model=build(), rebuild=build, recipe=recipe, loss=None)
     learner, rng = Learner(plan, strategy), np.random.default_rng(0)
     learner.optimizer.global_clipnorm = 0.1  # so that every step is clipped

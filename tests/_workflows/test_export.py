@@ -14,11 +14,11 @@ import keras_landmarks
 from keras_landmarks import InputError
 from keras_landmarks._export import proof, writers
 from keras_landmarks._export.runtimes import RUNTIMES, KerasRuntime
-from keras_landmarks._tasks.landmarks.locate import model_inputs
+from keras_landmarks._tasks.landmarks.predicting import model_inputs
 from keras_landmarks._workflows.load import open_predictor
 from keras_landmarks._workflows.zoo import zoo_folders
 from keras_landmarks.io import read_scan
-from keras_landmarks.io.images import read_rgb
+from keras_landmarks.io.images.read import read_rgb
 from keras_landmarks.layers import YoloPoseNMS
 from tests.exported import run_alone
 from tests.phantom_run import run_cli

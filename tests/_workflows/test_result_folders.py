@@ -13,8 +13,8 @@ from PIL import Image
 import keras_landmarks
 from keras_landmarks import InputError
 from keras_landmarks._progress import note
-from keras_landmarks._tasks.landmarks import TASK as LANDMARKS
-from keras_landmarks._tasks.pixels import PixelTask
+from keras_landmarks._tasks.landmarks.task import TASK as LANDMARKS
+from keras_landmarks._tasks.pixels.task import PixelTask
 from keras_landmarks._tasks.pose.task import PoseTask
 from keras_landmarks._workflows import evaluate, predict
 from keras_landmarks._workflows.ledger import Ledger, digest, options_text

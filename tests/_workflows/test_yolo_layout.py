@@ -13,7 +13,7 @@ import yaml
 
 from keras_landmarks import InputError, add_nms
 from keras_landmarks._export.runtimes import RUNTIMES
-from keras_landmarks._workflows.yolo_metadata import read_metadata
+from keras_landmarks._yolo.metadata import read_metadata
 
 HEIGHT, WIDTH, ANCHORS = 320, 640, 120
 METADATA = {

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from keras_landmarks._errors import InputError
 from keras_landmarks.data.pose_augmentation import PoseAugmentation
 from keras_landmarks.data.pose_crops import pose_crops
-from keras_landmarks.io.coco import read_coco
+from keras_landmarks.io.poses.coco import read_coco
 from tests.pose_data import write_coco
 
 # A nose, a left and a right point on pixel centres, and one that is unlabelled.

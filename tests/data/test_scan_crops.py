@@ -3,10 +3,10 @@ import tensorflow as tf
 
 from keras_landmarks._geometry.affines import compose, index_to_mm
 from keras_landmarks._geometry.anatomy import Anatomy
+from keras_landmarks._ops.augmentation import ScanAugmentation
 from keras_landmarks._ops.draws import Draws
+from keras_landmarks._ops.scan_crops import coarse_crops, fine_crops
 from keras_landmarks._ops.scans import Volume
-from keras_landmarks.data.augmentation import ScanAugmentation
-from keras_landmarks.data.scan_crops import coarse_crops, fine_crops
 
 SHAPE = np.array([[-9, 0, 0], [9, 0, 0], [0, 12, 0], [0, -3, 10]], float)
 ANATOMY = Anatomy(

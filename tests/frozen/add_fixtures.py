@@ -19,7 +19,7 @@ import numpy as np  # noqa: E402
 import keras_landmarks  # noqa: E402
 from keras_landmarks._export.runtimes import KerasRuntime  # noqa: E402
 from keras_landmarks._tasks import all_tasks  # noqa: E402
-from keras_landmarks._tasks.landmarks.locate import model_inputs  # noqa: E402
+from keras_landmarks._tasks.landmarks.predicting import model_inputs  # noqa: E402
 from keras_landmarks.io import read_rgb, read_scan  # noqa: E402
 from tests.frozen.small_models import SMALL_MODELS  # noqa: E402
 from tests.layer_check import assert_same  # noqa: E402

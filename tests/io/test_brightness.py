@@ -1,7 +1,12 @@
 import numpy as np
 import pytest
 
-from keras_landmarks.io.brightness import black_and_white, measured_range, to_8_bits, to_input_range
+from keras_landmarks.io.images.brightness import (
+    black_and_white,
+    measured_range,
+    to_8_bits,
+    to_input_range,
+)
 from tests.deep_images import SPOILS, cells
 
 
@@ -44,7 +49,7 @@ def test_the_padding_of_floats(fill):
 
 
 def test_one_small_object_in_a_large_image_is_a_measurement(monkeypatch, rng):
-    monkeypatch.setattr("keras_landmarks.io.brightness._STRIP_VALUES", 50_000)
+    monkeypatch.setattr("keras_landmarks.io.images.brightness._STRIP_VALUES", 50_000)
     pixels = rng.normal(100, 5, (1000, 1000, 1)).astype("uint16")
     pixels[546:554, 500:508] = rng.normal(3000, 100, (8, 8, 1))
     assert black_and_white(pixels) == (0, 4095)

@@ -4,7 +4,12 @@ import numpy as np
 import pytest
 
 from keras_landmarks._errors import InputError
-from keras_landmarks.io.coco import coco_results, read_coco, read_coco_results, write_coco_results
+from keras_landmarks.io.poses.coco import (
+    coco_results,
+    read_coco,
+    read_coco_results,
+    write_coco_results,
+)
 from tests.pose_data import NAMES, edit_json, write_coco
 
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from keras_landmarks import table
 from keras_landmarks.io import Landmarks, read_landmarks, write_landmarks
-from keras_landmarks.io._cells import is_number
-from keras_landmarks.io._csv_text import as_text_cell, csv_text, from_text_cell
+from keras_landmarks.io.points.cells import is_number
+from keras_landmarks.io.points.csv_text import as_text_cell, csv_text, from_text_cell
 
 NAMES = ["a;=1+1;", "b\r=2+2", "c,@SUM(1)", 'd\t"+3+3"', "e|-4-4", " =5", "f\n=6", "g; =7"]
 

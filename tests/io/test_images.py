@@ -7,7 +7,13 @@ import tifffile
 from PIL import Image, ImageOps
 
 from keras_landmarks._errors import InputError
-from keras_landmarks.io.images import find_images, image_size, read_image, read_raster, read_rgb
+from keras_landmarks.io.images.read import (
+    find_images,
+    image_size,
+    read_image,
+    read_raster,
+    read_rgb,
+)
 
 
 @pytest.mark.parametrize("suffix", [".png", ".TIF"])

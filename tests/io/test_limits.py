@@ -25,7 +25,7 @@ from keras_landmarks.io import (
     read_scan_header,
     read_yolo_pose,
 )
-from keras_landmarks.io.images import image_size
+from keras_landmarks.io.images.read import image_size
 from tests.io.test_multi_frame import write as write_dicom
 
 
@@ -249,7 +249,7 @@ def test_nesting(tmp_path, kind):
     [(10**9, 1, 1, "width"), (9, 1001, 1, "1000 keypoints"), (9, 1000, 101, "in all")],
 )
 def test_coco_counts(tmp_path, monkeypatch, width, keypoints, objects, cause):
-    monkeypatch.setattr("keras_landmarks.io.pose_labels.MAX_KEYPOINTS_IN_ALL", 100_000)
+    monkeypatch.setattr("keras_landmarks.io.poses.labels.MAX_KEYPOINTS_IN_ALL", 100_000)
     content = {
         "images": [{"id": 1, "file_name": "a.png", "width": width, "height": 9}],
         "annotations": [{"image_id": 1, "category_id": 1}] * objects,

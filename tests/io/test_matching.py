@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from keras_landmarks.io import Landmarks
-from keras_landmarks.io.matching import match_by_name
+from keras_landmarks.io.points.matching import match_by_name
 
 NAN = np.nan
 

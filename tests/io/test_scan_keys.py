@@ -8,7 +8,7 @@ import tifffile
 
 from keras_landmarks._geometry.affines import voxel_spacing
 from keras_landmarks.io import read_scan
-from keras_landmarks.io.scans import open_scan
+from keras_landmarks.io.scans.read_write import open_scan
 from tests.io.test_scan_statements import ARRAY, write_imagej
 from tests.io.test_scans import assert_same, itk_affine, tiny
 

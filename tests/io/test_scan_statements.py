@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import axis_letters, compose, corners_mm, voxel_spacing
 from keras_landmarks.io import Scan, read_scan, read_scan_header, write_scan
-from keras_landmarks.io.folders import find_scans, holds_scans
-from keras_landmarks.io.scans import scan_files
+from keras_landmarks.io.scan_folders import find_scans, holds_scans
+from keras_landmarks.io.scans.read_write import scan_files
 from tests.io.test_multi_frame import item
 from tests.io.test_multi_frame import write as write_frames
 from tests.io.test_scans import FLIP, OBLIQUE, assert_same, itk_affine, tiny

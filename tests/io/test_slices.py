@@ -11,7 +11,7 @@ from PIL import Image
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose
 from keras_landmarks.io import read_scan
-from keras_landmarks.io.folders import find_scans, holds_scans
+from keras_landmarks.io.scan_folders import find_scans, holds_scans
 
 CT, REPORT = "1.2.840.10008.5.1.4.1.1.2", "1.2.840.10008.5.1.4.1.1.88.11"
 PRIVATE = "1.3.12.2.1107.5.9.1"

@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 
 from keras_landmarks._errors import InputError
-from keras_landmarks.io.coco import read_coco
-from keras_landmarks.io.yolo_pose import read_yolo_pose, yolo_pose_splits
+from keras_landmarks.io.poses.coco import read_coco
+from keras_landmarks.io.poses.yolo import read_yolo_pose, yolo_pose_splits
 from tests.pose_data import write_coco, write_yolo
 
 ROW = "1 0.5 0.5 0.25 0.5 0.5 0.25 2 0 0 0 0.75 0.5 1"

@@ -9,13 +9,17 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import best_fit, index_to_mm, mm_to_index, voxel_spacing
 from keras_landmarks._geometry.anatomy import Anatomy
 from keras_landmarks._ops.scans import Volume, without_extremes
-from keras_landmarks._tasks.landmarks.dataset import Case
+from keras_landmarks._tasks.landmarks.examples import Case
+from keras_landmarks._tasks.landmarks.mean_shape import (
+    mean_shape,
+    mirror_partners,
+    settles_rotation,
+)
 from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe
-from keras_landmarks._tasks.landmarks.shape import mean_shape, mirror_partners, settles_rotation
-from keras_landmarks._tasks.recipe import Section
+from keras_landmarks._tasks.recipe import Settings
 from keras_landmarks.io import read_scan, read_scan_header
 
-Table = TypeVar("Table", bound=Section)
+Table = TypeVar("Table", bound=Settings)
 
 # The specimen spans about this many voxels of each stage, if the scans are that fine.
 FINE_VOXELS_ACROSS = 160

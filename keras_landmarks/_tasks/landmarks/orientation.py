@@ -13,9 +13,9 @@ import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import axis_letters
-from keras_landmarks.io._placement import Spacing, no_orientation, turn_to
-from keras_landmarks.io._types import STACK, StoredScan
-from keras_landmarks.io.scans import open_scan
+from keras_landmarks.io.scans.placement import Spacing, no_orientation, reorientation_to
+from keras_landmarks.io.scans.read_write import open_scan
+from keras_landmarks.io.spatial_types import STACK, StoredScan
 
 #: In a model's metadata: each kind of unoriented file that it was trained on -> the orientation
 #: that was stated for it, or None if those files were taken as Slicer shows them.
@@ -24,12 +24,12 @@ ORIENTATIONS = "orientations"
 KNOWS_SIDES = "knows_sides"
 
 
-def turn_for(
+def reorientation_for(
     path: Path, stored: StoredScan, orientation: str | None, metadata: Mapping[str, Any]
 ) -> np.ndarray:
     """(4, 4) from the place of a scan and its points in their files to their place for a model."""
     learnt = metadata.get(ORIENTATIONS, {}).get(stored.unoriented)
-    return turn_to(path, stored, orientation or learnt)
+    return reorientation_to(path, stored, orientation or learnt)
 
 
 def vouch_for_sides(
@@ -47,7 +47,7 @@ def vouch_for_sides(
         )
     if not stored.unoriented:
         return ""
-    letters = axis_letters(turn_for(path, stored, orientation, metadata) @ stored.affine)
+    letters = axis_letters(reorientation_for(path, stored, orientation, metadata) @ stored.affine)
     if orientation:
         return f"{letters}, by --orientation"
     if is_learnt:

@@ -4,11 +4,11 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from keras_landmarks._tasks.landmarks.dataset import LandmarksData
-from keras_landmarks._tasks.recipe import Recipe, Section, TrainingSection
+from keras_landmarks._tasks.landmarks.examples import LandmarksData
+from keras_landmarks._tasks.recipe import Recipe, Settings, TrainingSettings
 
 
-class Stage(Section):
+class Stage(Settings):
     """One of the two networks."""
 
     spacing_mm: PositiveFloat | None = None
@@ -22,14 +22,14 @@ class FineStage(Stage):
     widths: list[PositiveInt] = Field(default=[24, 48, 80], min_length=2)
 
 
-class Specimen(Section):
+class Specimen(Settings):
     pose: Literal["aligned", "any", "as_scanned"] | None = None
     #: Pairs of names that a mirror swaps; a midline landmark is its own partner.
     mirror: list[tuple[str, str]] | None = None
     background_quantile: float | None = Field(default=None, ge=0, lt=1)
 
 
-class AugmentationSection(Section):
+class AugmentationSettings(Settings):
     rotation: float = Field(default=20.0, ge=0, le=180)
     scale: float = Field(default=0.1, ge=0)
     shear: float | None = Field(default=None, ge=0, le=0.2)
@@ -40,7 +40,7 @@ class AugmentationSection(Section):
     fine_decoys: float | None = Field(default=None, ge=0, lt=1)
 
 
-class LandmarksTraining(TrainingSection):
+class LandmarksTraining(TrainingSettings):
     steps: PositiveInt = 8000
     #: Fine crops a step. By default half the landmarks, from 4 to 12.
     batch_size: PositiveInt | None = None  # type: ignore[assignment]
@@ -54,4 +54,4 @@ class LandmarksRecipe(Recipe):
     specimen: Specimen = Specimen()
     coarse: Stage = Stage()
     fine: FineStage = FineStage()
-    augmentation: AugmentationSection = AugmentationSection()
+    augmentation: AugmentationSettings = AugmentationSettings()

@@ -8,11 +8,12 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import voxel_spacing
 from keras_landmarks._progress import track
 from keras_landmarks._tasks.findings import Gallery, Picture, Section, Table
-from keras_landmarks._tasks.landmarks.dataset import Case, LandmarksData, scan_stem
-from keras_landmarks._tasks.landmarks.locate import Located, locate
+from keras_landmarks._tasks.landmarks.examples import Case, LandmarksData
 from keras_landmarks._tasks.landmarks.pictures import LABEL_LEGEND, LEGEND, three_slices
+from keras_landmarks._tasks.landmarks.predicting import Located, locate
 from keras_landmarks._tasks.task import Evaluation, Predictor
 from keras_landmarks.io import Scan
+from keras_landmarks.io.scan_folders import scan_stem
 
 PICTURES_A_SCAN = 6
 VOXELS_A_PICTURE = 48

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from keras_landmarks._tasks.pixels.masks import MAX_CLASSES, UNLABELLED
-from keras_landmarks.io.brightness import measured_range
-from keras_landmarks.io.images import as_rgb
+from keras_landmarks._tasks.pixels.masks.coding import MAX_CLASSES, UNLABELLED
+from keras_landmarks.io.images.brightness import measured_range
+from keras_landmarks.io.images.read import as_rgb
 
 # Steps of the golden ratio keep the hues of any first few classes far apart.
 _HUES = 0.14 + 0.618 * np.arange(MAX_CLASSES - 1)

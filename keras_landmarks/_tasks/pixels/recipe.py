@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
-from keras_landmarks._tasks.image_data import ImageData
-from keras_landmarks._tasks.recipe import Recipe, Section, TrainingSection
+from keras_landmarks._tasks.inputs.images import ImageData
+from keras_landmarks._tasks.recipe import Recipe, Settings, TrainingSettings
 
 MaskKind = Literal["classes", "instances", "scribbles"]
 Factor = Annotated[float, Field(ge=1, le=16)]
@@ -35,7 +35,7 @@ class PixelData(ImageData):
         return str(given).split(",") if isinstance(given, str | int) else given
 
 
-class PixelNetwork(Section):
+class PixelNetwork(Settings):
     patch_size: int = 31
     width: int = Field(default=32, ge=4, le=512)
     #: The raw values of black and of white. Unset: 0 and 255 for 8 bits, else from the images.
@@ -59,7 +59,7 @@ class PixelNetwork(Section):
         return limits
 
 
-class PixelAugmentation(Section):
+class PixelAugmentation(Settings):
     """Mild by default, since brightness, colour or size may be what tells classes apart."""
 
     flip: bool = True
@@ -72,7 +72,7 @@ class PixelAugmentation(Section):
     empty: float = Field(default=0.1, ge=0, le=1 / 3)
 
 
-class PixelTraining(TrainingSection):
+class PixelTraining(TrainingSettings):
     steps: PositiveInt = 3000
     batch_size: PositiveInt = 16
 

@@ -7,10 +7,10 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._progress import note, track
 from keras_landmarks._tasks.findings import Gallery, Picture, Table
-from keras_landmarks._tasks.pixels.folders import Pair
-from keras_landmarks._tasks.pixels.labelling import label_file
-from keras_landmarks._tasks.pixels.masks import MAX_CLASSES, UNLABELLED, Coding, read_mask
+from keras_landmarks._tasks.pixels.examples import Pair
+from keras_landmarks._tasks.pixels.masks.coding import MAX_CLASSES, UNLABELLED, Coding, read_mask
 from keras_landmarks._tasks.pixels.pictures import mistakes, thumbnail
+from keras_landmarks._tasks.pixels.predicting import label_file
 from keras_landmarks._tasks.pixels.recipe import PixelData
 from keras_landmarks._tasks.task import Evaluation, Predictor
 

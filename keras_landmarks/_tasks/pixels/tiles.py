@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._tasks.pixels.masks import MAX_CLASSES
+from keras_landmarks._tasks.pixels.masks.coding import MAX_CLASSES
 from keras_landmarks._tasks.task import Arrays, Predictor
 from keras_landmarks.io.input_range import INPUT_RANGE
 

@@ -10,12 +10,12 @@ import tensorflow as tf
 from keras_landmarks._errors import InputError
 from keras_landmarks._ops.replicas import batch_total, replica_count
 from keras_landmarks._progress import track
-from keras_landmarks._tasks.pixels.folders import Pair
-from keras_landmarks._tasks.pixels.intensities import in_units, ranges_of, read_plain
-from keras_landmarks._tasks.pixels.masks import Coding, read_mask
+from keras_landmarks._tasks.inputs.image_units import in_units, ranges_of, read_plain
+from keras_landmarks._tasks.pixels.checks import Survey, raise_first_error, survey
+from keras_landmarks._tasks.pixels.examples import Pair
+from keras_landmarks._tasks.pixels.masks.coding import Coding, read_mask
 from keras_landmarks._tasks.pixels.recipe import PixelNetwork, PixelRecipe
 from keras_landmarks._tasks.pixels.scores import dice_and_iou, overlaps, score_pairs
-from keras_landmarks._tasks.pixels.survey import Survey, raise_first_error, survey
 from keras_landmarks._tasks.task import Sample, TrainingPlan, hold_back
 from keras_landmarks.data._disk_cache import DiskCache
 from keras_landmarks.data.pixel_crops import OUTSIDE, Jitter, LabelledImage, PixelCrops

@@ -1,5 +1,1 @@
-"""The pose task: COCO or YOLO-pose labels -> `PoseDetector`."""
-
-from keras_landmarks._tasks.pose.task import PoseTask
-
-TASK = PoseTask()
+"""The pose task: every object of an image, with its box and keypoints."""

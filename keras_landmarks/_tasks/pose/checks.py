@@ -9,14 +9,14 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._progress import track
 from keras_landmarks._tasks.findings import Finding
+from keras_landmarks._tasks.pose.examples import find_splits, unused_files
+from keras_landmarks._tasks.pose.exif_check import REMEDY, orientation_warnings
 from keras_landmarks._tasks.pose.mirroring import mirroring
 from keras_landmarks._tasks.pose.numbering import in_order_of
-from keras_landmarks._tasks.pose.orientation import REMEDY, orientation_warnings
 from keras_landmarks._tasks.pose.recipe import PoseData
-from keras_landmarks._tasks.pose.sources import find_splits, unused_files
-from keras_landmarks.io.coco import read_coco
-from keras_landmarks.io.images import exif_turn, image_size, read_image
-from keras_landmarks.io.pose_labels import PoseImage, PoseLabels, Remarks, is_there
+from keras_landmarks.io.images.read import exif_orientation, image_size, read_image
+from keras_landmarks.io.poses.coco import read_coco
+from keras_landmarks.io.poses.labels import PoseImage, PoseLabels, Remarks, is_there
 
 # More files than this with one fault are counted, not listed.
 MAX_LISTED = 10
@@ -50,7 +50,7 @@ def check_poses(data: PoseData) -> list[Finding]:
 def require_stated_size(image: PoseImage, size: tuple[int, ...], labels: PoseLabels) -> None:
     if image.size and image.size != size[:2]:
         (height, width), (stated_height, stated_width) = size[:2], image.size
-        turned = (width, height) == image.size and exif_turn(image.path)[0]
+        turned = (width, height) == image.size and exif_orientation(image.path)[0]
         raise InputError(
             f"{image.path} is {width} x {height}{' after its EXIF rotation' * turned}, "
             f"but {labels.source} labels it as {stated_width} x {stated_height}."

@@ -8,14 +8,14 @@ import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._progress import note
-from keras_landmarks._tasks.pose.conventions import oks_sigmas
+from keras_landmarks._tasks.pose.keypoint_names import oks_sigmas
 from keras_landmarks._tasks.pose.mirroring import mirroring
-from keras_landmarks._tasks.pose.recipe import KeypointsSection, PoseRecipe
-from keras_landmarks._tasks.recipe import Section
-from keras_landmarks.io.images import image_size
-from keras_landmarks.io.pose_labels import PoseImage, Skeleton
+from keras_landmarks._tasks.pose.recipe import KeypointSettings, PoseRecipe
+from keras_landmarks._tasks.recipe import Settings
+from keras_landmarks.io.images.read import image_size
+from keras_landmarks.io.poses.labels import PoseImage, Skeleton
 
-Table = TypeVar("Table", bound=Section)
+Table = TypeVar("Table", bound=Settings)
 
 # The side in pixels at which a typical object's keypoints are sharp enough, and cheap to learn.
 GOOD_OBJECT_SIZE = 72
@@ -74,7 +74,7 @@ def longer_sides(images: Sequence[PoseImage]) -> np.ndarray:
 
 def _keypoints(
     recipe: PoseRecipe, skeleton: Skeleton, images: Sequence[PoseImage]
-) -> KeypointsSection:
+) -> KeypointSettings:
     given, count = recipe.keypoints, len(skeleton.keypoint_names)
     sigmas = oks_sigmas(skeleton) if given.sigmas is None else given.sigmas
     if len(sigmas) != count:
@@ -85,7 +85,7 @@ def _keypoints(
     flip, warning = mirroring(skeleton, images, given.flip)
     if warning:
         note(f"warning: {warning}")
-    return KeypointsSection(sigmas=sigmas, flip=flip)
+    return KeypointSettings(sigmas=sigmas, flip=flip)
 
 
 def _capped(size: int, typical_share: float) -> int:

@@ -8,11 +8,11 @@ from weakref import WeakKeyDictionary
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._progress import note
+from keras_landmarks._tasks.pose.examples import holds_keypoints
 from keras_landmarks._tasks.pose.numbering import numbered_as
 from keras_landmarks._tasks.pose.recipe import PoseData
-from keras_landmarks._tasks.pose.sources import holds_keypoints
-from keras_landmarks.io.coco import read_coco_ids
-from keras_landmarks.io.pose_labels import Skeleton
+from keras_landmarks.io.poses.coco import read_coco_ids
+from keras_landmarks.io.poses.labels import Skeleton
 from keras_landmarks.io.splits import SPLIT_WORDS
 
 # An image may lie this far below its COCO file, as in images/val/video_1/.

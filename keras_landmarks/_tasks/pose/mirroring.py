@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._tasks.pose.conventions import Words, words_of
-from keras_landmarks.io.pose_labels import PoseImage, Skeleton, check_flip
+from keras_landmarks._tasks.pose.keypoint_names import Words, words_of
+from keras_landmarks.io.poses.labels import PoseImage, Skeleton, check_flip
 
 #: Words that mean a side wherever they stand.
 SIDES = (

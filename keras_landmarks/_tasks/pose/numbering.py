@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._tasks.pose.conventions import oks_sigmas, words_of
-from keras_landmarks.io.pose_labels import (
+from keras_landmarks._tasks.pose.keypoint_names import oks_sigmas, words_of
+from keras_landmarks.io.poses.labels import (
     DEFAULT_SIGMA,
     PoseImage,
     PoseLabels,

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from keras_landmarks._tasks.image_data import ImageData
-from keras_landmarks._tasks.recipe import NameOrPath, Recipe, Section, TrainingSection
+from keras_landmarks._tasks.inputs.images import ImageData
+from keras_landmarks._tasks.recipe import NameOrPath, Recipe, Settings, TrainingSettings
 
 
 class PoseData(ImageData):
@@ -19,13 +19,13 @@ class PoseData(ImageData):
     )
 
 
-class KeypointsSection(Section):
+class KeypointSettings(Settings):
     sigmas: list[PositiveFloat] | None = None
     #: Empty for no mirroring.
     flip: list[NonNegativeInt] | None = None
 
 
-class ModelSection(Section):
+class ModelSettings(Settings):
     image_size: int | None = Field(default=None, ge=32, le=32768)
     object_size: PositiveFloat | None = None
     #: A timm ResNet's name or folder. It is cut to as many stages as `widths` has.
@@ -36,7 +36,7 @@ class ModelSection(Section):
     refine: bool = True
 
 
-class SuppressionSection(Section):
+class SuppressionSettings(Settings):
     metric: Literal["iou", "oks"] = "iou"
     iou_threshold: float = Field(default=0.5, ge=0, le=1)
     score_threshold: float = Field(default=0.25, ge=0, lt=1)
@@ -44,7 +44,7 @@ class SuppressionSection(Section):
     class_agnostic: bool = False
 
 
-class AugmentationSection(Section):
+class AugmentationSettings(Settings):
     crop_size: int | None = Field(default=None, ge=16, le=8192)
     rotation: float | None = Field(default=None, ge=0, le=180)
     zoom: float = Field(default=1.25, ge=1)
@@ -52,7 +52,7 @@ class AugmentationSection(Section):
     empty_scenes: float = Field(default=0.25, ge=0, le=1)
 
 
-class PoseTraining(TrainingSection):
+class PoseTraining(TrainingSettings):
     steps: PositiveInt = 5000
     batch_size: PositiveInt = 12
 
@@ -60,8 +60,8 @@ class PoseTraining(TrainingSection):
 class PoseRecipe(Recipe):
     task: str = "pose"
     data: PoseData
-    keypoints: KeypointsSection = KeypointsSection()
-    model: ModelSection = ModelSection()
-    suppression: SuppressionSection = SuppressionSection()
-    augmentation: AugmentationSection = AugmentationSection()
+    keypoints: KeypointSettings = KeypointSettings()
+    model: ModelSettings = ModelSettings()
+    suppression: SuppressionSettings = SuppressionSettings()
+    augmentation: AugmentationSettings = AugmentationSettings()
     training: PoseTraining = PoseTraining()

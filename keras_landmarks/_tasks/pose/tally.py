@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from keras_landmarks._tasks.task import Arrays
-from keras_landmarks.io.pose_labels import PoseImage
+from keras_landmarks.io.poses.labels import PoseImage
 
 # The OKS, or else the IoU of the boxes, from which a detection is of a labelled object.
 MATCH = 0.5

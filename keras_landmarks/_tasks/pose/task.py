@@ -10,13 +10,13 @@ import numpy as np
 
 from keras_landmarks._tasks.findings import Finding, Gallery, Picture, Section, Table
 from keras_landmarks._tasks.pose.checks import check_poses
-from keras_landmarks._tasks.pose.drawing import REPORT_SIDE, draw_clutter, draw_poses
-from keras_landmarks._tasks.pose.evaluation import evaluate_data
+from keras_landmarks._tasks.pose.detector import image_input, model_inputs, stored_skeleton
+from keras_landmarks._tasks.pose.examples import find_splits, label_files
 from keras_landmarks._tasks.pose.image_ids import coco_identity
-from keras_landmarks._tasks.pose.inference import image_input, model_inputs, stored_skeleton
+from keras_landmarks._tasks.pose.pictures import REPORT_SIDE, draw_clutter, draw_poses
+from keras_landmarks._tasks.pose.predicting import Search
 from keras_landmarks._tasks.pose.recipe import PoseData, PoseRecipe
-from keras_landmarks._tasks.pose.search import Search
-from keras_landmarks._tasks.pose.sources import find_splits, label_files
+from keras_landmarks._tasks.pose.scores import evaluate_data
 from keras_landmarks._tasks.task import (
     Arrays,
     Choice,
@@ -26,9 +26,9 @@ from keras_landmarks._tasks.task import (
     TrainingPlan,
     every_example,
 )
-from keras_landmarks.io.coco import coco_results, read_coco_results, write_coco_results
-from keras_landmarks.io.images import find_images, read_rgb
-from keras_landmarks.io.pose_labels import Skeleton
+from keras_landmarks.io.images.read import find_images, read_rgb
+from keras_landmarks.io.poses.coco import coco_results, read_coco_results, write_coco_results
+from keras_landmarks.io.poses.labels import Skeleton
 
 if TYPE_CHECKING:
     import keras
@@ -53,7 +53,7 @@ class PoseTask(Task):
         return check_poses(data)
 
     def plan(self, recipe: PoseRecipe, start: keras.Model | None) -> TrainingPlan:
-        from keras_landmarks._tasks.pose.planning import plan_training
+        from keras_landmarks._tasks.pose.training import plan_training
 
         return plan_training(recipe, start)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from keras_landmarks._tasks.landmarks.calibration import calibrate
+from keras_landmarks._tasks.landmarks.radius_calibration import calibrate
 
 
 def scans(rng, count, points, by_spread, by_noise):

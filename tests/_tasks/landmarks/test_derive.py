@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from keras_landmarks._geometry.affines import compose
-from keras_landmarks._tasks.landmarks.dataset import Case, load_labelled
 from keras_landmarks._tasks.landmarks.derive import derive
-from keras_landmarks._tasks.landmarks.plan import _split
+from keras_landmarks._tasks.landmarks.examples import Case, load_labelled
+from keras_landmarks._tasks.landmarks.mean_shape import mean_shape, mirror_partners
 from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe
-from keras_landmarks._tasks.landmarks.shape import mean_shape, mirror_partners
+from keras_landmarks._tasks.landmarks.training import _split
 from keras_landmarks.data import write_phantoms
 from keras_landmarks.io import Scan, read_scan, write_scan
 

@@ -5,13 +5,13 @@ import pytest
 import SimpleITK as sitk
 
 import keras_landmarks
-from keras_landmarks._tasks.landmarks.dataset import LandmarksData
-from keras_landmarks._tasks.landmarks.locate import locate, model_inputs
+from keras_landmarks._tasks.landmarks.examples import LandmarksData
+from keras_landmarks._tasks.landmarks.predicting import locate, model_inputs
 from keras_landmarks._training.recipes import read_recipe
 from keras_landmarks._workflows.load import open_predictor
 from keras_landmarks._workflows.zoo import zoo_folders
 from keras_landmarks.io import Scan, read_scan
-from keras_landmarks.io.folders import find_scans
+from keras_landmarks.io.scan_folders import find_scans
 from keras_landmarks.layers import VoteAggregation3D
 from tests.spoilt_scans import AIR, filled
 

@@ -5,8 +5,9 @@ from unittest.mock import Mock
 import numpy as np
 import tensorflow as tf
 
-from keras_landmarks._tasks.landmarks import judge, plan
 from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe
+from keras_landmarks._tasks.landmarks.task import judge
+from keras_landmarks._tasks.pixels.training import plan
 from keras_landmarks.data import make_phantom
 from keras_landmarks.io import write_landmarks, write_scan
 

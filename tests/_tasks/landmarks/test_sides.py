@@ -11,9 +11,10 @@ import tifffile
 
 from keras_landmarks import InputError
 from keras_landmarks._geometry.affines import index_to_mm
-from keras_landmarks._tasks.landmarks import TASK, plan
-from keras_landmarks._tasks.landmarks.dataset import LandmarksData, load_labelled
+from keras_landmarks._tasks.landmarks.examples import LandmarksData, load_labelled
 from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe
+from keras_landmarks._tasks.landmarks.task import TASK
+from keras_landmarks._tasks.pixels.training import plan
 from keras_landmarks.data import make_phantom
 from keras_landmarks.io import Landmarks, Scan, read_landmarks, write_landmarks, write_scan
 
@@ -95,7 +96,7 @@ def test_a_stack_lies_as_in_slicer_and_the_report_says_so(tmp_path):
 
 def test_a_model_remembers_the_files_that_it_was_trained_on(tmp_path, monkeypatch):
     warnings.filterwarnings("ignore", ".*lacks an orientation")
-    monkeypatch.setattr(plan, "Judge", Mock())
+    monkeypatch.setattr(plan, "Validator", Mock())
     monkeypatch.setattr(plan, "_batches", lambda *_: None)
     for seed in range(2):
         scan, (names, points) = make_phantom(seed, spacing=2)

@@ -6,10 +6,10 @@ import tifffile
 from PIL import Image
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._tasks.pixels import TASK
-from keras_landmarks._tasks.pixels.intensities import ranges_of
-from keras_landmarks._tasks.pixels.labelling import label_file
+from keras_landmarks._tasks.inputs.image_units import ranges_of
+from keras_landmarks._tasks.pixels.predicting import label_file
 from keras_landmarks._tasks.pixels.recipe import PixelData
+from keras_landmarks._tasks.pixels.task import TASK
 from tests._tasks.pixels.test_survey import blobs, strokes, write
 from tests.deep_images import SPOILS, cells
 

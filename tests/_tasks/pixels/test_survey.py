@@ -3,10 +3,10 @@ import pytest
 import tifffile
 from PIL import Image
 
-from keras_landmarks._tasks.pixels import TASK, folders
-from keras_landmarks._tasks.pixels.masks import UNLABELLED, Coding, read_mask
+from keras_landmarks._tasks.pixels.checks import survey
+from keras_landmarks._tasks.pixels.masks.coding import UNLABELLED, Coding, read_mask
 from keras_landmarks._tasks.pixels.recipe import PixelData
-from keras_landmarks._tasks.pixels.survey import survey
+from keras_landmarks._tasks.pixels.task import TASK, folders
 
 
 def squares(values):

@@ -12,8 +12,8 @@ from PIL import Image
 import keras_landmarks
 from keras_landmarks._cli import cli
 from keras_landmarks._errors import InputError
-from keras_landmarks._tasks.pixels import TASK
 from keras_landmarks._tasks.pixels.recipe import PixelRecipe
+from keras_landmarks._tasks.pixels.task import TASK
 from tests.patch_reference import classifier, patch_by_patch
 
 VALUES = np.uint8([0, 100, 200])

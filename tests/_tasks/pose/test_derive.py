@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._tasks.pose.conventions import COCO_FLIP, COCO_NAMES, oks_sigmas
 from keras_landmarks._tasks.pose.derive import derive
+from keras_landmarks._tasks.pose.keypoint_names import COCO_FLIP, COCO_NAMES, oks_sigmas
 from keras_landmarks._tasks.pose.recipe import PoseRecipe
-from keras_landmarks.io.coco import read_coco
-from keras_landmarks.io.pose_labels import Skeleton
+from keras_landmarks.io.poses.coco import read_coco
+from keras_landmarks.io.poses.labels import Skeleton
 from tests.pose_data import write_coco
 
 

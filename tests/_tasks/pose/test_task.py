@@ -10,8 +10,8 @@ from keras_landmarks._export.runtimes import KerasRuntime
 from keras_landmarks._tasks.pose import TASK
 from keras_landmarks._tasks.pose.recipe import PoseRecipe
 from keras_landmarks._workflows.zoo import ZOO
-from keras_landmarks.io.coco import read_coco, read_coco_results
-from keras_landmarks.io.images import read_rgb
+from keras_landmarks.io.images.read import read_rgb
+from keras_landmarks.io.poses.coco import read_coco, read_coco_results
 from keras_landmarks.layers import BatchKeypointNMS, VoteAggregation2D
 from keras_landmarks.models import resnet
 from tests.conftest import skip_unless_required

@@ -1,0 +1,85 @@
+"""The last steps of a SavedModel export: prove its bytes signature, and keep warm-up requests."""
+
+import copy
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import ExifTags, Image
+
+from keras_landmarks._errors import InputError
+from keras_landmarks._export.saved_model.bytes_signature import BYTES_SIGNATURE, BYTES_SUFFIX
+from keras_landmarks._export.saved_model.warm_up_requests import (
+    blank_at_working_size,
+    write_warm_up_requests,
+)
+from keras_landmarks._export.saved_model.write import DEFAULT_SIGNATURE
+from keras_landmarks._tasks.inputs.image_units import read_for
+from keras_landmarks._tasks.task import Arrays, Predictor
+
+# Both signatures run one graph, so only the rounding of a colour image's luma lies between them.
+TOLERANCE = 1e-4
+QUARTER_TURN = 6
+
+
+def prepare_for_serving(
+    path: Path, signatures: Mapping[str, Any], runtime: Predictor, probe: Arrays
+) -> None:
+    """`signatures` and `runtime` are those of the SavedModel at `path`, proven on `probe`."""
+    arrays = {name: np.asarray(probe[name], dtype) for name, (_, dtype) in runtime.inputs.items()}
+    requests = [(DEFAULT_SIGNATURE, arrays)]
+    if blank := blank_at_working_size(runtime, arrays):
+        with suppress(tf.errors.InvalidArgumentError):  # A request that fails stops the server.
+            runtime(blank)
+            requests.append((DEFAULT_SIGNATURE, blank))
+    if BYTES_SIGNATURE in signatures:
+        requests.append((BYTES_SIGNATURE, _prove_bytes(signatures, runtime, arrays)))
+    write_warm_up_requests(path, requests)
+
+
+def _prove_bytes(signatures: Mapping[str, Any], runtime: Predictor, probe: Arrays) -> Arrays:
+    """A PNG and a JPEG stored sideways must give what `predict` would. Returns that request."""
+    (name,) = [name for name, array in probe.items() if array.ndim == 4]
+    picture, others = _picture(probe[name][0]), {k: x for k, x in probe.items() if k != name}
+    of_images = copy.copy(runtime)
+    of_images.inputs = {name: runtime.inputs[name]}
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = QUARTER_TURN
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder) / "probe.png", Path(folder) / "probe.jpg"]
+        picture.save(files[0])
+        picture.transpose(Image.Transpose.ROTATE_90).save(files[1], exif=exif)
+        images = [read_for(of_images, file) for file in files]
+        contents = np.array([file.read_bytes() for file in files], object)
+    request = {key: x[:1] for key, x in others.items()} | {name + BYTES_SUFFIX: contents}
+    found = _call(signatures[BYTES_SIGNATURE], request)
+    for index, image in enumerate(images):
+        batch = np.broadcast_to(image, probe[name].shape).astype(probe[name].dtype)
+        for key, wanted in _call(signatures[DEFAULT_SIGNATURE], others | {name: batch}).items():
+            rows = np.split(found[key], len(images))[index]
+            if not _agree(rows, wanted[: len(rows)]):
+                raise InputError(
+                    f"The export was not written: from the bytes of a {files[index].suffix} file, "
+                    f"its {key} differ from those for the same image as an array."
+                )
+    return request
+
+
+def _agree(found: np.ndarray, wanted: np.ndarray) -> bool:
+    limit = TOLERANCE * max(np.nanmax(np.abs(wanted), initial=0), 1)
+    return found.shape == wanted.shape and np.allclose(found, wanted, 0, limit, equal_nan=True)
+
+
+def _picture(image: np.ndarray) -> Image.Image:
+    if image.dtype != np.uint8:
+        image = np.interp(image, [image.min(), image.max()], [0, 255]).astype(np.uint8)
+    return Image.fromarray(image if image.shape[-1] == 3 else image[..., 0])
+
+
+def _call(signature: Any, inputs: Arrays) -> Arrays:
+    outputs = signature(**{name: tf.constant(array) for name, array in inputs.items()})
+    return {name: tensor.numpy() for name, tensor in outputs.items()}

@@ -1,0 +1,86 @@
+"""The ranges that chosen tensors of a TFLite file take on samples, inside loops too."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from keras_landmarks._export.runtimes import open_interpreter
+from keras_landmarks._export.tflite.flatbuffer import Flatbuffer, Graph, Op
+from keras_landmarks._tasks.task import Arrays
+
+Ranges = dict[int, np.ndarray]
+
+
+def measure_ranges(
+    content: bytes, watched: Sequence[Sequence[int]], samples: Iterable[Arrays]
+) -> list[Ranges]:
+    """For each subgraph: tensor -> its (lowest, highest), zero included.
+
+    A copy of the file keeps the extremes in variables, which outlive a loop's turn, and so it
+    runs at the speed of the file itself.
+    """
+    copy = Flatbuffer(content)
+    main, resets, reads = copy.main, [], []
+    for number, (graph, tensors) in enumerate(zip(copy.graphs, watched, strict=True)):
+        if not tensors:
+            continue
+        name, zeros = f"extremes_{number}", np.zeros(2 * len(tensors), np.float32)
+        _watch(graph, tensors, name)
+        opened, variable = _variable(main, name)
+        result = main.add_tensor(zeros.shape)
+        main.tensors[result].name = name
+        main.subgraph.outputs.append(result)
+        resets += [
+            opened,
+            main.make_op("ASSIGN_VARIABLE", [variable, main.add_constant(zeros)], []),
+        ]
+        reads.append(main.make_op("READ_VARIABLE", [variable], [result]))
+    main.ops = [*resets, *main.ops, *reads]
+
+    run = open_interpreter(model_content=copy.pack()).get_signature_runner()
+    extremes = {
+        number: np.zeros((len(tensors), 2)) for number, tensors in enumerate(watched) if tensors
+    }
+    for sample in samples:
+        outputs = run(**sample)
+        for number, so_far in extremes.items():
+            np.maximum(so_far, outputs[f"extremes_{number}"].reshape(-1, 2), out=so_far)
+    return [
+        {tensor: extremes[number][row] * [-1, 1] for row, tensor in enumerate(tensors)}
+        for number, tensors in enumerate(watched)
+    ]
+
+
+def _watch(graph: Graph, tensors: Sequence[int], name: str) -> None:
+    """Keeps, in the variable `name`, the highest -x and the highest x of each tensor."""
+    extremes, probes = [], {}
+    for tensor in tensors:
+        axes = graph.add_constant(np.arange(len(graph.shape(tensor)), dtype=np.int32))
+        lowest, negated, highest = (graph.add_tensor([]) for _ in range(3))
+        probes[tensor] = [
+            graph.make_op("REDUCE_MIN", [tensor, axes], [lowest], schema.ReducerOptionsT()),
+            graph.make_op("NEG", [lowest], [negated]),
+            graph.make_op("REDUCE_MAX", [tensor, axes], [highest], schema.ReducerOptionsT()),
+        ]
+        extremes += [negated, highest]
+    # Each probe follows its tensor at once, so that the tensor's memory is free as early as before.
+    ops = [probe for tensor in graph.subgraph.inputs for probe in probes.pop(tensor, [])]
+    for op in graph.ops:
+        ops += [op, *(probe for tensor in op.outputs for probe in probes.pop(tensor, []))]
+    opened, variable = _variable(graph, name)
+    now, before, both = (graph.add_tensor([len(extremes)]) for _ in range(3))
+    graph.ops = [
+        *ops,
+        graph.make_op("PACK", extremes, [now], schema.PackOptionsT(valuesCount=len(extremes))),
+        opened,
+        graph.make_op("READ_VARIABLE", [variable], [before]),
+        graph.make_op("MAXIMUM", [before, now], [both]),
+        graph.make_op("ASSIGN_VARIABLE", [variable, both], []),
+    ]
+
+
+def _variable(graph: Graph, name: str) -> tuple[Op, int]:
+    handle = graph.add_tensor([], schema.TensorType.RESOURCE)
+    options = schema.VarHandleOptionsT(container="", sharedName=name)
+    return graph.make_op("VAR_HANDLE", [], [handle], options), handle

@@ -1,0 +1,1 @@
+"""Running a written export beside Keras, on the user's data or on generated inputs."""

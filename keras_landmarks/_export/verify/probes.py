@@ -1,0 +1,70 @@
+"""Generated inputs, for when the user has given no data."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+import tensorflow as tf
+
+from keras_landmarks._runtimes.input_units import float_image
+from keras_landmarks._tasks import task_for_outputs
+from keras_landmarks._tasks.task import Arrays, Predictor
+from keras_landmarks.io.input_range import INPUT_RANGE
+
+# Multiples of the strides that users' U-Nets have, by the rank of the input.
+NOISE_SIDES = {4: (64, 256), 5: (32, 64)}
+GROWTH = {4: 32, 5: 16}
+#: What Keras, TensorFlow and LiteRT raise for an input that a model cannot take.
+REFUSALS = (ValueError, RuntimeError, tf.errors.OpError)
+
+
+def probes(predictor: Predictor) -> Iterator[Arrays]:
+    """The most telling first. A user's model may refuse the size of one, and take the next."""
+    task, rank = task_for_outputs(predictor.output_names), image_rank(predictor)
+    if task and rank in NOISE_SIDES:
+        # A user's model may share an output's name with a task, and little else.
+        with suppress(KeyError, *REFUSALS):
+            yield task.probe(predictor)
+    for side in NOISE_SIDES.get(rank, (64,)):
+        yield _noise(predictor, side)
+
+
+def image_rank(predictor: Predictor) -> int:
+    return max(len(shape) for shape, _ in predictor.inputs.values())
+
+
+def enlarged(predictor: Predictor, inputs: Arrays) -> Arrays | None:
+    """With a larger batch and larger images, as far as those are free."""
+    shapes = {name: shape for name, (shape, _) in predictor.inputs.items()}
+    has_free_batch = all(shape[:1] == (None,) for shape in shapes.values())
+    larger = {}
+    for name, shape in shapes.items():
+        array = inputs[name]
+        if growth := GROWTH.get(len(shape)):
+            margins = [(0, 0 if size else growth) for size in shape[1:-1]]
+            array = np.pad(array, [(0, 0), *margins, (0, 0)], "edge")
+        second = np.flip(array, 1) if array.ndim in GROWTH else array
+        larger[name] = np.concatenate([array, second]) if has_free_batch else array
+    return larger if any(x.shape != inputs[name].shape for name, x in larger.items()) else None
+
+
+def shifted(inputs: Arrays, pixels: int) -> Arrays:
+    """The same content with other rounding. A mirror image may show a model nothing at all."""
+    return {
+        name: np.roll(array, pixels, (1, 2)) if array.ndim in GROWTH else array
+        for name, array in inputs.items()
+    }
+
+
+def _noise(predictor: Predictor, side: int) -> Arrays:
+    rng = np.random.default_rng(0)
+    arrays: Arrays = {}
+    for name, (shape, dtype) in predictor.inputs.items():
+        sizes = [size or (side if axis else 1) for axis, size in enumerate(shape)]
+        if dtype.kind == "f":
+            stated = name == float_image(predictor.inputs) and predictor.metadata.get(INPUT_RANGE)
+            black, white = stated or (0, 1)
+            arrays[name] = rng.uniform(black, white, sizes)
+        else:  # Integers that are no image are sizes or indices.
+            arrays[name] = rng.integers(256, size=sizes) if len(shape) > 2 else np.ones(sizes)
+    return arrays

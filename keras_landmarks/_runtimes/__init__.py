@@ -1,0 +1,1 @@
+"""Opening and running models: as Keras files, SavedModels and TFLite files."""

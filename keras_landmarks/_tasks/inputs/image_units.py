@@ -1,0 +1,169 @@
+"""A file's pixels in the units and channels that a model takes."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_landmarks._errors import InputError
+from keras_landmarks._tasks.task import Predictor
+from keras_landmarks.io.images.brightness import (
+    black_and_white,
+    full_scale,
+    measured_range,
+    to_8_bits,
+    to_input_range,
+)
+from keras_landmarks.io.images.read import as_rgb, hidden_by_alpha, read_raster
+from keras_landmarks.io.input_range import HOW_TO_STATE, INPUT_RANGE, states_units
+
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+# A model whose white is at least this was trained on a camera's counts.
+COUNTS = 100
+# Cameras' bit depths differ by this factor or more.
+OTHER_UNITS = 4
+
+
+def read_plain(path: Path) -> np.ndarray:
+    """(H, W, C) to train on."""
+    return _plain(read_raster(path, pages=True).channels)
+
+
+def read_for(
+    predictor: Predictor,
+    path: Path,
+    *,
+    input_range: Sequence[float] | None = None,
+    channels: Sequence[int] | None = None,
+) -> np.ndarray:
+    """(H, W, C), or (H, W, 1) where a grey image stands for equal channels.
+
+    `input_range` and `channels` are the user's flags.
+    """
+    ((shape, dtype),) = predictor.inputs.values()
+    units = units_of(predictor, input_range)
+    pixels = _plain(_in_channels(path, shape[-1], bool(units.get("stains")), channels))
+    pixels = in_units(pixels, dtype.name, units)
+    if dtype.kind == "f" and "intensity_range" in units:
+        _warn_of_other_units(path, pixels, units["intensity_range"])
+    if shape[-1] == 1 and pixels.shape[-1] == 3:
+        grey = np.einsum("hwc,c->hw", pixels, LUMA, dtype=np.float32, casting="unsafe")[..., None]
+        return grey.round() if dtype.kind in "iu" else grey
+    return pixels
+
+
+def units_of(predictor: Predictor, input_range: Sequence[float] | None) -> dict[str, Any]:
+    """The model's metadata with the user's range, once it is known what the model expects."""
+    ((_, dtype),) = predictor.inputs.values()
+    metadata = dict(predictor.metadata)
+    if input_range is None:
+        if dtype.kind == "f" and not states_units(metadata):
+            raise InputError(
+                f"The model takes floats, and does not say which range it expects. {HOW_TO_STATE}"
+            )
+        return metadata
+    if dtype.kind != "f" or "intensity_range" in metadata:
+        raise InputError("This model scales an image's values itself. Leave out --input-range.")
+    return metadata | {INPUT_RANGE: list(input_range)}
+
+
+def range_for(metadata: Mapping[str, Any], stored: np.dtype) -> Sequence[float] | None:
+    """What a model of floats takes for the black and white of a file of whole numbers.
+
+    None where it takes the values as they are stored.
+    """
+    if trained_on := metadata.get("intensity_range"):
+        white = full_scale(trained_on[1])
+        return (0, white) if stored == np.uint8 or white < COUNTS else None
+    return metadata.get(INPUT_RANGE)
+
+
+def in_units(pixels: np.ndarray, dtype: str, metadata: Mapping[str, Any]) -> np.ndarray:
+    """Raw values stay as they are, unless image and model differ in bit depth."""
+    if dtype == "uint8":
+        return to_8_bits(pixels)
+    if pixels.dtype.kind == "f" and (trained_on := metadata.get("intensity_range")):
+        is_fraction = trained_on[1] >= COUNTS and black_and_white(pixels) == (0, 1)
+        return pixels * np.float32(full_scale(trained_on[1])) if is_fraction else pixels
+    limits = range_for(metadata, pixels.dtype)
+    return pixels if limits is None else to_input_range(pixels, limits)
+
+
+def ranges_of(images: Iterable[np.ndarray], count: int) -> list[tuple[float, float]]:
+    """Black and white of deep images: one pair for all channels, or one for each of `count`."""
+
+    def measured(pixels: np.ndarray) -> np.ndarray:
+        parts = np.dsplit(pixels, min(count, pixels.shape[-1]))
+        return np.broadcast_to([measured_range(part) for part in parts], (count, 2))
+
+    found = np.array([measured(pixels) for pixels in images])
+    ranges = []
+    for of_images in found.swapaxes(0, 1):
+        # A black or burnt-out frame measures nothing.
+        varied = of_images[:, 0] < of_images[:, 1]
+        counted = of_images[varied] if varied.any() else of_images
+        low, high = float(counted.min()), float(counted.max())
+        high = high if high > low else low + 1
+        # The darkest values keep a little distance from the logarithm's steep end.
+        ranges.append((low - (high - low) / 100, high))
+    return ranges
+
+
+def _plain(pixels: np.ndarray) -> np.ndarray:
+    """Finite, and with three equal channels as one."""
+    if pixels.dtype.kind == "f":
+        pixels = np.nan_to_num(
+            pixels.astype(np.float32, copy=False), copy=False, posinf=0, neginf=0
+        )
+    is_grey = pixels.shape[-1] == 3 and (pixels[..., 1:] == pixels[..., :1]).all()
+    return pixels[..., :1].copy() if is_grey else pixels
+
+
+def _in_channels(
+    path: Path, taken: int | None, stains: bool, chosen: Sequence[int] | None
+) -> np.ndarray:
+    """`taken` is the model's number of channels. Unless they are `stains`, 1 and 3 mix freely."""
+    takes_pictures = taken in (1, 3) and not stains
+    raster = read_raster(path, pages=bool(chosen) or not takes_pictures)
+    if not (takes_pictures or chosen) and raster.samples.shape[-1] == taken:
+        return raster.samples
+    if hidden := hidden_by_alpha(raster):
+        warnings.warn(f"{path} {hidden}", stacklevel=2)
+    pixels = raster.channels
+    count = pixels.shape[-1]
+    if chosen:
+        if max(chosen) > count:
+            raise InputError(f"--channels names channel {max(chosen)}, but {path} has {count}.")
+        pixels, count = pixels[..., np.subtract(chosen, 1)], len(chosen)
+    if taken in (None, count) or (takes_pictures and count in (1, 3)):
+        return pixels
+    stated = f"{path} {'gives' if chosen else 'has'} {count} channel{'s' * (count > 1)}"
+    if takes_pictures and count == 2 and taken == 3:
+        shown, pixels = "them as red and green", as_rgb(pixels)
+    elif takes_pictures and raster.is_rgb and not chosen:
+        shown, pixels = "only red, green and blue", pixels[..., :3]
+    else:
+        choice = count > (taken or 1) or takes_pictures
+        advice = " Say which to use with --channels, such as --channels 1." * choice
+        kind = "grey or RGB" if takes_pictures else taken
+        raise InputError(f"{stated}, but the model takes {kind}.{advice}")
+    if not chosen:
+        warnings.warn(
+            f"{stated}, and the model takes grey or RGB, so it sees {shown}. "
+            "To give it one, pass --channels 1 or --channels 2.",
+            stacklevel=2,
+        )
+    return pixels
+
+
+def _warn_of_other_units(path: Path, pixels: np.ndarray, trained_on: Sequence[float]) -> None:
+    low, high = trained_on
+    ceiling = low + OTHER_UNITS * (high - low)
+    if pixels.max() > ceiling and (brightest := measured_range(pixels)[1]) > ceiling:
+        warnings.warn(
+            f"{path} has values up to {brightest:g}, and the model was trained on values up to "
+            f"{high:g}. Save it in the units of the training images, or train on such images too.",
+            stacklevel=2,
+        )

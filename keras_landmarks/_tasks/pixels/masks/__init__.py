@@ -1,0 +1,1 @@
+"""Reading masks, and working out what their values mean."""

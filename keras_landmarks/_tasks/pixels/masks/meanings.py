@@ -1,0 +1,159 @@
+"""Which values of a data set's masks are classes, objects, background or unlabelled."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from keras_landmarks._errors import InputError
+from keras_landmarks._tasks.pixels.masks.census import MOSTLY_EMPTY, Census
+from keras_landmarks._tasks.pixels.masks.coding import GREY, MAX_CLASSES, Coding
+from keras_landmarks._tasks.pixels.recipe import MaskKind, PixelData
+
+# More values in one mask than most sets of classes have.
+MANY_VALUES = 16
+WHITE = 255 * GREY
+#: How programs write the one foreground value.
+MARKS = {1, 255, 65535, GREY, WHITE}
+#: The colour that Pascal VOC's palette gives to 255.
+VOID_COLOUR = 0xE0E0C0
+
+
+def infer_coding(censuses: Sequence[Census], data: PixelData, folder: Path) -> Coding:
+    coding = Coding("classes", colours=_colours_carry_the_meaning(censuses))
+    censuses = as_read(censuses, coding)
+    background = data.background
+    on_paper = coding.colours and _leading_on_borders(censuses) == WHITE
+    if background is None and on_paper and data.unlabelled != WHITE:
+        background = WHITE
+    coding = replace(coding, background=background or 0)
+    kind = data.masks
+    if kind is None and data.unlabelled is None and look_like_scribbles(censuses):
+        raise InputError(
+            f"The masks in {folder} look like scribbles: thin strokes, and 0 nearly everywhere. "
+            "If 0 is unlabelled and the lowest other value is the background, pass --masks "
+            "scribbles. If 0 is the background, pass --masks classes."
+        )
+    coding = replace(coding, unlabelled=_unlabelled(censuses, data, coding))
+    sets = [census.values - {coding.unlabelled} for census in censuses]
+    values = sorted(frozenset().union(*sets), key=lambda value: (value != background, value))
+    shown = ", ".join(map(coding.name, values[:6])) + (", ..." if len(values) > 6 else "")
+    if background is not None and background not in values:
+        raise InputError(f"--background is none of the values in {folder}, which are {shown}.")
+    if values and min(values) < 0 and background != min(values):
+        raise InputError(
+            f"The masks in {folder} hold the negative value {min(values)}. If it marks what is in "
+            f"no class, pass --unlabelled={min(values)}. If it is the background, pass "
+            f"--background={min(values)}."
+        )
+    binary = coding.unlabelled != coding.background and _is_binary(sets, coding.background)
+    if kind is None:
+        kind = "classes" if binary else _evident_kind(censuses, sets, values, coding)
+    if kind is None:
+        raise InputError(
+            f"The masks in {folder} are ambiguous: their values ({shown}) could be classes, or "
+            "numbers of single objects. Pass --masks classes or --masks instances "
+            "(in a recipe, `masks` under [data])."
+        )
+    if kind == "instances" or binary:
+        return replace(coding, kind=kind)
+    if len(values) > MAX_CLASSES:
+        raise InputError(
+            f"The masks in {folder} hold {len(values)} values, and the limit is {MAX_CLASSES} "
+            "classes. If they number single objects, pass --masks instances."
+        )
+    return replace(coding, kind=kind, values=values, background=0)
+
+
+def as_read(censuses: Sequence[Census], coding: Coding) -> list[Census]:
+    return [census.in_colours() if coding.colours else census for census in censuses]
+
+
+def look_like_scribbles(censuses: Sequence[Census]) -> bool:
+    areas = sum((census.areas for census in censuses), Counter[int]())
+    marked = areas.total() - areas[0]
+    return (
+        2 <= len(areas.keys() - {0}) < MANY_VALUES
+        and areas[0] >= MOSTLY_EMPTY * areas.total()
+        and 2 * sum(census.in_strokes for census in censuses) > marked
+        and not _is_binary([census.values for census in censuses], 0)
+        and _void(censuses, Coding("classes")) is None
+    )
+
+
+def likelier_background(censuses: Sequence[Census], coding: Coding) -> int | None:
+    """The value that surrounds everything, if it is taken for an object."""
+    leading = _leading_on_borders(as_read(censuses, coding))
+    taken = coding.background if coding.values is None else coding.values[0]
+    return None if leading in (taken, coding.unlabelled) else leading
+
+
+def void_among(values: frozenset[int]) -> int | None:
+    """255 or 65535, where it lies far above class numbers that count up from 0 or 1."""
+    void, *others = sorted(values, reverse=True)
+    counts_up = len(others) > 1 and others[0] <= max(2 * MANY_VALUES, 2 * len(others))
+    return void if void in (255, 65535) and counts_up and others[0] < void - 1 else None
+
+
+def _unlabelled(censuses: Sequence[Census], data: PixelData, coding: Coding) -> int | None:
+    if data.unlabelled is not None:
+        return None if data.unlabelled == "none" else data.unlabelled
+    if data.masks == "scribbles":
+        return 0
+    void = _void(censuses, coding)
+    return None if void == data.background else void
+
+
+def _void(censuses: Sequence[Census], coding: Coding) -> int | None:
+    sets = [census.values for census in censuses]
+    if _is_binary(sets, coding.background):
+        return None
+    values = frozenset().union(*sets)
+    if coding.colours:
+        return VOID_COLOUR if VOID_COLOUR in values else None
+    return void_among(values)
+
+
+def _colours_carry_the_meaning(censuses: Sequence[Census]) -> bool:
+    """Programs that save space store a picture as grey, or with a palette in any order."""
+    if any(census.is_colour for census in censuses):
+        return True
+    if any(len(set(census.colour_of.values())) < len(census.colour_of) for census in censuses):
+        return False
+    pairs = {pair for census in censuses for pair in census.colour_of.items()}
+    colours = {colour for _, colour in pairs}
+    return len(colours) < len(pairs) and len(colours) <= 2 * MANY_VALUES
+
+
+def _leading_on_borders(censuses: Sequence[Census]) -> int | None:
+    border = sum((census.border for census in censuses), Counter[int]())
+    ((value, count),) = border.most_common(1)
+    return value if count > 0.8 * border.total() else None
+
+
+def _is_binary(sets: Sequence[frozenset[int]], background: int) -> bool:
+    """Whether there is one foreground value."""
+    marks = {values - {background} for values in sets} - {frozenset()}
+    used = frozenset().union(*marks)
+    return all(len(mark) == 1 for mark in marks) and (len(used) < 2 or used <= MARKS)
+
+
+def _evident_kind(
+    censuses: Sequence[Census], sets: Sequence[frozenset[int]], values: list[int], coding: Coding
+) -> MaskKind | None:
+    """An object is one region, and their number varies. A class recurs, and classes are few."""
+    if coding.unlabelled == 0:
+        return "scribbles"
+    objects = [present - set(values[:1]) for present in sets]
+    counts = [len(present) for present in objects]
+    split = sum(len(own & census.scattered) for own, census in zip(objects, censuses, strict=True))
+    scattered = split / max(sum(counts), 1)
+    most = max(counts)
+    varies = most >= 1.5 * min(counts) or most >= MAX_CLASSES
+    if scattered < 0.1 and most >= MANY_VALUES and varies:
+        return "instances"
+    if len(values) > 2 * MANY_VALUES:
+        return None
+    # Beside a void, only numbers that count up to a different end in each mask may be objects.
+    numbered = len(set(counts)) > 1 and all(own == set(values[1 : len(own) + 1]) for own in objects)
+    return "classes" if scattered > 0.4 or (coding.unlabelled and not numbered) else None

@@ -1,0 +1,41 @@
+"""From an image file to the class of each of its pixels."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from keras_landmarks._errors import InputError
+from keras_landmarks._tasks.inputs.image_units import read_for
+from keras_landmarks._tasks.pixels.recipe import PixelData
+from keras_landmarks._tasks.pixels.tiles import classify_image
+from keras_landmarks._tasks.task import Predictor
+from keras_landmarks.io.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_VALUES
+
+
+def label_file(predictor: Predictor, path: Path, data: PixelData) -> tuple[np.ndarray, np.ndarray]:
+    """The pixels (H, W, C) and their classes (H, W), at the image's own size whatever the scale."""
+    pixels = read_for(predictor, path, input_range=data.input_range, channels=data.channels)
+    seen = pixels if data.scale in (None, 1) else _resized(pixels, data.scale, path)
+    labels = classify_image(predictor, seen, path, score_threshold=data.score_threshold)
+    if seen is pixels:
+        return pixels, labels
+    return pixels, np.array(
+        Image.fromarray(labels).resize(pixels.shape[1::-1], Image.Resampling.NEAREST)
+    )
+
+
+def _resized(pixels: np.ndarray, scale: float, path: Path) -> np.ndarray:
+    height, width = (max(round(side * scale), 1) for side in pixels.shape[:2])
+    channels = pixels.shape[-1]
+    if height * width > MAX_IMAGE_PIXELS or height * width * channels > MAX_IMAGE_VALUES:
+        raise InputError(
+            f"At --scale {scale:g}, {path} would be {width} x {height}, which is over the limit "
+            f"of {MAX_IMAGE_PIXELS:,} pixels or {MAX_IMAGE_VALUES:,} values. Cut it into parts."
+        )
+    dtype = np.uint8 if pixels.dtype == np.uint8 else np.float32
+    resized = np.empty((height, width, channels), dtype)
+    for index in range(channels):
+        plane = Image.fromarray(pixels[..., index].astype(dtype))
+        resized[..., index] = np.asarray(plane.resize((width, height), Image.Resampling.BILINEAR))
+    return resized

@@ -1,0 +1,102 @@
+"""Whether labels were drawn on the upright image, or on its pixels as they are stored.
+
+Some labelling tools ignore the EXIF orientation. Sizes do not show that for half a turn, for a
+mirror or for YOLO's fractions, but the pixels do: keypoints in the right place stand out from
+their surroundings, and in the same way on every object.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from keras_landmarks.io.images.read import exif_orientation, read_rgb
+from keras_landmarks.io.poses.labels import PoseImage, Remarks
+
+REMEDY = "If the labels were drawn on the stored pixels, remove the image's EXIF orientation tag."
+UPRIGHT = (False, 1, 1)
+# So many images without a turn show what the right place looks like.
+MAX_REFERENCES = 30
+# Images are shrunk until an object has this side. Windows then reach so far from a keypoint.
+OBJECT_SIDE, REACHES = 16, (1, 3, 8, 24)
+MAX_SIDE = 1024
+# One reading must fit this many times better than the other.
+CLEARLY = 2.0
+# Among labels that fit the upright images, fewer than this share of misfits are chance,
+# unless they lie this many median deviations from the rest.
+CHANCE, FAR = 0.2, 6
+
+
+def orientation_warnings(images: Sequence[PoseImage]) -> list[str]:
+    """`images` must be readable."""
+    turns = [
+        (one, exif_orientation(one.path)) for one in images if np.isfinite(one.keypoints).any()
+    ]
+    turned = [(image, turn) for image, turn in turns if turn != UPRIGHT]
+    if not turned:
+        return []
+    plain = [image for image, turn in turns if turn == UPRIGHT]
+    # Axes: image, upright or stored, feature.
+    looks = np.array([_looks(image, turn) for image, turn in turned])
+    if plain:
+        some = plain[:: len(plain) // MAX_REFERENCES + 1]
+        reference = np.mean([_looks(image, UPRIGHT)[0] for image in some], axis=0)
+    else:
+        reference = max(looks.mean(axis=0), key=lambda look: float(look @ look))
+    upright, stored = (looks @ reference / (reference @ reference + 1e-9)).T
+    misfits = (stored > CLEARLY * upright) & (stored > 1 / CLEARLY)
+    all_well = upright.mean() > CLEARLY * max(stored.mean(), 0) and misfits.mean() < CHANCE
+    if all_well:
+        gains = stored - upright - np.median(stored - upright)
+        misfits &= gains > FAR * np.median(np.abs(gains))
+
+    remarks = Remarks()
+    for (image, turn), misfit, fits in zip(
+        turned, misfits, upright > CLEARLY * stored, strict=True
+    ):
+        if misfit:
+            verdict = "its labels fit the stored pixels, not the upright image that is used"
+        elif not (all_well or fits or turn[0]):
+            verdict = "its pixels do not show that the labels are of the upright image"
+        else:
+            continue
+        remarks.add(f"is {_in_words(turn)} by its EXIF tag, but {verdict}", image.path.name)
+    return [f"{warning} {REMEDY}" for warning in remarks.warnings()]
+
+
+def _in_words(turn: tuple[bool, int, int]) -> str:
+    swap, row_step, column_step = turn
+    if (row_step == column_step) == swap:
+        return "mirrored"
+    return f"turned by {90 if swap else 180} degrees"
+
+
+def _looks(image: PoseImage, turn: tuple[bool, int, int]) -> list[np.ndarray]:
+    """How the keypoints stand out in the upright image, and in the stored one."""
+    picture = Image.fromarray(read_rgb(image.path))
+    fractions = image.keypoints / picture.size
+    scale = min(OBJECT_SIDE / np.sqrt(np.median(image.areas)), MAX_SIDE / max(picture.size), 1)
+    size = (max(round(picture.width * scale), 2), max(round(picture.height * scale), 2))
+    upright = np.asarray(picture.resize(size, Image.Resampling.BOX), float)
+    swap, row_step, column_step = turn
+    stored = upright[::row_step, ::column_step]
+    stored = stored.swapaxes(0, 1) if swap else stored
+    return [_contrasts(pixels, fractions) for pixels in (upright, stored)]
+
+
+def _contrasts(pixels: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+    """Colour and edges in each window less those in the next, as the mean over the objects."""
+    edges = np.linalg.norm(np.gradient(pixels, axis=(0, 1)), axis=0).mean(axis=-1, keepdims=True)
+    planes = np.dstack([pixels / (pixels.std() + 1), edges / (edges.std() + 1)])
+    sums = np.pad(planes.cumsum(axis=0).cumsum(axis=1), [(1, 0), (1, 0), (0, 0)])
+    size = np.array(pixels.shape[1::-1])
+    centres = np.clip(np.nan_to_num(fractions) * size, 0, size - 1).astype(int)
+    means = []
+    for reach in REACHES:
+        low, high = np.maximum(centres - reach, 0), np.minimum(centres + reach + 1, size)
+        (left, top), (right, bottom) = np.moveaxis(low, -1, 0), np.moveaxis(high, -1, 0)
+        total = sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]
+        means.append(total / (high - low).prod(axis=-1, keepdims=True))
+    labelled = np.isfinite(fractions[..., :1])
+    contrasts = (np.diff(means, axis=0) * labelled).sum(axis=1)
+    return (contrasts / np.maximum(labelled.sum(axis=0), 1)).ravel()

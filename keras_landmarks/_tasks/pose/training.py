@@ -1,0 +1,164 @@
+"""From a recipe to a model and its batches."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_landmarks._errors import InputError
+from keras_landmarks._tasks.pose.derive import derive, longer_sides
+from keras_landmarks._tasks.pose.examples import find_splits
+from keras_landmarks._tasks.pose.numbering import in_order_of
+from keras_landmarks._tasks.pose.recipe import PoseRecipe, PoseTraining
+from keras_landmarks._tasks.pose.scores import evaluate_poses, score
+from keras_landmarks._tasks.task import Arrays, Sample, TrainingPlan, hold_back
+from keras_landmarks.data.pose_augmentation import PoseAugmentation
+from keras_landmarks.data.pose_crops import pose_crops
+from keras_landmarks.io.poses.labels import PoseImage, PoseLabels, Skeleton
+from keras_landmarks.models._pose_network import light_backbone, stage_strides
+from keras_landmarks.models.pose_detector import PoseDetector
+from keras_landmarks.models.resnet import resnet
+
+# Scoring during training uses no more images than this. The final score has no such limit.
+MAX_MONITORED = 200
+
+
+def plan_training(recipe: PoseRecipe, start: keras.Model | None) -> TrainingPlan:
+    recipe.data.refuse_applying_keys()
+    train, val = _train_and_val(recipe)
+    recipe = derive(
+        recipe if start is None else _shaped_like(recipe, start), train.skeleton, train.images
+    )
+    flip = recipe.keypoints.flip or None
+    skeleton = replace(train.skeleton, flip=flip, sigmas=recipe.keypoints.sigmas)
+    val = replace(val, skeleton=skeleton)
+    views = recipe.augmentation.model_dump()
+    crop_size, image_size = views.pop("crop_size"), recipe.model.model_dump()["image_size"]
+    empty_scenes = views.pop("empty_scenes")
+    augmentation = PoseAugmentation(flip=flip, **views)
+
+    def batches(training: PoseTraining, first: int) -> tf.data.Dataset:
+        return pose_crops(
+            train.images,
+            image_size=image_size,
+            crop_size=crop_size,
+            batch_size=training.batch_size,
+            augmentation=augmentation,
+            empty_scenes=empty_scenes,
+            seed=training.seed,
+            first_batch=first,
+        )
+
+    # Crops are already at the working scale, which a letterbox of their own size leaves alone.
+    scales = image_size / longer_sides(train.images)
+    metadata = {
+        "skeleton": asdict(skeleton),
+        "training_scales": [float(scales.min()), float(scales.max())],
+        "object_size": recipe.model.object_size,
+    }
+    learner = _detector(recipe, skeleton, metadata, crop_size, start)
+    detector = learner.with_options(image_size=image_size)
+
+    def deliver() -> PoseDetector:
+        detector.network.set_weights(learner.network.get_weights())
+        return detector
+
+    @tf.function(input_signature=[tf.TensorSpec((None, None, 3), tf.uint8)], autograph=False)
+    def run(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
+        return detector(pixels[None])
+
+    def find(pixels: np.ndarray, source: Path) -> Arrays:
+        return {key: values.numpy()[0] for key, values in run(pixels).items()}
+
+    # A sample starts with the first image, and cannot be scored without a pose.
+    sample = Sample(sorted(val.images, key=_has_pose, reverse=True))
+
+    def validate() -> dict[str, float]:
+        deliver()
+        monitored = Sample(sample.chosen(), MAX_MONITORED).chosen()
+        return score(find, replace(val, images=monitored))[1].metrics
+
+    return TrainingPlan(
+        recipe=recipe,
+        model=learner,
+        rebuild=learner.with_options,
+        batches=batches,
+        validate=validate,
+        monitor="ap",
+        higher_is_better=True,
+        deliver=deliver,
+        assess=lambda saved: evaluate_poses(saved, replace(val, images=sample.chosen())),
+        sample=sample,
+        sources=[[image.path for image in part.images] for part in (train, val)],
+    )
+
+
+def _train_and_val(recipe: PoseRecipe) -> tuple[PoseLabels, PoseLabels]:
+    splits = find_splits(recipe.data)
+    if "train" not in splits:
+        raise InputError(f"{recipe.data.path} has no train split. It has: {', '.join(splits)}.")
+    train = splits["train"]()
+    if "val" in splits:
+        return train, in_order_of(train.skeleton, splits["val"](), str(train.source))
+    # Images with and without poses are split apart, so that neither side is left without any.
+    groups: dict[bool, list[PoseImage]] = {True: [], False: []}
+    for image in train.images:
+        groups[_has_pose(image)].append(image)
+    kept, held = hold_back(groups[True], recipe.training)
+    if len(groups[False]) > 1:
+        kept_empty, held_empty = hold_back(groups[False], recipe.training)
+    else:
+        kept_empty, held_empty = groups[False], []
+    return replace(train, images=kept + kept_empty), replace(train, images=held + held_empty)
+
+
+def _has_pose(image: PoseImage) -> bool:
+    return bool(np.isfinite(image.keypoints[~image.crowd]).any())
+
+
+def _shaped_like(recipe: PoseRecipe, start: keras.Model) -> PoseRecipe:
+    """Fine-tuning keeps the architecture of `start`, and the unit of its offsets."""
+    if not isinstance(start, PoseDetector):
+        raise InputError(f"Poses can only start from a PoseDetector. Received: {start.name!r}")
+    config = start.get_config()
+    kept = {key: config[key] for key in ("width", "refine", "object_size")}
+    kept["widths"] = [stage.shape[-1] for stage in start.backbone.outputs]
+    return recipe.model_copy(update={"model": recipe.model.model_copy(update=kept)})
+
+
+def _detector(
+    recipe: PoseRecipe,
+    skeleton: Skeleton,
+    metadata: dict[str, Any],
+    image_size: int,
+    start: PoseDetector | None,
+) -> PoseDetector:
+    model = recipe.model.model_dump()
+    strides = stage_strides(len(model["widths"]))
+    if image_size % strides[-1]:
+        raise InputError(f"augmentation.crop_size must be a multiple of {strides[-1]}.")
+    if start is not None:
+        backbone = keras.Model.from_config(start.backbone.get_config())
+    elif model["pretrained"]:
+        backbone = resnet(weights=model["pretrained"], stride=strides)
+    else:
+        backbone = light_backbone(model["widths"], model["blocks"])
+    detector = PoseDetector(
+        len(skeleton.keypoint_names),
+        num_classes=len(skeleton.class_names),
+        image_size=image_size,
+        sigmas=skeleton.sigmas,
+        backbone=backbone,
+        metadata=metadata,
+        **{key: model[key] for key in ("object_size", "width", "refine")},
+        **recipe.suppression.model_dump(),
+    )
+    if start is not None:
+        # Only the heads can differ, where the numbers of keypoints or classes do.
+        for layer, source in zip(detector.network.layers, start.network.layers, strict=True):
+            if [w.shape for w in layer.weights] == [w.shape for w in source.weights]:
+                layer.set_weights(source.get_weights())
+    return detector

@@ -1,0 +1,190 @@
+"""A user's YOLO-pose network, whichever format it comes in."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+
+from keras_landmarks._errors import InputError
+from keras_landmarks._export.runtimes import load_saved_model
+from keras_landmarks._runtimes.signature import (
+    SAVED_MODEL_METADATA,
+    call_by_name,
+    input_specs,
+    metadata_of,
+    name_outputs,
+)
+from keras_landmarks._workflows.load import Model, load, model_path
+from keras_landmarks._yolo.metadata import YoloMetadata, read_metadata
+from keras_landmarks.io.input_range import INPUT_RANGE, STORED_VALUES, parse_range
+
+Named = dict[str, Any]
+IMAGE_CHANNELS = (1, 3)
+FREE_SIZE_SAMPLE = (640, 640)
+
+
+@dataclass
+class Network:
+    """`model` is None for a TFLite file, which can be run but not extended."""
+
+    label: str
+    inputs: dict[str, tf.TensorSpec]
+    outputs: dict[str, tf.TensorSpec]
+    run: Callable[[Named], Named]
+    model: keras.Model | None = None
+    #: Output name -> (scale, zero point), for outputs that are stored as integers.
+    quantization: dict[str, tuple[float, int]] = field(default_factory=dict)
+    metadata: YoloMetadata = field(default_factory=YoloMetadata)
+    #: What its first layers show of its input's range, or what `export` stored of it.
+    units: Named = field(default_factory=dict)
+
+    @property
+    def image(self) -> tf.TensorSpec | None:
+        """The input, if there is just one and it is a batch of images."""
+        spec, *others = self.inputs.values()
+        if others or spec.shape.rank != 4:
+            return None
+        return spec if spec.shape[3] in IMAGE_CHANNELS or spec.shape[1] in IMAGE_CHANNELS else None
+
+    @property
+    def takes_planes(self) -> bool:
+        """Whether images go in as (B, C, H, W)."""
+        return self.image is not None and self.image.shape[3] not in IMAGE_CHANNELS
+
+    @property
+    def image_size(self) -> tuple[int | None, int | None]:
+        if self.image is None:
+            return None, None
+        height, width = self.image.shape[2:] if self.takes_planes else self.image.shape[1:3]
+        return height, width
+
+    @property
+    def pixel_range(self) -> tuple[float, float]:
+        """Black and white. YOLO networks take 0 to 1, unless this one shows or states otherwise."""
+        if self.units.get(STORED_VALUES) or (self.image and self.image.dtype.is_integer):
+            return 0, 255
+        black, white = parse_range(self.units.get(INPUT_RANGE) or (0, 1))
+        return black, white
+
+    def sample(self, output: str, size: tuple[int, int] | None) -> np.ndarray | None:
+        """That output for one image of noise, or None if the network takes something else."""
+        if self.image is None:
+            return None
+        batch, *axes = self.image.shape
+        size = size or FREE_SIZE_SAMPLE
+        shape = [axes[0], *size] if self.takes_planes else [*size, axes[2]]
+        noise = np.random.default_rng(0).uniform(*self.pixel_range, [batch or 1, *shape])
+        pixels = noise.astype(self.image.dtype.as_numpy_dtype)
+        try:
+            values = np.asarray(self.run(dict.fromkeys(self.inputs, pixels))[output], np.float32)
+        except (ValueError, RuntimeError, tf.errors.OpError) as error:
+            raise InputError(
+                f"{self.label} does not run on an input of shape {pixels.shape}. If it needs "
+                f"another size, give --input-shape. ({_first_line(error)})"
+            ) from error
+        scale, zero = self.quantization.get(output, (1.0, 0))
+        return (values - zero) * scale
+
+
+def open_network(source: Model) -> Network:
+    if not isinstance(source, str | Path):
+        return _from_model(source, f"The model {source.name!r}")
+    path = model_path(source)
+    if path.suffix == ".keras":
+        return _from_model(load(path), str(source))
+    if not path.is_dir() and path.suffix.lower() != ".tflite":
+        raise InputError(
+            f"{path} is not a .keras file, a SavedModel folder or a .tflite file. "
+            "Export a PyTorch or ONNX model as a SavedModel first."
+        )
+    try:
+        if path.is_dir():
+            network = _from_model(_wrap_saved_model(path), str(path))
+        else:
+            network = _from_tflite(path)
+    except InputError:
+        raise
+    except Exception as error:  # Each reader has exceptions of its own for a damaged file.
+        raise InputError(f"{path} cannot be loaded: {_first_line(error)}") from error
+    return replace(network, metadata=read_metadata(path))
+
+
+def _from_model(model: keras.Model, label: str) -> Network:
+    inputs = input_specs(model)
+    declared = name_outputs(model.outputs if isinstance(model, keras.Sequential) else model.output)
+    outputs = {name: tf.TensorSpec(x.shape, x.dtype) for name, x in declared.items()}
+    units = {key: x for key, x in metadata_of(model).items() if key in (INPUT_RANGE, STORED_VALUES)}
+    return Network(label, inputs, outputs, partial(call_by_name, model), model, units=units)
+
+
+class _Signature(keras.layers.Layer):
+    """A loaded SavedModel's function. It can be exported again, but not saved as `.keras`."""
+
+    def __init__(self, loaded: Any, key: str) -> None:
+        super().__init__(autocast=False, dtype="float32")
+        self._function = lambda inputs: loaded.signatures[key](**inputs)
+
+    def call(self, inputs: Mapping[str, tf.Tensor]) -> Named:
+        return self._function(inputs)
+
+
+def _wrap_saved_model(path: Path) -> keras.Model:
+    loaded = load_saved_model(path)
+    keys = list(loaded.signatures)
+    if "serving_default" not in keys and len(keys) != 1:
+        raise InputError(f"{path} needs a signature named serving_default. It has: {keys}")
+    key = keys[0] if len(keys) == 1 else "serving_default"
+    inputs = inputs_like(loaded.signatures[key].structured_input_signature[1])
+    model = keras.Model(inputs, _Signature(loaded, key)(inputs))
+    if (stored := path / SAVED_MODEL_METADATA).is_file():
+        vars(model)["metadata"] = json.loads(stored.read_bytes())
+    return model
+
+
+def inputs_like(specs: Mapping[str, tf.TensorSpec]) -> dict[str, keras.KerasTensor]:
+    return {
+        name: keras.Input(batch_shape=tuple(spec.shape), dtype=spec.dtype.name, name=name)
+        for name, spec in specs.items()
+    }
+
+
+def _from_tflite(path: Path) -> Network:
+    interpreter = Interpreter(model_content=path.read_bytes())
+    # Many converters write no signature, and then tensors go by their own names.
+    if len(interpreter.get_signature_list()) == 1:
+        runner = interpreter.get_signature_runner()
+        inputs, outputs = runner.get_input_details(), runner.get_output_details()
+        del runner  # The interpreter will not resize its tensors while a runner exists.
+    else:
+        inputs = {detail["name"]: detail for detail in interpreter.get_input_details()}
+        outputs = {detail["name"]: detail for detail in interpreter.get_output_details()}
+
+    def run(arrays: Named) -> Named:
+        for name, array in arrays.items():
+            interpreter.resize_tensor_input(inputs[name]["index"], array.shape)
+        interpreter.allocate_tensors()
+        for name, array in arrays.items():
+            interpreter.set_tensor(inputs[name]["index"], array)
+        interpreter.invoke()
+        return {name: interpreter.get_tensor(detail["index"]) for name, detail in outputs.items()}
+
+    quantization = {name: x["quantization"] for name, x in outputs.items() if x["quantization"][0]}
+    return Network(str(path), _specs(inputs), _specs(outputs), run, quantization=quantization)
+
+
+def _specs(details: Named) -> dict[str, tf.TensorSpec]:
+    return {
+        name: tf.TensorSpec([None if n < 0 else n for n in x["shape_signature"]], x["dtype"])
+        for name, x in details.items()
+    }
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:300]

@@ -1,0 +1,93 @@
+"""What the readers of each image format give."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from keras_landmarks._errors import InputError
+from keras_landmarks.io.limits import (
+    MAX_CHANNELS,
+    MAX_IMAGE_PIXELS,
+    MAX_IMAGE_SIDE,
+    MAX_IMAGE_VALUES,
+)
+
+#: Whether to swap the axes, then the step along rows, and along columns.
+ExifOrientation = tuple[bool, int, int]
+
+UPRIGHT: ExifOrientation = (False, 1, 1)
+#: By EXIF's and TIFF's orientation.
+TURNS: dict[int, ExifOrientation] = {
+    2: (False, 1, -1),
+    3: (False, -1, -1),
+    4: (False, -1, 1),
+    5: (True, 1, 1),
+    6: (True, 1, -1),
+    7: (True, -1, -1),
+    8: (True, -1, 1),
+}
+
+
+@dataclass(frozen=True)
+class Raster:
+    """An image's samples, with what its file says that they are."""
+
+    #: (H, W, S).
+    samples: np.ndarray
+    #: Whether the first three are red, green and blue. Otherwise they are grey, or stains.
+    is_rgb: bool
+    #: Which samples are alpha.
+    alphas: tuple[int, ...] = ()
+    #: (N, 3) colours, if the samples are indices into them. A transparent one is black.
+    palette: np.ndarray | None = None
+    #: Whether the samples were pages, of which the file does not say that they are channels.
+    from_pages: bool = False
+
+    @property
+    def channels(self) -> np.ndarray:
+        """(H, W, C): the samples without alpha."""
+        count = self.samples.shape[-1] - len(self.alphas)
+        if min(self.alphas, default=count) == count:
+            return self.samples[..., :count]
+        return np.delete(self.samples, self.alphas, axis=-1)
+
+    def upright(self, turn: ExifOrientation) -> "Raster":
+        return replace(self, samples=np.ascontiguousarray(turned(self.samples, turn)))
+
+
+@dataclass(frozen=True)
+class StoredImage:
+    """An open file: what its header says, and a way to decode it."""
+
+    height: int
+    width: int
+    turn: ExifOrientation
+    decode: Callable[[], Raster]
+    from_pages: bool = False
+
+
+def turned(pixels: np.ndarray, turn: ExifOrientation) -> np.ndarray:
+    swap, row_step, column_step = turn
+    return (pixels.swapaxes(0, 1) if swap else pixels)[::row_step, ::column_step]
+
+
+def refuse_oversized_image(path: Path, height: int, width: int, channels: int = 1) -> None:
+    if height * width > MAX_IMAGE_PIXELS or max(height, width) > MAX_IMAGE_SIDE:
+        raise InputError(
+            f"{path} has more than the limit of {MAX_IMAGE_PIXELS:,} pixels, or of "
+            f"{MAX_IMAGE_SIDE:,} a side. Cut it into parts."
+        )
+    if channels > MAX_CHANNELS or height * width * channels > MAX_IMAGE_VALUES:
+        raise InputError(
+            f"{path} has {channels:,} channels of {width} x {height} pixels. The limit is "
+            f"{MAX_CHANNELS} channels, and {MAX_IMAGE_VALUES:,} values in all."
+        )
+
+
+def stack_error(path: Path) -> InputError:
+    return InputError(
+        f"{path} is a stack of images. Save each plane as a file of its own. If the planes are "
+        "channels, have the file say so: in ImageJ, under Image > Properties."
+    )

@@ -1,0 +1,1 @@
+"""Labelled poses, in COCO and YOLO-pose files."""

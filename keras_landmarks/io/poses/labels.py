@@ -1,0 +1,183 @@
+"""Labelled poses in memory, the same whichever format they came from."""
+
+import os
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from keras_landmarks._errors import InputError
+from keras_landmarks.io.limits import MAX_KEYPOINTS, MAX_KEYPOINTS_IN_ALL, MAX_LABEL_BYTES
+from keras_landmarks.io.text import read_bytes
+
+#: A keypoint's tolerance in OKS where nothing says otherwise.
+DEFAULT_SIGMA = 0.05
+
+
+@dataclass(frozen=True)
+class Skeleton:
+    """What the keypoints and classes of a data set are.
+
+    Attributes:
+        keypoint_names: K names. Classes with different skeletons share their union.
+        edges: Pairs of keypoints to join in pictures, counted from 0.
+        class_names: C names.
+        category_ids: Each class's COCO id.
+        class_keypoints: The keypoints that each class has, in its own order.
+        flip: The keypoint that each one becomes in a mirror, if the file says.
+        sigmas: Each keypoint's tolerance in OKS, if the file says.
+
+    >>> Skeleton(["nose", "tail"], [[0, 1]], ["mouse"], [1], [[0, 1]]).flip is None
+    True
+    """
+
+    keypoint_names: list[str]
+    edges: list[list[int]]
+    class_names: list[str]
+    category_ids: list[int]
+    class_keypoints: list[list[int]]
+    flip: list[int] | None = None
+    sigmas: list[float] | None = None
+
+
+@dataclass(frozen=True)
+class PoseImage:
+    """The N objects of one image, in its pixels. N may be 0.
+
+    Attributes:
+        id: The image's id in a COCO file. YOLO images are numbered from 1.
+        path: The image file.
+        size: The (height, width) that the labels assume, if the file says.
+        boxes: (N, 4) as x1, y1, x2, y2.
+        keypoints: (N, K, 2) as x, y. An unlabelled keypoint is NaN.
+        classes: (N,) indices into the skeleton's `class_names`.
+        crowd: (N,) whether the box holds a crowd, not one object.
+        areas: (N,) the squared scale of OKS.
+    """
+
+    id: int | str
+    path: Path
+    size: tuple[int, int] | None
+    boxes: np.ndarray
+    keypoints: np.ndarray
+    classes: np.ndarray
+    crowd: np.ndarray
+    areas: np.ndarray
+
+
+@dataclass(frozen=True)
+class PoseLabels:
+    """One split of a data set, as `read_coco` and `read_yolo_pose` give it.
+
+    Attributes:
+        source: The COCO or YAML file.
+        skeleton: The keypoints and classes.
+        images: Every image, with or without objects.
+        warnings: What the reader left out or assumed.
+        yolo_sigmas: For YOLO labels, the sigmas with which Ultralytics would score them.
+    """
+
+    source: Path
+    skeleton: Skeleton
+    images: list[PoseImage]
+    warnings: list[str] = field(default_factory=list)
+    yolo_sigmas: list[float] | None = None
+
+
+class Remarks:
+    """What a reader left out or assumed: one warning a cause, which names its first places."""
+
+    NAMED = 5
+
+    def __init__(self) -> None:
+        self._places: dict[str, list[str]] = defaultdict(list)
+
+    def add(self, cause: str, place: str) -> None:
+        """`cause` goes on from `place` to make a sentence."""
+        self._places[cause].append(place)
+
+    def warnings(self) -> list[str]:
+        warnings = []
+        for cause, (first, *others) in self._places.items():
+            named = ", ".join(others[: self.NAMED - 1])
+            rest = f" and {len(others) - self.NAMED + 1:,} more" * (len(others) >= self.NAMED)
+            also = f" The same goes for {named}{rest}." if others else ""
+            warnings.append(f"{first} {cause}.{also}")
+        return warnings
+
+
+def name_keys(names: Sequence[str]) -> list[tuple[str, int]]:
+    """Keys under which other spellings of a name match. Within one list, "Pog" and "pog" differ."""
+    seen: Counter[str] = Counter()
+    keys = []
+    for name in names:
+        plain = unicodedata.normalize("NFKC", name).strip().casefold()
+        seen[plain] += 1
+        keys.append((plain, seen[plain]))
+    return keys
+
+
+def united_keypoints(
+    path: Path, names_by_class: Sequence[Sequence[str]]
+) -> tuple[list[str], list[list[int]]]:
+    """The names that any class has, and each class's own as indices into them."""
+    index_of: dict[tuple[str, int], int] = {}
+    united: list[str] = []
+    class_keypoints = []
+    for names in names_by_class:
+        keys = name_keys(names)
+        for key, name in zip(keys, names, strict=True):
+            if index_of.setdefault(key, len(united)) == len(united):
+                united.append(name)
+        if len(united) > MAX_KEYPOINTS:
+            raise InputError(f"{path} has more than the limit of {MAX_KEYPOINTS} keypoints.")
+        class_keypoints.append([index_of[key] for key in keys])
+    return united, class_keypoints
+
+
+def person_sigmas() -> list[float]:
+    """The sigmas of COCO's 17 keypoints."""
+    from pycocotools.cocoeval import Params
+
+    return Params("keypoints").kpt_oks_sigmas.round(6).tolist()
+
+
+def check_flip(flip: Sequence[int], num_keypoints: int) -> None:
+    """Refuses a table with which two mirrorings would not give back the original."""
+    if sorted(flip) != list(range(num_keypoints)):
+        raise InputError(
+            f"The flip table must hold each of 0 to {num_keypoints - 1} once. "
+            f"Received: {list(flip)}"
+        )
+    if any(flip[partner] != index for index, partner in enumerate(flip)):
+        raise InputError(f"The flip table {list(flip)} does not undo itself: it must swap pairs.")
+
+
+def is_there(path: Path) -> bool:
+    """For a name that a label file gives: `Path.exists` raises on one that is too long."""
+    return os.path.exists(path)  # noqa: PTH110
+
+
+def read_label_bytes(path: Path) -> bytes:
+    return read_bytes(path, MAX_LABEL_BYTES)
+
+
+def refuse_too_many_keypoints(path: Path, num_objects: int, num_keypoints: int) -> None:
+    if num_objects * num_keypoints > MAX_KEYPOINTS_IN_ALL:
+        raise InputError(
+            f"{path} has {num_objects:,} objects of {num_keypoints} keypoints, and the limit is "
+            f"{MAX_KEYPOINTS_IN_ALL:,} keypoints in all."
+        )
+
+
+def refuse_faults(path: Path, kind: str, faults: dict[str, list[str]]) -> None:
+    """Raises one error for all `faults` (cause -> where), with an example of each cause."""
+    lines = [
+        f"{places[0]} {cause}" + (f" (and {len(places) - 1} more)" if len(places) > 1 else "")
+        for cause, places in faults.items()
+    ]
+    if lines:
+        raise InputError(f"{path} is not valid {kind}: {'; '.join(lines[:5])}.")

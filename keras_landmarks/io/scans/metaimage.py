@@ -1,0 +1,184 @@
+"""ITK's MetaImage, with the voxels attached (`.mha`) or detached (`.mhd`). Its world is LPS."""
+
+import re
+import warnings
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from keras_landmarks._errors import InputError
+from keras_landmarks._geometry.affines import compose, voxel_spacing
+from keras_landmarks.io.scans.text_header import (
+    detached_file,
+    header_faults_named,
+    header_lines,
+    known_fields,
+    units_to_mm,
+    warn_of_late_keys,
+)
+from keras_landmarks.io.scans.voxel_stream import (
+    FROM_THE_END,
+    rescaled,
+    stream_slices,
+    write_slices,
+)
+from keras_landmarks.io.spatial_types import STACK, Scan, StoredScan, three_sizes
+from keras_landmarks.io.text import plain
+
+_DTYPES = {
+    "MET_CHAR": "i1", "MET_UCHAR": "u1", "MET_SHORT": "i2", "MET_USHORT": "u2",
+    "MET_INT": "i4", "MET_UINT": "u4", "MET_LONG": "i4", "MET_ULONG": "u4",
+    "MET_LONG_LONG": "i8", "MET_ULONG_LONG": "u8", "MET_FLOAT": "f4", "MET_DOUBLE": "f8",
+}  # fmt: skip
+#: Spelling -> key. The others describe without placing, as `CenterOfRotation` does for an image.
+_SPELLINGS = {
+    key: key
+    for key in (
+        "AnatomicalOrientation", "BinaryData", "BinaryDataByteOrderMSB", "CompressedData",
+        "DimSize", "DistanceUnits", "ElementDataFile", "ElementDirection",
+        "ElementNumberOfChannels", "ElementOrigin", "ElementSize", "ElementSpacing",
+        "ElementToIntensityFunctionOffset", "ElementToIntensityFunctionSlope", "ElementType",
+        "HeaderSize", "NDims", "Offset", "TransformMatrix",
+        # These change nothing, but must not be taken for slips of the pen.
+        "ElementMax", "ElementMin", "ElementNBits",
+    )
+} | {
+    **dict.fromkeys(["Position", "Origin", "ImagePosition"], "Offset"),
+    **dict.fromkeys(["Rotation", "Orientation"], "TransformMatrix"),
+    "ElementByteOrderMSB": "BinaryDataByteOrderMSB",
+}  # fmt: skip
+_KEYS = {plain(spelling): key for spelling, key in _SPELLINGS.items()}
+_PLACING = ("ElementSize", "ElementSpacing", "Offset", "TransformMatrix")
+_FLAGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+#: MetaImage names the sides that axes come from, so these say no more than the default.
+_UPRIGHT = ("RAI", "???", "")
+
+
+def open_metaimage(path: Path) -> StoredScan:
+    with header_faults_named(path, "MetaImage"):
+        fields, source, start = _read_header(path)
+        sizes = [int(size) for size in fields["DimSize"].split()]
+        shape = three_sizes(path, sizes)
+        if int(fields.get("NDims", len(sizes))) != len(sizes):
+            raise ValueError(f"it has {len(sizes)} sizes for NDims {fields['NDims']}")
+        is_grey = int(fields.get("ElementNumberOfChannels", 1)) == 1
+        if not (is_grey and _flag(fields, "BinaryData", "True")):
+            raise InputError(f"{path} holds colours or text. Save one binary grey value a voxel.")
+        order = ">" if _flag(fields, "BinaryDataByteOrderMSB") else "<"
+        dtype = np.dtype(order + _DTYPES[fields["ElementType"].upper()])
+        skip = int(fields.get("HeaderSize", 0))
+        if skip != FROM_THE_END:
+            start, skip = skip or start, 0
+        compressed = _flag(fields, "CompressedData")
+        slices = rescaled(
+            stream_slices(
+                source, shape, dtype, compressed=compressed, start=start, skip=skip, header=path
+            ),
+            float(fields.get("ElementToIntensityFunctionSlope", 1)),
+            float(fields.get("ElementToIntensityFunctionOffset", 0)),
+        )
+        affine = _affine(path, fields, len(sizes))
+        unsized = not fields.keys() & {"ElementSpacing", "ElementSize"}
+        return StoredScan(shape, affine, slices, _unoriented(path, fields, affine), unsized)
+
+
+def metaimage_voxel_file(path: Path) -> Path:
+    with header_faults_named(path, "MetaImage"):
+        return _read_header(path)[1]
+
+
+def write_metaimage(path: Path, scan: Scan) -> None:
+    """Compressed, which gives the voxels a checksum."""
+    spacing = voxel_spacing(scan.affine)
+    fields = {
+        "ObjectType": ["Image"],
+        "NDims": [3],
+        "BinaryData": [True],
+        "BinaryDataByteOrderMSB": [False],
+        "CompressedData": [True],
+        "TransformMatrix": (scan.affine[:3, :3] / spacing).T.ravel(),
+        "Offset": scan.affine[:3, 3],
+        "ElementSpacing": spacing,
+        "DimSize": scan.shape,
+        "ElementType": [name for name, code in _DTYPES.items() if code == scan.array.dtype][:1],
+    }
+    with path.open("wb") as file:
+        for key, values in fields.items():
+            file.write(f"{key} = {' '.join(map(str, values))}\n".encode())
+        # ITK needs the compressed size in the header, so room is left for it.
+        file.write(b"CompressedDataSize = ")
+        blank = file.tell()
+        file.write(b" " * 12 + b"\nElementDataFile = LOCAL\n")
+        start, stream = file.tell(), zlib.compressobj(1)
+        write_slices(lambda content: file.write(stream.compress(content)), scan.array)
+        file.write(stream.flush())
+        size = file.tell() - start
+        file.seek(blank)
+        file.write(b"%d" % size)
+
+
+def _read_header(path: Path) -> tuple[dict[str, str], Path, int]:
+    """The fields, the file that holds the voxels, and the byte at which its content starts."""
+    pairs: list[tuple[str, str]] = []
+    with path.open("rb") as file:
+        lines = header_lines(path, file)
+        while not pairs or plain(pairs[-1][0]) != "elementdatafile":
+            key, *value = re.split("[=:]", next(lines), maxsplit=1)
+            if not key.startswith(("#", "//")):
+                pairs.append((key, "".join(value)))
+        start = file.tell()
+    fields = known_fields(path, pairs, _KEYS)
+    _warn_of_keys_that_itk_ignores(path, [spelling.strip() for spelling, _ in pairs])
+    if fields["ElementDataFile"].upper() == "LOCAL":
+        return fields, path, start
+    source = detached_file(path, fields["ElementDataFile"])
+    warn_of_late_keys(path, start, _KEYS)
+    return fields, source, 0
+
+
+def _warn_of_keys_that_itk_ignores(path: Path, spellings: list[str]) -> None:
+    for spelling in spellings:
+        key = _KEYS.get(plain(spelling))
+        if key in ("ElementDirection", "ElementOrigin"):
+            warnings.warn(
+                f"{path} states {key}, which is ignored, as in ITK 5. Its TransformMatrix and "
+                "Offset place it.",
+                stacklevel=2,
+            )
+        elif key in _PLACING and spelling not in _SPELLINGS:
+            warnings.warn(
+                f"{path}: {spelling!r} is read as {key}. Slicer and other programs built on ITK "
+                "pass over that spelling, so points placed or shown there will not line up.",
+                stacklevel=2,
+            )
+
+
+def _flag(fields: dict[str, str], key: str, default: str = "False") -> bool:
+    return _FLAGS[fields.get(key, default).lower()]
+
+
+def _unoriented(path: Path, fields: dict[str, str], affine: np.ndarray) -> str:
+    letters = fields.get("AnatomicalOrientation", "").upper()
+    if "TransformMatrix" not in fields:
+        return STACK if letters in _UPRIGHT else "MetaImage"
+    if letters not in _UPRIGHT and np.allclose(affine[:3, :3], np.diag(voxel_spacing(affine))):
+        warnings.warn(
+            f"{path}: its AnatomicalOrientation, {letters}, contradicts its TransformMatrix. The "
+            "matrix is used, as in Slicer. Check the scan's left and right.",
+            stacklevel=2,
+        )
+    return ""
+
+
+def _affine(path: Path, fields: dict[str, str], rank: int) -> np.ndarray:
+    def numbers(key: str, default: np.ndarray) -> np.ndarray:
+        stated = np.array(fields[key].split(), float) if key in fields else default
+        return stated.reshape(default.shape)
+
+    spacing = numbers("ElementSpacing", numbers("ElementSize", np.ones(rank)))[:3]
+    # Each row of TransformMatrix is the direction of one array axis.
+    matrix = numbers("TransformMatrix", np.eye(rank)).T[:3, :3] * spacing
+    # "?" is the format's word for an unknown unit.
+    to_mm = units_to_mm(path, fields.get("DistanceUnits", "").strip("?").split())
+    return to_mm @ compose(matrix, numbers("Offset", np.zeros(rank))[:3])

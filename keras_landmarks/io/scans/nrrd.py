@@ -1,0 +1,196 @@
+"""NRRD, with the voxels attached (`.nrrd`) or detached (`.nhdr`), raw or gzipped."""
+
+import gzip
+import itertools
+import re
+import warnings
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from keras_landmarks._errors import InputError
+from keras_landmarks._geometry.affines import compose
+from keras_landmarks.io.scans.text_header import (
+    detached_file,
+    header_faults_named,
+    header_lines,
+    known_fields,
+    units_to_mm,
+    warn_of_late_keys,
+)
+from keras_landmarks.io.scans.voxel_stream import stream_slices, write_slices
+from keras_landmarks.io.spatial_types import RAS_TO_LPS, STACK, Scan, StoredScan, three_sizes
+from keras_landmarks.io.text import plain
+
+_C_TYPES = {
+    "signed char": "i1", "uchar": "u1", "unsigned char": "u1",
+    "short": "i2", "signed short": "i2", "ushort": "u2", "unsigned short": "u2",
+    "int": "i4", "signed": "i4", "uint": "u4", "unsigned": "u4",
+    "longlong": "i8", "long long": "i8", "signed long long": "i8",
+    "ulonglong": "u8", "unsigned long long": "u8", "float": "f4", "double": "f8",
+}  # fmt: skip
+_BYTE_ORDERS: dict[str, Literal["<", ">"]] = {"little": "<", "big": ">"}
+_SPACES_TO_LPS = {
+    **dict.fromkeys(["ras", "rightanteriorsuperior"], RAS_TO_LPS),
+    **dict.fromkeys(["las", "leftanteriorsuperior"], np.diag([1.0, -1, 1, 1])),
+    **dict.fromkeys(["lps", "leftposteriorsuperior"], np.eye(4)),
+    # A space with no anatomical name is taken as LPS, as ITK takes it.
+    **dict.fromkeys(["", "scannerxyz", "3drighthanded", "3dlefthanded"], np.eye(4)),
+}
+#: Encoding -> whether it is gzip, or None where it cannot be read.
+_IS_COMPRESSED = {
+    "raw": False, "gzip": True, "gz": True,
+    **dict.fromkeys(["bzip2", "bz2", "hex", "ascii", "text", "txt", "zrl"]),
+}  # fmt: skip
+#: Of the others, `measurement frame` concerns vectors, and the rest describe without placing.
+_KEYS = {
+    plain(key): key
+    for key in (
+        "axis maxs", "axis mins", "byte skip", "centers", "data file", "dimension", "encoding",
+        "endian", "kinds", "line skip", "sizes", "space", "space directions", "space origin",
+        "space units", "spacings", "type", "units",
+    )
+} | {"centerings": "centers"}  # fmt: skip
+#: What an image that was never calibrated is measured in.
+_NO_UNITS = {"pixel", "pixels", "voxel", "voxels"}
+_SPATIAL_KINDS = ("domain", "space", "none", "???")
+
+
+def open_nrrd(path: Path) -> StoredScan:
+    with header_faults_named(path, "NRRD"):
+        fields, source, start = _read_header(path)
+        sizes = [int(size) for size in fields["sizes"].split()]
+        shape = three_sizes(path, sizes)
+        if int(fields.get("dimension", len(sizes))) != len(sizes):
+            raise ValueError(f"it has {len(sizes)} sizes for dimension {fields['dimension']}")
+        for kind in fields.get("kinds", "").split()[:3]:
+            if kind.lower() not in _SPATIAL_KINDS:
+                raise InputError(
+                    f"{path} is damaged, or is no 3D scan: one of its axes is of the kind {kind}."
+                )
+        compressed = _IS_COMPRESSED[fields["encoding"].lower()]
+        if compressed is None:
+            raise InputError(
+                f"{path} is encoded as {fields['encoding']}. Save it raw or with gzip."
+            )
+        with source.open("rb") as file:
+            file.seek(start)
+            list(itertools.islice(header_lines(source, file), int(fields.get("line skip", 0))))
+            start = file.tell()
+        skip, dtype = int(fields.get("byte skip", 0)), _dtype(fields)
+        slices = stream_slices(
+            source, shape, dtype, compressed=compressed, start=start, skip=skip, header=path
+        )
+        affine, unsized = _affine(path, fields, shape)
+        return StoredScan(shape, affine, slices, _unoriented(fields, unsized), unsized)
+
+
+def nrrd_voxel_file(path: Path) -> Path:
+    with header_faults_named(path, "NRRD"):
+        return _read_header(path)[1]
+
+
+def write_nrrd(path: Path, scan: Scan) -> None:
+    *directions, origin = (f"({','.join(map(str, row))})" for row in scan.affine[:3].T.tolist())
+    name = scan.array.dtype.name
+    header = [
+        "NRRD0004",
+        f"type: { {'float32': 'float', 'float64': 'double'}.get(name, name) }",
+        "dimension: 3",
+        "space: left-posterior-superior",
+        f"sizes: {' '.join(map(str, scan.shape))}",
+        f"space directions: {' '.join(directions)}",
+        "kinds: domain domain domain",
+        "endian: little",
+        "encoding: gzip",
+        f"space origin: {origin}",
+    ]
+    with path.open("wb") as file:
+        file.write("\n".join(header).encode() + b"\n\n")
+        with gzip.GzipFile("", "wb", 1, file, mtime=0) as voxels:
+            write_slices(voxels.write, scan.array)
+
+
+def _read_header(path: Path) -> tuple[dict[str, str], Path, int]:
+    """The fields, the file that holds the voxels, and the byte at which its content starts."""
+    with path.open("rb") as file:
+        lines = header_lines(path, file)
+        if not next(lines).startswith("NRRD"):
+            raise InputError(f"{path} is damaged, or is not a NRRD file: it has no NRRD header.")
+        parts = [line.partition(":") for line in itertools.takewhile(bool, lines)]
+        start = file.tell()
+    # "#" starts a comment, and ":=" a note of the user's own.
+    pairs = [(key, value) for key, _, value in parts if key[:1] != "#" and value[:1] != "="]
+    fields = known_fields(path, pairs, _KEYS)
+    if set(fields.get("space directions", "").lower().split()) == {"none"}:
+        del fields["space directions"]
+    if "data file" in fields:
+        warn_of_late_keys(path, start, _KEYS)
+        return fields, detached_file(path, fields["data file"]), 0
+    return fields, path, start
+
+
+def _dtype(fields: dict[str, str]) -> np.dtype:
+    name = fields["type"].lower().removesuffix(" int").removesuffix("_t")
+    dtype = np.dtype(name if re.fullmatch("u?int(8|16|32|64)", name) else _C_TYPES[name])
+    if dtype.itemsize == 1:
+        return dtype
+    return dtype.newbyteorder(_BYTE_ORDERS[fields["endian"].lower()])
+
+
+def _unoriented(fields: dict[str, str], unsized: bool) -> str:
+    space = plain(fields.get("space", ""))
+    if space == "3dlefthanded":
+        return "NRRD"
+    if "space directions" in fields:
+        return "" if space else STACK
+    return STACK if unsized else "NRRD"
+
+
+def _affine(path: Path, fields: dict[str, str], shape: tuple[int, ...]) -> tuple[np.ndarray, bool]:
+    """Also whether the header leaves a voxel's size open."""
+    if "space directions" in fields:
+        matrix, origin = _vectors(fields["space directions"]).reshape(3, 3).T, np.zeros(3)
+        unsized = False
+    else:
+        spacing, origin = _upright_grid(path, fields, shape)
+        matrix, unsized = np.diag(np.nan_to_num(spacing, nan=1)), bool(np.isnan(spacing).any())
+    to_lps = _SPACES_TO_LPS[plain(fields.get("space", ""))]
+    if unsized:  # The space then concerns the origin alone, as in ITK.
+        matrix = to_lps[:3, :3] @ matrix
+    if "space origin" in fields:
+        stated = _vectors(fields["space origin"]).reshape(3)
+        origin = origin if np.isnan(stated).all() else stated
+    units = fields.get("space units", fields.get("units", "")).split()
+    units = [unit.strip('"') for unit in units if unit.strip('"')]
+    if {unit.lower() for unit in units} & _NO_UNITS:
+        units, unsized = [], True
+    return units_to_mm(path, units[:3]) @ to_lps @ compose(matrix, origin), unsized
+
+
+def _upright_grid(
+    path: Path, fields: dict[str, str], shape: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The spacing (NaN where open) and origin of an older header, which describes each axis."""
+
+    def numbers(key: str) -> np.ndarray:
+        return np.array(fields.get(key, "nan nan nan").split()[:3], float).reshape(3)
+
+    # An axis starts at the edge of its first cell, or else at its first node.
+    centring = fields.get("centers", "cell cell cell")
+    is_node = np.array([word == "node" for word in centring.lower().split()[:3]])
+    lows, spacing = numbers("axis mins"), numbers("spacings")
+    spanned = (numbers("axis maxs") - lows) / np.maximum(np.subtract(shape, is_node), 1)
+    if (np.isnan(spacing) & np.isfinite(spanned) & (spanned != 1)).any():
+        warnings.warn(
+            f"{path} gives its voxel size by axis mins and axis maxs. Slicer and other programs "
+            "built on ITK take 1 mm instead, so points placed or shown there will not line up.",
+            stacklevel=2,
+        )
+    spacing = np.where(np.isnan(spacing), spanned, spacing)
+    return spacing, np.nan_to_num(lows + np.where(is_node, 0, spacing / 2))
+
+
+def _vectors(text: str) -> np.ndarray:
+    return np.array([vector.split(",") for vector in re.findall(r"\(([^()]*)\)", text)], float)

@@ -1,0 +1,118 @@
+"""What NRRD and MetaImage share: lines of text, then the voxels or the name of their file."""
+
+import difflib
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from keras_landmarks._errors import InputError
+from keras_landmarks._geometry.affines import compose
+from keras_landmarks.io.limits import MAX_HEADER_BYTES
+from keras_landmarks.io.scans.voxel_stream import truncated
+from keras_landmarks.io.spatial_types import MM_PER_UNIT
+from keras_landmarks.io.text import plain
+
+#: One wrong letter in five.
+_NEAR_MISS = 0.8
+
+
+def header_lines(path: Path, file: BinaryIO) -> Iterator[str]:
+    """Yields stripped lines. When the caller stops, `file` stands just after the last one."""
+    while line := file.readline(MAX_HEADER_BYTES):
+        if file.tell() >= MAX_HEADER_BYTES:
+            raise InputError(
+                f"{path} is damaged: it has no header within {MAX_HEADER_BYTES:,} bytes."
+            )
+        yield line.decode("utf-8-sig", errors="surrogateescape").strip()
+
+
+def known_fields(
+    path: Path, pairs: Iterable[tuple[str, str]], keys: Mapping[str, str]
+) -> dict[str, str]:
+    """The values under the format's own keys. `keys` maps each `plain` spelling to its key.
+
+    A key that is passed over falls back on a default, and so one that is nearly right is refused.
+    """
+    fields: dict[str, str] = {}
+    unknown = {}
+    for spelling, value in pairs:
+        key, value = keys.get(plain(spelling)), value.strip()
+        if key is None:
+            unknown[plain(spelling).rstrip("0123456789")] = spelling
+            continue
+        if fields.get(key, value).split() != value.split():
+            warnings.warn(
+                f"{path} states {key} twice. The last is used, and Slicer may differ.", stacklevel=2
+            )
+        fields[key] = value
+    absent = [spelling for spelling, key in keys.items() if key not in fields]
+    for name, spelling in unknown.items():
+        alike = [other for other in absent if abs(len(other) - len(name)) <= 1]
+        for meant in difflib.get_close_matches(name, alike, 1, _NEAR_MISS):
+            raise InputError(
+                f"{path} has a damaged or mistyped header: {spelling.strip()[:60]!r} is nearly "
+                f"the key {keys[meant]}."
+            )
+    return fields
+
+
+def warn_of_late_keys(path: Path, start: int, keys: Mapping[str, str]) -> None:
+    """In a file that is all header, keys may stand after the line that ends it for any reader."""
+    with path.open("rb") as file:
+        file.seek(start)
+        lines = [line for line in header_lines(path, file) if not line.startswith(("#", "//"))]
+    spellings = (plain(re.split("[=:]", line)[0]) for line in lines)
+    if late := [keys[spelling] for spelling in spellings if spelling in keys]:
+        warnings.warn(
+            f"{path} states {late[0]} after the end of its header, where it is not read.",
+            stacklevel=2,
+        )
+
+
+def detached_file(header: Path, name: str) -> Path:
+    """The file of voxels that a header names. A header cannot point out of its own folder."""
+    relative = Path(name.replace("\\", "/"))
+    if relative.is_absolute() or ".." in relative.parts:
+        raise InputError(f"{header} names {name}, outside its folder. Keep the two together.")
+    if (header.parent / relative).is_file():
+        return header.parent / relative
+    if name.upper().split()[:1] == ["LIST"] or "%" in name:
+        raise InputError(f"{header} spreads its voxels over many files. Save it as one file.")
+    raise InputError(f"{header} keeps its voxels in {name}, which is not beside it.")
+
+
+def units_to_mm(path: Path, units: Sequence[str]) -> np.ndarray:
+    """The affine that converts from the header's unit, or from its three, to millimetres."""
+    scales = [MM_PER_UNIT.get(unit.lower()) for unit in units]
+    stated = ", ".join(dict.fromkeys(units))
+    if None in scales:
+        warnings.warn(f"{path} is measured in {stated}. That is taken as mm.", stacklevel=2)
+    elif set(scales) - {1.0}:
+        warnings.warn(
+            f"{path} is measured in {stated}, which is converted to mm. Slicer and other programs "
+            "built on ITK ignore this unit, so points placed or shown there will not line up.",
+            stacklevel=2,
+        )
+    return compose(np.eye(3) * [scale or 1.0 for scale in scales or [1.0]])
+
+
+@contextmanager
+def header_faults_named(path: Path, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except KeyError as error:
+        raise InputError(
+            f"{path} is truncated or damaged, or is a kind of {kind} that cannot be read: its "
+            f"header has a missing or unknown {error}."
+        ) from None
+    except StopIteration:
+        raise truncated(path) from None
+    except ValueError as error:
+        raise InputError(f"{path} has a damaged {kind} header: {error}.") from None
