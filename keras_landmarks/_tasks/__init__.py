@@ -13,8 +13,7 @@ from keras_landmarks._tasks.task import Task
 @cache
 def all_tasks() -> dict[str, Task]:
     modules = [
-        importlib.import_module(f"{__name__}.{found.name}")
-        for found in pkgutil.iter_modules(__path__)
+        importlib.import_module(f"{__name__}.{x}.task") for x in ("landmarks", "pixels", "pose")
     ]
     return {module.TASK.name: module.TASK for module in modules if hasattr(module, "TASK")}
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._export import versions
+from keras_landmarks._export.saved_model import versions
 from keras_landmarks._files import move_to_new, prepare_output, refuse_existing, written_whole
 from keras_landmarks._workflows.load import Model, load
 from keras_landmarks.io.input_range import parse_range
@@ -99,11 +99,15 @@ def export(
     path = versions.next_version(path) if next_version else path
     prepare_output(path)
     keras_model = load(model)
-    from keras_landmarks._export import precision, proof, runtimes, signature, units
+    from keras_landmarks._export import runtimes
     from keras_landmarks._export.saved_model.serving_check import prepare_for_serving
     from keras_landmarks._export.saved_model.write import write_saved_model
+    from keras_landmarks._export.tflite import precision
     from keras_landmarks._export.tflite.write import write_tflite
+    from keras_landmarks._export.verify import compare as proof
     from keras_landmarks._export.verify.samples import Samples, read_samples
+    from keras_landmarks._runtimes import input_units as units
+    from keras_landmarks._runtimes import signature
 
     if format == "tflite":
         keras_model = precision.in_float32(keras_model)

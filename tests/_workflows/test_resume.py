@@ -14,7 +14,7 @@ import pytest
 import keras_landmarks
 from keras_landmarks import InputError
 from keras_landmarks._files import locked, remove_abandoned_scratch, written_whole
-from keras_landmarks._tasks.pose import TASK as POSE
+from keras_landmarks._tasks.pose.task import TASK as POSE
 from keras_landmarks._training.checkpoint import read_position
 from keras_landmarks._workflows import predict
 from tests.phantom_run import run_cli

@@ -192,7 +192,7 @@ def _turned_mask(pair: Pair, image: Raster, mask: Mask) -> list[Finding]:
     if not contrast(stored) > BETTER_FIT * contrast(upright):
         return []
     message = (
-        f"fits the stored pixels of {pair.image.name}, whose EXIF orientation turns them. ExifOrientation the "
+        f"fits the stored pixels of {pair.image.name}, whose EXIF orientation turns them. Turn the "
         "mask, or remove the orientation."
     )
     return [Finding("warning", pair.mask, message)]

@@ -128,3 +128,6 @@ def _plain_skeleton(metadata: Mapping[str, Any], found: Arrays) -> Skeleton:
         category_ids=[index + 1 for index in classes],
         class_keypoints=[keypoints] * len(classes),
     )
+
+
+TASK = PoseTask()

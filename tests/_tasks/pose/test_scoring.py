@@ -9,10 +9,10 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._tasks.pose import TASK
 from keras_landmarks._tasks.pose.average_precision import score_poses
 from keras_landmarks._tasks.pose.recipe import PoseData
 from keras_landmarks._tasks.pose.tally import tally_poses
+from keras_landmarks._tasks.pose.task import TASK
 from keras_landmarks.io import read_coco, read_yolo_pose
 from tests.pose_data import CLASSES, NAMES, edit_json, write_coco, write_yolo
 

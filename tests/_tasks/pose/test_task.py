@@ -7,8 +7,8 @@ from PIL import Image
 
 import keras_landmarks
 from keras_landmarks._export.runtimes import KerasRuntime
-from keras_landmarks._tasks.pose import TASK
 from keras_landmarks._tasks.pose.recipe import PoseRecipe
+from keras_landmarks._tasks.pose.task import TASK
 from keras_landmarks._workflows.zoo import ZOO
 from keras_landmarks.io.images.read import read_rgb
 from keras_landmarks.io.poses.coco import read_coco, read_coco_results

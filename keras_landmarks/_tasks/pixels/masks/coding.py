@@ -133,7 +133,7 @@ def _require_one_size(pair: Pair) -> None:
         return
     is_turned = (columns, rows) == (height, width) and exif_orientation(pair.image) != UPRIGHT
     cause = (
-        " The image's EXIF orientation turns it, and the mask fits its stored pixels. ExifOrientation the "
+        " The image's EXIF orientation turns it, and the mask fits its stored pixels. Turn the "
         "mask, or remove the orientation."
     )
     raise InputError(
