@@ -38,7 +38,7 @@ def _sizes(text: str) -> int | list[int]:
 )
 @input_range_option
 def densify(model: str, output: Path, **options: Any) -> None:
-    """ExifOrientation a patch classifier into an exact per-pixel model."""
+    """Turn a patch classifier into an exact per-pixel model."""
     from keras_landmarks._workflows.densify import densify as workflow
 
     workflow(model, output, **options)

@@ -1,7 +1,6 @@
 """One module or package a task, found by its `TASK` attribute."""
 
 import importlib
-import pkgutil
 from collections.abc import Collection
 from functools import cache
 from pathlib import Path
