@@ -105,8 +105,8 @@ def write(name: str, form: str, data: Path, work: Path) -> Path:
 
 
 def measure(name: str, forms: list[str], data: Path, work: Path, threads: int) -> None:
-    from keras_landmarks._export.runtimes import KerasRuntime
     from keras_landmarks._export.verify.compare import differences
+    from keras_landmarks._runtimes.keras_model import KerasRuntime
 
     cases, reference = val_inputs(name, data), KerasRuntime(keras_landmarks.load(name))
     files = [work / f"{name}_{index}.npz" for index in range(len(cases))]

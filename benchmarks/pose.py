@@ -64,7 +64,7 @@ def run_ours(options: argparse.Namespace) -> dict[str, Any]:
 
     prepare_tensorflow()
     import keras_landmarks
-    from keras_landmarks._export.runtimes import KerasRuntime
+    from keras_landmarks._runtimes.keras_model import KerasRuntime
 
     runtime = KerasRuntime(keras_landmarks.load(options.model or run))
     labels = read_coco(options.data / "val.json")

@@ -15,7 +15,7 @@ import keras_landmarks
 from keras_landmarks._environment import prepare_tensorflow
 from keras_landmarks._tasks.pose.average_precision import score_poses
 from keras_landmarks._tasks.pose.keypoint_names import oks_sigmas
-from keras_landmarks._tasks.pose.predicting import Search
+from keras_landmarks._tasks.pose.search import Search
 from keras_landmarks._tasks.pose.tally import tally_poses
 from keras_landmarks.io.images.read import read_rgb
 from keras_landmarks.io.poses.coco import read_coco
@@ -70,7 +70,7 @@ def main() -> None:
     parser.add_argument("labels", type=Path)
     options = parser.parse_args()
     prepare_tensorflow()
-    from keras_landmarks._export.runtimes import KerasRuntime
+    from keras_landmarks._runtimes.keras_model import KerasRuntime
 
     search = Search(KerasRuntime(keras_landmarks.load(options.model)))
     labels = read_coco(options.labels)

@@ -16,8 +16,9 @@ from figures import OURS, record, resident_gb
 
 from keras_landmarks._environment import prepare_tensorflow
 from keras_landmarks._geometry.affines import compose, depth_inside_mm, index_to_mm, mm_to_index
-from keras_landmarks._tasks.landmarks.examples import LandmarksData, load_labelled
+from keras_landmarks._tasks.landmarks.examples import load_labelled
 from keras_landmarks._tasks.landmarks.predicting import model_inputs
+from keras_landmarks._tasks.landmarks.recipe import LandmarksData
 from keras_landmarks._workflows.load import open_predictor
 from keras_landmarks.io import Scan, read_scan
 
@@ -180,7 +181,7 @@ def main() -> None:
     prepare_tensorflow()
     _, predictor = open_predictor(arguments.model)
     cases = load_labelled(LandmarksData(path=arguments.data), predictor.metadata["names"]).cases
-    originals = [(read_scan(case.scan_path), case.points_mm) for case in cases]
+    originals = [(read_scan(case.source), case.points_mm) for case in cases]
     print(
         "| scans | mean error (mm) | above 0.5 mm | inside, found | outside, not found "
         "| within radius | mean radius (mm) | seconds |\n" + "|---" * 8 + "|"

@@ -28,7 +28,7 @@ import numpy as np
 from PIL import Image
 
 from keras_landmarks._environment import prepare_tensorflow
-from keras_landmarks._tasks.task import Arrays, Predictor
+from keras_landmarks._runtimes.predictor import Arrays, Predictor
 
 HOST = "127.0.0.1"
 RUNTIME = "keras_landmarks.serving.MLServerRuntime"

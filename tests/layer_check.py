@@ -7,9 +7,10 @@ import sys
 import keras
 import numpy as np
 import tensorflow as tf
-
-from keras_landmarks._export.runtimes import RUNTIMES, KerasRuntime
+from keras_landmarks._export.runtimes import RUNTIMES
 from keras_landmarks._export.writers import WRITERS
+
+from keras_landmarks._runtimes.keras_model import KerasRuntime
 from keras_landmarks._runtimes.signature import name_outputs
 
 RELOAD = """

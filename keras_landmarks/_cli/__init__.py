@@ -13,6 +13,7 @@ from keras_landmarks._cli.add_nms import add_nms
 from keras_landmarks._cli.densify import densify
 from keras_landmarks._cli.echo import echo
 from keras_landmarks._cli.export import export
+from keras_landmarks._cli.flags import with_all_flags
 from keras_landmarks._cli.table import table
 from keras_landmarks._environment import prepare_tensorflow
 from keras_landmarks._errors import InputError
@@ -21,6 +22,10 @@ INTERRUPTED = 130
 
 
 class _Commands(click.Group):
+    def resolve_command(self, context: click.Context, arguments: list[str]) -> Any:
+        name, command, rest = super().resolve_command(context, arguments)
+        return name, command and with_all_flags(command), rest
+
     def invoke(self, context: click.Context) -> Any:
         from keras_landmarks._progress import printable
 

@@ -1,7 +1,6 @@
 """The commands that every task shares."""
 
 import tomllib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,39 +11,7 @@ from keras_landmarks._cli.echo import echo
 from keras_landmarks._files import free_path
 
 PATH = click.Path(path_type=Path)
-DATA_OPTIONS = {
-    "--points": "Scans: the folder of the points files, if they do not lie beside the scans.",
-    "--coordinate-system": "Scans: LPS or RAS, for points files that do not say.",
-    "--spacing": "Scans: the voxel size in mm of files that state none, as X,Y,Z or one number.",
-    "--orientation": "Scans: for files that state none, the sides that the array's three axes "
-    "run towards, such as LPS or RAS.",
-    "--images": "Poses: the folder of a COCO file's images, if it is in no usual place.",
-    "--split": "Poses: train, val or test. By default val.",
-    "--image-ids": "Poses: the COCO file whose ids the results take, if not beside the images.",
-    "--masks": "Pixels: whether masks hold 'classes', 'instances' or 'scribbles'.",
-    "--unlabelled": "Pixels: the mask value that is in no class, such as 255, or 'none'.",
-    "--background": "Pixels: the mask value of the background, if it is not the lowest.",
-    "--channels": "Pixels: the channels to give the model, counted from 1, such as 2 or 1,3.",
-    "--score-threshold": "Images: the score from 0 to 1 that an object or a pixel must exceed.",
-    "--scale": "Images: the factor by which they are resized for the network. 1 keeps their size.",
-    "--input-range": "Images: a float model's values for black and for white, such as 0,1.",
-}
-SCAN_OPTIONS = ("--spacing", "--orientation")
-LABEL_OPTIONS = (
-    *("--points", "--coordinate-system", *SCAN_OPTIONS),
-    *("--images", "--masks", "--unlabelled", "--background"),
-)
-IMAGE_OPTIONS = ("--score-threshold", "--scale", "--input-range", "--channels")
 task_option = click.option("--task", help="Only for a folder that holds data of several tasks.")
-
-
-def data_options(*names: str) -> Callable[[Callable], Callable]:
-    def decorate(command: Callable) -> Callable:
-        for name in reversed(names):
-            command = click.option(name, help=DATA_OPTIONS[name])(command)
-        return command
-
-    return decorate
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
@@ -75,7 +42,6 @@ def list_zoo() -> None:
 @click.command()
 @click.argument("data", type=PATH)
 @task_option
-@data_options(*LABEL_OPTIONS)
 def check(data: Path, **options: Any) -> None:
     """Say what is wrong with a data set, before training."""
     findings = keras_landmarks.check(data, **_given(options))
@@ -95,7 +61,6 @@ def check(data: Path, **options: Any) -> None:
 @click.option("--from", "start", metavar="MODEL", help="Fine-tune this model.")
 @click.option("--set", "settings", metavar="TABLE.KEY=VALUE", multiple=True, help="A recipe value.")
 @task_option
-@data_options(*LABEL_OPTIONS)
 def train(settings: tuple[str, ...], **options: Any) -> None:
     """Train a model. With no argument, run the demo on phantoms."""
     keras_landmarks.train(settings=dict(map(_setting, settings)), **_given(options))
@@ -105,7 +70,6 @@ def train(settings: tuple[str, ...], **options: Any) -> None:
 @click.argument("model")
 @click.argument("inputs", metavar="INPUT...", type=PATH, nargs=-1, required=True)
 @click.option("--output", type=PATH, required=True, help="The folder for the results.")
-@data_options(*SCAN_OPTIONS, "--image-ids", *IMAGE_OPTIONS)
 def predict(**options: Any) -> None:
     """Run a model on files and folders."""
     keras_landmarks.predict(**_given(options))
@@ -121,7 +85,6 @@ def predict(**options: Any) -> None:
     default=None,
     help="Also score the examples that the model was trained on.",
 )
-@data_options(*LABEL_OPTIONS, "--split", *IMAGE_OPTIONS)
 def evaluate(output: Path | None, **options: Any) -> None:
     """Score a model on labelled data."""
     from keras_landmarks._reports.page import format_value

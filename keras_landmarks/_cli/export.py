@@ -6,14 +6,13 @@ from typing import Any
 import click
 
 import keras_landmarks
-from keras_landmarks._cli.commands import PATH, SCAN_OPTIONS, data_options
+from keras_landmarks._cli.commands import PATH
 from keras_landmarks._cli.densify import input_range_option
 from keras_landmarks._cli.echo import echo
 
 
 @click.command()
 @click.argument("model")
-@click.option("--format", type=click.Choice(["saved_model", "tflite"]), required=True)
 @click.option("--output", type=PATH, required=True, help="A new folder, or a new .tflite file.")
 @click.option(
     "--quantize",
@@ -37,7 +36,6 @@ from keras_landmarks._cli.echo import echo
     is_flag=True,
     help="Write a SavedModel as the next numbered folder inside --output, for a model server.",
 )
-@data_options(*SCAN_OPTIONS, "--images", "--channels")
 def export(data: Path | None, **options: Any) -> None:
     """Write a SavedModel or TFLite file, and check it against Keras."""
     given = {name: value for name, value in options.items() if value is not None}

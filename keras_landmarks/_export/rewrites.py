@@ -1,52 +1,57 @@
 """Keras's own layers in forms that LiteRT runs, accelerates and quantises, with equal results."""
 
+import copy
 import functools
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from keras_landmarks._internals import CALL_HISTORY, Node, all_layers
 from keras_landmarks._ops.shapes import sizes
 
 #: (class, name of its method, replacement). The replacement gets the layer, the method that it
 #: stands in for, and that method's arguments.
 Rewrite = tuple[type, str, Callable[..., Any]]
 
-# Two traces may share a layer, and each must put back what it found.
-_ONE_TRACE = threading.RLock()
 
+def rewritten(model: keras.Model, rewrites: Sequence[Rewrite]) -> keras.Model:
+    """A copy of the model in which the rewrites apply, however deeply the layers are nested.
 
-@contextmanager
-def rewritten(model: keras.Model, rewrites: Sequence[Rewrite]) -> Iterator[None]:
-    """Replaces methods of the model's layers, however deeply nested, for this thread alone.
-
-    A subclass with a method of its own keeps it, unless the rewrite's class leaves it abstract.
+    Only the rewritten layers and those that contain them are copied, and the copies share the
+    model's weights. A subclass that overrides a method keeps its own.
     """
-    thread, undo = threading.get_ident(), []
+    copies: dict[int, Any] = {}
 
-    def dispatch(layer: Any, own: Callable, other: Callable, *args: Any, **kwargs: Any) -> Any:
-        if threading.get_ident() == thread:
-            return other(layer, own, *args, **kwargs)
-        return own(*args, **kwargs)
+    def rewrites_of(layer: keras.Layer) -> list[Rewrite]:
+        return [x for x in rewrites if isinstance(layer, x[0]) and _inherits(layer, *x[:2])]
 
-    with _ONE_TRACE:
-        try:
-            for layer in model._flatten_layers():
-                for kind, name, replacement in rewrites:
-                    if isinstance(layer, kind) and _inherits(layer, kind, name):
-                        own = getattr(layer, name)
-                        undo.append((vars(layer), name, vars(layer).get(name)))
-                        method = functools.partial(dispatch, layer, own, replacement)
-                        vars(layer)[name] = functools.wraps(own)(method)
-            yield
-        finally:
-            for attributes, name, before in reversed(undo):
-                del attributes[name]
-                if before is not None:
-                    attributes[name] = before
+    def copied(value: Any) -> Any:
+        if id(value) in copies:
+            return copies[id(value)]
+        if isinstance(value, keras.Layer) and any(map(rewrites_of, all_layers(value))):
+            # `copy.copy` would save and reload it, which not every layer supports.
+            twin = copies[id(value)] = object.__new__(type(value))
+            for name, attribute in vars(value).items():
+                vars(twin)[name] = attribute if name in CALL_HISTORY else copied(attribute)
+            for _, name, replacement in rewrites_of(value):
+                own = getattr(twin, name)
+                vars(twin)[name] = functools.wraps(own)(functools.partial(replacement, twin, own))
+            return twin
+        if isinstance(value, Node):
+            node = copies[id(value)] = copy.copy(value)
+            node.operation = copied(value.operation)
+            return node
+        if isinstance(value, list | tuple | dict):
+            parts = list(value.values() if isinstance(value, dict) else value)
+            new = list(map(copied, parts))
+            if any(map(operator.is_not, new, parts)):
+                return dict(zip(value, new, strict=True)) if isinstance(value, dict) else new
+        return value
+
+    return copied(model)
 
 
 def _inherits(layer: keras.Layer, kind: type, name: str) -> bool:

@@ -6,10 +6,8 @@
 import re
 from pathlib import Path
 
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-from tensorflow.python.framework import op_def_registry
-
 from keras_landmarks._errors import InputError
+from keras_landmarks._internals import meta_graphs, op_definition
 
 #: An op that TensorFlow marks as stateful is refused, unless its state is one of these.
 HARMLESS_STATE = re.compile(
@@ -38,7 +36,7 @@ def refuse_side_effects(path: Path) -> None:
 def side_effects(path: Path) -> str:
     """The ops that could reach beyond the model's tensors, as a list for a message."""
     found = set()
-    for graph in SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs:
+    for graph in meta_graphs(path):
         if not graph.HasField("object_graph_def"):
             return "it is of TensorFlow 1, which runs ops as it loads"
         library = graph.graph_def.library
@@ -55,6 +53,6 @@ def side_effects(path: Path) -> str:
 
 
 def _reaches_outside(name: str) -> bool:
-    op = op_def_registry.get(name)  # or None for a function of the graph's own
+    op = op_definition(name)  # or None for a function of the graph's own
     is_unknown_state = op and op.is_stateful and not HARMLESS_STATE.search(name)
     return bool(op and (is_unknown_state or REACHES_OUTSIDE.search(name)))

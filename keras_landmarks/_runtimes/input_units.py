@@ -7,13 +7,12 @@ import keras
 import numpy as np
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._internals import graph_nodes, has_graph
+from keras_landmarks._runtimes.metadata import Described, float_image
 from keras_landmarks.io.input_range import INPUT_RANGE, STORED_VALUES, states_units
 from keras_landmarks.layers._patch_margin import PatchMargin
 from keras_landmarks.models._dense.cell_wise import SHAPE_ERRORS
 from keras_landmarks.models.sliding_window import SlidingWindow
-
-#: Name -> (shape, dtype).
-Inputs = Mapping[str, tuple[Any, Any]]
 
 #: What 8-bit values are divided by to bring them to 0..1 or to -1..1.
 BYTE_DIVISORS = (255, 127.5)
@@ -25,15 +24,7 @@ FREE_SIDE = 32
 MOST_OUTSIDE = 0.01
 
 
-def float_image(inputs: Inputs) -> str | None:
-    """The model's one 2D or 3D image, if it is of floats. A scan model needs no range."""
-    images = [name for name, (shape, _) in inputs.items() if len(shape) > 3]
-    if len(images) != 1 or "affine" in inputs or np.dtype(inputs[images[0]][1]).kind != "f":
-        return None
-    return images[0]
-
-
-def with_range(metadata: Mapping[str, Any], inputs: Inputs, stated: list[float]) -> dict[str, Any]:
+def with_range(metadata: Mapping[str, Any], inputs: Described, stated: list[float]) -> Any:
     others = {key: x for key, x in metadata.items() if key not in (INPUT_RANGE, STORED_VALUES)}
     if not float_image(inputs) or states_units(others):
         raise InputError(
@@ -64,12 +55,10 @@ def evident_units(model: keras.Model) -> dict[str, Any]:
 def _first_steps(model: keras.Model) -> Iterator[Any]:
     """The nodes that the image passes in turn, through nested models. None where paths part."""
     model = model.patch_model if isinstance(model, SlidingWindow) else model
-    functional = getattr(model, "_functional", None) or model
-    if not hasattr(functional, "_nodes_by_depth"):
+    if not has_graph(model):
         yield None
         return
-    nodes = [node for level in functional._nodes_by_depth.values() for node in level]
-    tensor = max(functional.inputs, key=lambda x: len(x.shape))
+    nodes, tensor = graph_nodes(model), max(model.inputs, key=lambda x: len(x.shape))
     while readers := [node for node in nodes if any(x is tensor for x in node.input_tensors)]:
         node = readers[0]
         if len(readers) > 1 or len(node.input_tensors) > 1 or len(node.outputs) > 1:

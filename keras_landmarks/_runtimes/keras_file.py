@@ -8,12 +8,15 @@ from typing import Any
 
 import h5py
 import keras
-from keras.src.api_export import get_symbol_from_name
-from keras.src.legacy.saving import json_utils, legacy_h5_format, saving_utils
-from keras.src.saving.serialization_lib import SafeModeScope
 
 import keras_landmarks.models  # noqa: F401 (registers our classes)
 from keras_landmarks._errors import InputError
+from keras_landmarks._internals import (
+    SafeModeScope,
+    decode_hdf5_config,
+    keras_symbol,
+    model_from_hdf5,
+)
 from keras_landmarks._runtimes.keras_2 import in_keras_3_terms
 
 #: A file can name any function of Keras for a `Lambda` to call. These only compute.
@@ -62,14 +65,11 @@ def _open_hdf5(path: Path) -> keras.Model:
     with path.open("rb") as stream, h5py.File(stream) as file:
         if "model_config" not in file.attrs:
             raise InputError(f"{path} holds no model, and at most its weights. {REBUILD}")
-        config = json_utils.decode(_text(file.attrs["model_config"]))
+        config = decode_hdf5_config(_text(file.attrs["model_config"]))
         if not _text(file.attrs.get("keras_version", "")).startswith("3."):
             config = in_keras_3_terms(config)
         _refuse_code(config)
-        model = saving_utils.model_from_config(config)
-        weights = legacy_h5_format.safe_get_h5_group(file, "model_weights")
-        legacy_h5_format.load_weights_from_hdf5_group(weights, model)
-    return model
+        return model_from_hdf5(config, file)
 
 
 def _text(attribute: str | bytes) -> str:
@@ -100,7 +100,7 @@ def _code_in(entry: dict[str, Any]) -> str | None:
     if kind in HOLDS_A_PROGRAM:
         return "a Lambda layer" if kind == "__lambda__" else f"a {kind}"
     name = f"{entry.get('module')}.{config if kind == 'function' else kind}"
-    named = get_symbol_from_name(name)
+    named = keras_symbol(name)
     if named is None or isinstance(named, type) or COMPUTES.fullmatch(name):
         return None
     return f"a call of {name}"

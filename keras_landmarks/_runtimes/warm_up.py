@@ -1,96 +1,103 @@
 """Makes a Keras model's first real call as fast as the rest.
 
 Calling it once is not enough: Keras traces `predict` anew for a second size, and `model(x)` runs op
-by op. So both go through one graph with free sizes, which is traced and run here.
+by op. So both go through one graph with free sizes, which is traced and run in advance.
 """
 
 import gc
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager.record import could_possibly_record
+import wrapt
 
-from keras_landmarks._export.runtimes import KerasRuntime
-from keras_landmarks._export.saved_model.warm_up_requests import blank_at_working_size
-from keras_landmarks._export.verify.probes import REFUSALS, probes
+from keras_landmarks._internals import input_structure, is_recording_gradients
+from keras_landmarks._runtimes.keras_model import REFUSALS, KerasRuntime
+from keras_landmarks._runtimes.predictor import Arrays, Predictor
 from keras_landmarks._runtimes.signature import call_by_name, with_export_names
-from keras_landmarks._tasks.task import Arrays
 
-KERAS_BATCH = 32
-
-
-def warm_up(model: keras.Model) -> None:
-    runtime = _EagerRuntime(model)
-    functional = getattr(model, "_functional", None) or model
-    _call_through_one_graph(model, functional)
-    _predict_through_call(model)
-    for probe in probes(runtime):
-        inputs = {key: np.asarray(probe[key], dtype) for key, (_, dtype) in runtime.inputs.items()}
-        if not isinstance(structure := functional._inputs_struct, dict):
-            inputs = keras.tree.pack_sequence_as(structure, list(inputs.values()))
-        # A user's model may reject every generated size. Its graph is optimised by then.
-        with suppress(*REFUSALS):
-            model.predict(inputs, verbose=0)
-            if blank := blank_at_working_size(runtime, probe):
-                runtime(blank)
-            break
-    # Tracing leaves so much garbage that a full collection would fall on an early call.
-    gc.collect()
+KERAS_BATCH_SIZE = 32
+WORKING_SIDE = 512
 
 
-def _call_through_one_graph(model: keras.Model, functional: keras.Model) -> None:
-    layer_by_layer = type(model).call.__get__(model)
-    specs = [tf.TensorSpec(x.shape, x.dtype) for x in functional.inputs]
+class WarmModel(wrapt.ObjectProxy):
+    """Stands in for a model. Inference uses the one graph, and all else goes to the model."""
 
-    @tf.function(input_signature=specs, autograph=False)
-    def graph(*flat: tf.Tensor) -> Any:
-        inputs = keras.tree.pack_sequence_as(functional._inputs_struct, flat)
-        return model(inputs, training=False)
-
-    def call(inputs: Any, *args: Any, **options: Any) -> Any:
-        plain = not args and all(x is None or x is False for x in keras.tree.flatten(options))
-        # Training, gradients, exports and enclosing graphs see the model as it was.
-        if plain and tf.executing_eagerly() and not could_possibly_record():
-            flat = functional._standardize_inputs(inputs)
-            if all(map(tf.TensorSpec.is_compatible_with, specs, flat)):
-                return graph(*flat)
-        return layer_by_layer(inputs, *args, **options)
-
-    model.call = call
-
-
-def _predict_through_call(model: keras.Model) -> None:
-    batch_by_batch = type(model).predict.__get__(model)
-
-    def predict(
-        x: Any,
-        batch_size: int | None = None,
-        verbose: Any = "auto",
-        steps: int | None = None,
-        callbacks: Any = None,
-    ) -> Any:
-        # Keras builds a tf.data pipeline for each call: 60 ms, and at random 80 more to stop it.
-        is_one_batch = all(
-            isinstance(array, np.ndarray | tf.Tensor) and len(array) <= (batch_size or KERAS_BATCH)
-            for array in keras.tree.flatten(x)
+    def __init__(self, model: keras.Model) -> None:
+        super().__init__(model)
+        declared = input_structure(model)
+        # A proxy keeps only those attributes for itself whose names start with `_self_`.
+        self._self_specs = [tf.TensorSpec(x.shape, x.dtype) for x in keras.tree.flatten(declared)]
+        self._self_graph = tf.function(
+            lambda *flat: model(keras.tree.pack_sequence_as(declared, flat), training=False),
+            input_signature=self._self_specs,
+            autograph=False,
         )
-        if is_one_batch and steps is None and not callbacks:
-            return model.predict_on_batch(x)
-        return batch_by_batch(x, batch_size, verbose, steps, callbacks)
 
-    model.predict = predict
-    # Made for eager running, Keras's function only hands each batch to `call`.
-    run_eagerly, model.run_eagerly = model.run_eagerly, True
-    model.make_predict_function(force=True)
-    model.run_eagerly = run_eagerly
+    def __call__(self, inputs: Any, *args: Any, **options: Any) -> Any:
+        is_plain = not args and all(x is None or x is False for x in keras.tree.flatten(options))
+        # Training, gradients and enclosing graphs get the model as it is.
+        is_inference = is_plain and tf.executing_eagerly() and not is_recording_gradients()
+        if is_inference and (flat := self._graph_inputs(inputs)):
+            return self._self_graph(*flat)
+        return self.__wrapped__(inputs, *args, **options)
+
+    def predict_on_batch(self, x: Any) -> Any:
+        return keras.tree.map_structure(np.asarray, self(x))
+
+    def predict(self, x: Any, batch_size: int | None = None, *args: Any, **options: Any) -> Any:
+        flat = None if args[1:] or options.keys() - {"verbose"} else self._graph_inputs(x)
+        if not (flat and len(flat[0])):
+            return self.__wrapped__.predict(x, batch_size, *args, **options)
+        # Keras would build a tf.data pipeline for each call, which takes 60 ms or more.
+        size = batch_size or KERAS_BATCH_SIZE
+        starts = range(0, len(flat[0]), size)
+        batches = [self._self_graph(*(part[at : at + size] for part in flat)) for at in starts]
+        return keras.tree.map_structure(lambda *parts: np.concatenate(parts), *batches)
+
+    def _graph_inputs(self, inputs: Any) -> list[tf.Tensor] | None:
+        """None for inputs that Keras has to adapt or refuse, such as a data set."""
+        declared, flat = input_structure(self.__wrapped__), keras.tree.flatten(inputs)
+        if isinstance(inputs, Mapping) and isinstance(declared, Mapping):
+            flat = keras.tree.flatten({key: inputs.get(key) for key in declared})
+        elif isinstance(inputs, Mapping) or isinstance(declared, Mapping):
+            return None
+        specs = self._self_specs
+        if len(flat) != len(specs) or not all(isinstance(x, np.ndarray | tf.Tensor) for x in flat):
+            return None
+        flat = [tf.cast(x, spec.dtype) for x, spec in zip(flat, specs, strict=True)]
+        return flat if all(map(tf.TensorSpec.is_compatible_with, specs, flat)) else None
 
 
-class _EagerRuntime(KerasRuntime):
-    """Traces no graph of its own."""
+class WarmRuntime(KerasRuntime):
+    """Runs a `WarmModel` through the graph that it has, and traces no other."""
 
     def _run(self, inputs: Arrays) -> Mapping[str, Any]:
         return with_export_names(self._model, call_by_name(self._model, inputs))
+
+    def warm_up(self, probes: Iterable[Arrays]) -> None:
+        for probe in probes:
+            # A user's model may reject every generated size. Its graph is optimised by then.
+            with suppress(*REFUSALS):
+                self(probe)
+                if blank := blank_at_working_size(self, probe):
+                    self(blank)
+                break
+        # Tracing leaves so much garbage that a full collection would fall on an early call.
+        gc.collect()
+
+
+def blank_at_working_size(predictor: Predictor, probe: Arrays) -> Arrays | None:
+    """The probe with large black images, if a model's 2D sizes are free.
+
+    On a small probe alone, the first real image would still wait for fresh memory.
+    """
+    blank = {
+        name: np.zeros((len(probe[name]), WORKING_SIDE, WORKING_SIDE, probe[name].shape[3]), dtype)
+        for name, (shape, dtype) in predictor.inputs.items()
+        if len(shape) == 4 and shape[1:3] == (None, None)
+    }
+    return probe | blank if blank else None

@@ -2,14 +2,24 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
+import pydantic
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, field_validator
+
+from keras_landmarks._errors import InputError
 
 FORMAT = 1
 #: Marks a key that names a model: by a path, which is relative to the recipe, or by a public name.
 MAY_BE_PATH = object()
 NameOrPath = Annotated[str | None, MAY_BE_PATH]
+#: The commands that read labels.
+LABEL_COMMANDS = ("check", "train", "evaluate")
+
+
+def flag(help_text: str, *commands: str, **limits: Any) -> Any:
+    """An optional key of `[data]` that is also a flag of these commands."""
+    return Field(None, description=help_text, json_schema_extra={"commands": [*commands]}, **limits)
 
 
 class Settings(BaseModel):
@@ -34,7 +44,7 @@ class Settings(BaseModel):
 
 
 class DataSettings(Settings):
-    """Where the data lies. A task's subclass adds how to read it; those keys are also flags."""
+    """Where the data lies. A task's subclass adds keys that say how to read it, each a `flag`."""
 
     path: Path
 
@@ -64,3 +74,18 @@ class Recipe(Settings):
     task: str
     data: DataSettings
     training: TrainingSettings = TrainingSettings()
+
+
+SomeSettings = TypeVar("SomeSettings", bound=Settings)
+
+
+def validated(table: type[SomeSettings], content: dict[str, Any], source: str) -> SomeSettings:
+    try:
+        return table.model_validate(content)
+    except pydantic.ValidationError as error:
+        faults = [
+            f"{'.'.join(map(str, fault['loc']))}: "
+            + ("there is no such setting" if fault["type"] == "extra_forbidden" else fault["msg"])
+            for fault in error.errors()
+        ]
+        raise InputError(f"{source}: {'; '.join(faults)}.") from error

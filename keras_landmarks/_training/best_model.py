@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from keras_landmarks._files import scratch_in, written_whole
 from keras_landmarks._progress import note
-from keras_landmarks._tasks.task import Predictor, TrainingPlan
+from keras_landmarks._tasks.task import TrainingPlan
 from keras_landmarks._training.checkpoint import read_model
 from keras_landmarks._training.run_folder import RunFolder
 
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 
 class BestModel:
     def __init__(
-        self, plan: TrainingPlan, run: RunFolder, open_file: Callable[[Path], Predictor]
+        self, plan: TrainingPlan, run: RunFolder, score_file: Callable[[Path], dict[str, float]]
     ) -> None:
-        self.plan, self.run, self.open_file = plan, run, open_file
+        self.plan, self.run, self.score_file = plan, run, score_file
         #: The file's bytes, of which each checkpoint keeps a copy.
         self.content = b""
         #: What `validate` gave it, with higher better. None where that is not known.
@@ -58,7 +58,7 @@ class BestModel:
             return not self._assess(scratch / self.run.model.name) >= self._assessed
 
     def _assess(self, file: Path) -> float:
-        return self._signed(self.plan.assess(self.open_file(file)).metrics)
+        return self._signed(self.score_file(file))
 
     def _signed(self, scores: dict[str, float]) -> float:
         return scores[self.plan.monitor] * (1 if self.plan.higher_is_better else -1)

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_landmarks._internals import all_layers, child_layers, own_variables
 from keras_landmarks._tasks.task import TrainingPlan
 from keras_landmarks._training.optimizers import make_optimizer
 
@@ -65,7 +66,7 @@ class Learner:
 def _replicated(plan: TrainingPlan) -> keras.Model:
     model = plan.rebuild()
     model.set_weights(plan.model.get_weights())
-    for layer in model._flatten_layers():
+    for layer in all_layers(model):
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.synchronized = True
     return model
@@ -82,7 +83,6 @@ def _walk(layer: keras.Layer, path: str) -> Iterator[tuple[str, keras.Variable]]
         counts[name] += 1
         return f"{path}{name}.{counts[name] - 1}"
 
-    for inner in layer._flatten_layers(include_self=False, recursive=False):
+    for inner in child_layers(layer):
         yield from _walk(inner, numbered(type(inner).__name__) + "/")
-    inherited = {id(v) for inner in layer._flatten_layers(False, False) for v in inner.variables}
-    yield from ((numbered(v.name), v) for v in layer.variables if id(v) not in inherited)
+    yield from ((numbered(variable.name), variable) for variable in own_variables(layer))

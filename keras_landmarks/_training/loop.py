@@ -12,8 +12,9 @@ from rich.progress import Progress, TextColumn
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._progress import console, note, say
+from keras_landmarks._tasks.examples import Split
 from keras_landmarks._tasks.recipe import Recipe
-from keras_landmarks._tasks.task import Predictor, TrainingPlan
+from keras_landmarks._tasks.task import TrainingPlan
 from keras_landmarks._training.best_model import BestModel
 from keras_landmarks._training.checkpoint import (
     Position,
@@ -40,17 +41,18 @@ CHECKPOINT_SECONDS = 60
 
 def fit(
     plan: TrainingPlan,
+    split: Split,
     run: RunFolder,
     team: Team,
     started: float,
-    open_file: Callable[[Path], Predictor],
+    score_file: Callable[[Path], dict[str, float]],
 ) -> list[dict[str, float]]:
     """Trains, or goes on from the run's checkpoint. Gives the history, which only the chief has.
 
     Ctrl-C on any worker ends the step, saves the model if it is the best so far, and raises
     KeyboardInterrupt on all.
     """
-    training = _Training(plan, run, team, started, BestModel(plan, run, open_file))
+    training = _Training(plan, split, run, team, started, BestModel(plan, run, score_file))
     training.restore()
     team.chief(training.prepare_scoring)
     with deferred_interrupt() as interrupt:
@@ -76,9 +78,15 @@ def fit(
 
 class _Training:
     def __init__(
-        self, plan: TrainingPlan, run: RunFolder, team: Team, started: float, best: BestModel
+        self,
+        plan: TrainingPlan,
+        split: Split,
+        run: RunFolder,
+        team: Team,
+        started: float,
+        best: BestModel,
     ) -> None:
-        self.plan, self.run, self.team, self.best = plan, run, team, best
+        self.plan, self.split, self.run, self.team, self.best = plan, split, run, team, best
         self.learner = Learner(plan, team.strategy())
         self.recipe = _with_even_batches(plan.recipe, self.learner.replicas)
         training = self.recipe.training
@@ -87,7 +95,7 @@ class _Training:
         self.limit = None
         if training.minutes and team.is_chief:
             self.limit = TimeLimit(training.minutes, started, training.decay_after)
-        self.position = Position(plan.split)
+        self.position = Position(split.ids)
         self.watch: LossWatch | None = None
         self.began = self.saved = time.monotonic()
 
@@ -113,7 +121,7 @@ class _Training:
             variable.assign(array)
 
     def _go_on_from(self, position: Position) -> None:
-        if position.split != self.plan.split:
+        if position.split != self.split.ids:
             raise InputError(
                 f"The data, or the part held back, has changed since {self.run.path} began. "
                 "Start a new run."
@@ -128,11 +136,11 @@ class _Training:
         """Settles which examples validations score, and which model they have to beat."""
         plan, position, best = self.plan, self.position, self.best
         best.take_over(position.best_score)
-        plan.sample.limit = position.sample_limit
+        self.split.sample.limit = position.sample_limit
         if self.limit and position.sample_limit is None:
-            limit_sample(plan.sample, plan.validate, VALIDATION_SHARE * self.limit.seconds)
-            if plan.sample.limit:
-                position.sample_limit, best.score = plan.sample.limit, None
+            limit_sample(self.split.sample, plan.validate, VALIDATION_SHARE * self.limit.seconds)
+            if self.split.sample.limit:
+                position.sample_limit, best.score = self.split.sample.limit, None
         if position.history and not best.content:
             self.run.metrics.unlink(missing_ok=True)  # They are the lost model's.
             self.learner.update_original()
@@ -218,7 +226,8 @@ class _Training:
             self.limit.adjust(self.schedule, step)
         self._save_checkpoint()
         shown = ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
-        say(f"step {step} of {self.schedule.steps}: loss {loss:.3f}; on {plan.scored_on}: {shown}")
+        scored_on = self.split.scored_on
+        say(f"step {step} of {self.schedule.steps}: loss {loss:.3f}; on {scored_on}: {shown}")
 
     def _save_checkpoint(self) -> None:
         if self.limit:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from keras_landmarks._tasks.task import Sample
+from keras_landmarks._tasks.examples import Sample
 
 WARM_UP_STEPS = 30
 # Where validations fall between the start of the decay and the end.

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._internals import set_cluster_timeouts
 from keras_landmarks._progress import note
 from keras_landmarks._training.cluster import ROLES, Cluster
 from keras_landmarks._training.interrupts import on_interrupt
@@ -124,16 +124,6 @@ def _connect(cluster: Cluster) -> tf.distribute.Strategy:
 
 
 def _set_time_limits() -> None:
-    """The strategy has no arguments for them, but keeps a service that is set up already."""
     spec = tf.distribute.cluster_resolver.TFConfigClusterResolver().cluster_spec()
-    jobs = [role for role in ROLES if role in spec.jobs]
-    context.context().configure_coordination_service(
-        "standalone",
-        f"/job:{jobs[0]}/replica:0/task:0",
-        cluster_register_timeout_in_ms=1000 * JOINING_SECONDS,
-        heartbeat_timeout_in_ms=1000 * SILENCE_SECONDS,
-    )
-    for job in jobs:
-        context.context().coordination_service.coordinated_job_list.add(
-            name=job, num_tasks=spec.num_tasks(job)
-        )
+    tasks_by_job = {role: spec.num_tasks(role) for role in ROLES if role in spec.jobs}
+    set_cluster_timeouts(tasks_by_job, JOINING_SECONDS, SILENCE_SECONDS)

@@ -4,17 +4,16 @@ from pathlib import Path
 from typing import Any
 
 from keras_landmarks._progress import caught_warnings
-from keras_landmarks._tasks import task_for_data, task_named
 from keras_landmarks._tasks.findings import Finding
 from keras_landmarks._tasks.recipe import DataSettings
+from keras_landmarks._tasks.registry import task_for_data, task_named
 from keras_landmarks._tasks.task import Task
-from keras_landmarks._training.recipes import make_data
 
 
 def check(data: str | Path, *, task: str | None = None, **data_options: Any) -> list[Finding]:
     """Every fault of DATA, each with a `severity`, a `path` and a `message`."""
     chosen = task_named(task, "--task") if task else task_for_data(Path(data))
-    return findings_of(chosen, make_data(chosen, Path(data), data_options))
+    return findings_of(chosen, chosen.data_settings(Path(data), data_options))
 
 
 def findings_of(task: Task, data: DataSettings) -> list[Finding]:

@@ -11,12 +11,10 @@ from keras_landmarks._files import free_path, require_writable
 from keras_landmarks._progress import note
 from keras_landmarks._reports.sheet import write_sheet
 from keras_landmarks._tasks.findings import Gallery
-from keras_landmarks._tasks.landmarks.examples import LandmarksData
-from keras_landmarks._tasks.landmarks.task import TASK
 from keras_landmarks._training.run_folder import RunFolder
 from keras_landmarks._workflows.evaluate import write_evaluation
 from keras_landmarks._workflows.export import export
-from keras_landmarks._workflows.load import load
+from keras_landmarks._workflows.load import load, open_predictor
 from keras_landmarks._workflows.training_run import recipe_for, train_recipe
 
 MINUTES = 2.5
@@ -31,20 +29,20 @@ def demo(output: str | Path | None, minutes: float | None, settings: Mapping[str
     require_writable(run.path)
     note(f"The demo trains on generated phantoms, into {run.path}. It takes about four minutes.")
     import_tensorflow()
-    from keras_landmarks._export.runtimes import KerasRuntime
     from keras_landmarks.data import write_phantoms
 
     training, unseen = run.path / "phantoms" / "train", run.path / "phantoms" / "unseen"
     write_phantoms(training, TRAINING_SEEDS)
     sample = write_phantoms(unseen, UNSEEN_SEEDS)[0]
-    recipe = recipe_for(training, TASK.name, {**SETTINGS, **settings})
+    recipe = recipe_for(training, "landmarks", {**SETTINGS, **settings})
     train_recipe(
         recipe, run, minutes or (None if "training.steps" in settings else MINUTES), started
     )
 
     model = load(run.model)
-    reference = KerasRuntime(model)
-    evaluation = TASK.evaluate(reference, LandmarksData(path=unseen))
+    task, predictor = open_predictor(model)
+    data = task.data_settings(unseen, {})
+    evaluation = task.evaluate(predictor, task.evaluation_examples(data, predictor), data)
     write_evaluation(RunFolder(run.path / "unseen"), "The demo on unseen phantoms", evaluation)
     gallery = next(section for section in evaluation.sections if isinstance(section, Gallery))
     write_sheet(run.path / "slices.png", gallery.title, gallery.pictures)

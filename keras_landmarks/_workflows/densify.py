@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import prepare_output, written_whole
 from keras_landmarks._progress import note
+from keras_landmarks._runtimes.metadata import lacks_units
 from keras_landmarks._workflows.load import Model, load
 from keras_landmarks.io.input_range import HOW_TO_STATE
 
@@ -48,7 +49,7 @@ def densify(
         raise InputError(f"{output} must end in .keras. `export` writes the other formats from it.")
     prepare_output(output)
     classifier = load(model)
-    from keras_landmarks._runtimes.signature import input_specs, lacks_units, metadata_of
+    from keras_landmarks._runtimes.signature import described, input_specs, metadata_of
     from keras_landmarks.models._dense.convert import ADVICE
     from keras_landmarks.models.sliding_window import SlidingWindow
     from keras_landmarks.models.to_fully_convolutional import to_fully_convolutional
@@ -60,7 +61,7 @@ def densify(
         source = f"{model}: " if isinstance(model, str | Path) else ""
         hint = " Pass --sliding-window to use it." if ADVICE in str(error) else ""
         raise InputError(f"{source}{error}{hint}") from error
-    if lacks_units(metadata_of(dense), input_specs(dense)):
+    if lacks_units(metadata_of(dense), described(input_specs(dense))):
         note(f"The classifier takes floats, and predict needs to know which. {HOW_TO_STATE}")
     with written_whole(output, replace=False) as temporary:
         dense.save(temporary)

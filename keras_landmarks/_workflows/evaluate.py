@@ -1,7 +1,6 @@
 """Scoring a model on labelled data."""
 
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,6 @@ from keras_landmarks._progress import Remarks, printable
 from keras_landmarks._reports.page import summary, write_report
 from keras_landmarks._reports.remarks import remarks_table
 from keras_landmarks._tasks.task import Evaluation
-from keras_landmarks._training.recipes import make_data
 from keras_landmarks._training.run_folder import FORMAT, RunFolder
 from keras_landmarks._workflows.load import Model, open_predictor
 from keras_landmarks._workflows.trained_on import trained_on, unseen
@@ -41,10 +39,13 @@ def evaluate(
         remarks = Remarks()
         with remarks.gathered():
             task, predictor = open_predictor(model)
-            table = make_data(task, path, data_options)
-            is_asked = include_trained or getattr(table, "split", None) == "train"
-            trained = set() if is_asked else trained_on(model, predictor.metadata, task, table)
-            evaluation = task.evaluate(predictor, table, partial(unseen, task, trained))
+            settings = task.data_settings(path, data_options)
+            is_asked = include_trained or getattr(settings, "split", None) == "train"
+            trained = set() if is_asked else trained_on(model, predictor.metadata, task, settings)
+            examples = unseen(task, trained, task.evaluation_examples(settings, predictor))
+            if not examples:
+                raise InputError(f"{data} holds no labelled example.")
+            evaluation = task.evaluate(predictor, examples, settings)
         if folder:
             name = Path(model).name if isinstance(model, str | Path) else model.name
             evaluation.sections.insert(0, remarks_table(remarks, path))

@@ -10,23 +10,20 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._export.saved_model import versions
-from keras_landmarks._files import move_to_new, prepare_output, refuse_existing, written_whole
+from keras_landmarks._export.formats import FORMATS, ExportFormat, ExportJob, format_for_name
+from keras_landmarks._files import move_to_new, prepare_output, written_whole
+from keras_landmarks._runtimes.metadata import Described
+from keras_landmarks._runtimes.predictor import Arrays, Predictor
 from keras_landmarks._workflows.load import Model, load
 from keras_landmarks.io.input_range import parse_range
 
-if TYPE_CHECKING:
-    from keras_landmarks._export.runtimes import Described, Runtime
-    from keras_landmarks._tasks.task import Arrays
-
-FORMATS = ("saved_model", "tflite")
 QUANTIZATIONS = ("float16", "int8")
 #: Endings that promise another kind of file. A folder's name may hold any other dot: "bees.v2".
 OTHER_FORMATS = re.compile(
-    r"\.(tflite|tfl|lite|litert|task|keras|h5|hdf5?|pb|pbtxt|ckpt|tfjs|onnx|ort|pt|pt2|pte|pth|ptl"
+    r"\.(tfl|lite|litert|task|keras|h5|hdf5?|pb|pbtxt|ckpt|tfjs|onnx|ort|pt|pt2|pte|pth|ptl"
     r"|torchscript|safetensors|gguf|mlmodelc?|mlpackage|coreml|engine|trt|plan|xml|bin|param|ncnn"
     r"|mnn|rknn|hef|dlc|blob|caffemodel|pdmodel|mlir|pkl|pickle|joblib|np[yz]|mat|json|ya?ml|toml"
     r"|txt|csv|zip|tar|t?gz|bz2|xz|7z)",
@@ -61,7 +58,7 @@ def export(
     model: Model,
     output: str | Path,
     *,
-    format: Literal["saved_model", "tflite"] | None = None,
+    format: str | None = None,
     quantize: Literal["float16", "int8"] | None = None,
     data: Any = None,
     input_shape: str | Sequence[int] | None = None,
@@ -90,83 +87,55 @@ def export(
         **data_options: As for `evaluate`, such as the `spacing` of slice stacks.
     """
     path, shape = Path(output), None if input_shape is None else _sizes(input_shape)
-    format = format or ("tflite" if path.suffix.lower() == ".tflite" else "saved_model")
-    _check_options(path, format, quantize, static, next_version)
+    given = {"next_version": next_version, "quantize": quantize, "static": static}
+    options = {name: value for name, value in given.items() if value}
+    chosen = _checked_format(path, format, options)
     stated = None if input_range is None else parse_range(input_range)
     if data is None and (quantize == "int8" or data_options):
         need = "--quantize int8" if quantize == "int8" else f"--{next(iter(data_options))}"
         raise InputError(f"{need} needs --data: the training data, or some images or scans.")
-    path = versions.next_version(path) if next_version else path
+    path = chosen.destination(path, options)
     prepare_output(path)
-    keras_model = load(model)
-    from keras_landmarks._export import runtimes
-    from keras_landmarks._export.saved_model.serving_check import prepare_for_serving
-    from keras_landmarks._export.saved_model.write import write_saved_model
-    from keras_landmarks._export.tflite import precision
-    from keras_landmarks._export.tflite.write import write_tflite
-    from keras_landmarks._export.verify import compare as proof
-    from keras_landmarks._export.verify.samples import Samples, read_samples
-    from keras_landmarks._runtimes import input_units as units
-    from keras_landmarks._runtimes import signature
+    keras_model = chosen.prepare(load(model))
 
-    if format == "tflite":
-        keras_model = precision.in_float32(keras_model)
-    specs = signature.input_specs(keras_model)
-    if shape or static:
-        specs = signature.fixed_specs(keras_model, shape)
-    if static:
-        refuse_existing(runtimes.decoder_path(path))
-    reference = runtimes.KerasRuntime(keras_model, specs)
+    from keras_landmarks._export.tracing import fixed_specs
+    from keras_landmarks._export.verify import compare
+    from keras_landmarks._export.verify.samples import read_samples
+    from keras_landmarks._runtimes.input_units import with_range
+    from keras_landmarks._runtimes.keras_model import KerasRuntime
+    from keras_landmarks._runtimes.signature import input_specs
+
+    specs = fixed_specs(keras_model, shape) if shape or static else input_specs(keras_model)
+    reference = KerasRuntime(keras_model, specs)
     if stated:
-        reference.metadata = units.with_range(reference.metadata, reference.inputs, stated)
+        reference.metadata = with_range(reference.metadata, reference.inputs, stated)
     if data is None:
-        samples, cases = Samples([], []), [proof.generated_case(reference)]
+        for_ranges, cases = None, [compare.generated_case(reference)]
     else:
         samples = read_samples(reference, data, data_options)
-        cases = proof.cases_of(reference, (read() for read in samples.compared))
+        for_ranges = (read() for read in samples.for_ranges)
+        cases = compare.cases_of(reference, (read() for read in samples.compared))
+    job = ExportJob(keras_model, specs, reference, options, for_ranges)
 
     with ExitStack() as undo, written_whole(path, replace=False) as temporary:
         try:
-            if format == "tflite":
-                examples = (read() for read in samples.calibrating)
-                write_tflite(
-                    keras_model,
-                    temporary,
-                    specs,
-                    quantize=quantize,
-                    samples=examples,
-                    static=static,
-                    metadata=reference.metadata,
-                )
-            else:
-                write_saved_model(
-                    keras_model, temporary, specs, for_serving=True, metadata=reference.metadata
-                )
-            runtime = runtimes.RUNTIMES[format](temporary)
-            if quantize:
-                proven = proof.prove_close(runtime, cases)
-            else:
-                proven = proof.prove_equal(runtime, reference, cases)
-            if proof.is_all_padding(cases) and format == "tflite":
-                apart = proof.prove_network(keras_model, specs, cases[0][0], temporary.parent)
-                proven.difference = max(proven.difference, apart or 0)
+            chosen.write(job, temporary)
+            exported = chosen.open(temporary)
+            check = compare.check_close if quantize else compare.check_equal
+            difference, drift = check(exported, reference, cases)
+            difference = max(difference, chosen.finish(job, temporary, exported, cases))
         except InputError as error:
             raise InputError(f"{path} was not written. {error}") from error
-        if isinstance(runtime, runtimes.SavedModelRuntime):
-            # Warm-up requests travel with the export, so they never hold the user's data.
-            probe, _ = cases[0] if data is None else proof.generated_case(reference)
-            prepare_for_serving(temporary, runtime.signatures, runtime, probe)
-        milliseconds, outputs = proof.timed(runtime, cases[0][0])
+        milliseconds, outputs = compare.timed(exported, cases[0][0])
         first, *others = (
             _describe(path.with_name(name), temporary.with_name(name), part, reference, outputs)
-            for name, part in getattr(runtime, "files", {path.name: runtime}).items()
+            for name, part in (exported.files or {path.name: exported}).items()
         )
-        signatures = list(getattr(runtime, "signatures", ["serving_default"]))
         for other in others:
             move_to_new(temporary.with_name(other.path.name), other.path)
-            # A decoder whose network never got its name would only be in the next export's way.
+            # If the first file cannot take its name, this one would only block the next export.
             undo.push(partial(_remove_on_error, other.path))
-    if proof.finds_nothing(cases) and (quantize or data is not None):
+    if compare.finds_nothing(reference, cases) and (quantize or data is not None):
         warnings.warn(
             "Keras finds nothing in the inputs that were compared, so how far results move is "
             "unknown. Give --data that shows what the model looks for.",
@@ -175,10 +144,10 @@ def export(
     return Exported(
         **vars(first),
         decoder=next(iter(others), None),
-        signatures=signatures,
+        signatures=list(exported.signatures),
         milliseconds=milliseconds,
-        difference=proven.difference,
-        drift=proven.drift,
+        difference=difference,
+        drift=drift,
     )
 
 
@@ -187,24 +156,23 @@ def _remove_on_error(file: Path, error: type[BaseException] | None, *_: object) 
         file.unlink()
 
 
-def _check_options(
-    path: Path, format: str, quantize: str | None, static: bool, next_version: bool
-) -> None:
-    if format not in FORMATS:
-        raise InputError(f"The format must be one of {FORMATS}. Received: {format!r}")
-    if quantize not in (None, *QUANTIZATIONS):
+def _checked_format(path: Path, name: str | None, options: Mapping[str, Any]) -> ExportFormat:
+    if name and name not in FORMATS:
+        raise InputError(f"The format must be one of {tuple(FORMATS)}. Received: {name!r}")
+    chosen = FORMATS[name] if name else format_for_name(path)
+    if (quantize := options.get("quantize")) not in (None, *QUANTIZATIONS):
         raise InputError(f"quantize must be one of {QUANTIZATIONS}. Received: {quantize!r}")
-    if format == "tflite" and path.suffix.lower() != ".tflite":
-        raise InputError(f"{path} must end in .tflite.")
-    if format == "tflite" and next_version:
-        raise InputError("--next-version needs --format saved_model.")
-    if format != "tflite" and OTHER_FORMATS.fullmatch(path.suffix):
+    if chosen.suffix and path.suffix.lower() != chosen.suffix:
+        raise InputError(f"{path} must end in {chosen.suffix}.")
+    if not chosen.suffix and (OTHER_FORMATS.fullmatch(path.suffix) or format_for_name(path).suffix):
         raise InputError(
-            f"export writes a SavedModel or TFLite. A SavedModel is a folder, so {path} must not "
-            f"end in {path.suffix}."
+            f"export writes {' or '.join(x.title for x in FORMATS.values())}. A SavedModel is a "
+            f"folder, so {path} must not end in {path.suffix}."
         )
-    if format != "tflite" and (quantize or static):
-        raise InputError(f"--{'quantize' if quantize else 'static'} needs --format tflite.")
+    for option in options.keys() - chosen.options:
+        names = " or ".join(x.name for x in FORMATS.values() if option in x.options)
+        raise InputError(f"--{option.replace('_', '-')} needs --format {names}.")
+    return chosen
 
 
 def _sizes(shape: str | Sequence[int]) -> tuple[int, ...]:
@@ -221,7 +189,7 @@ def _sizes(shape: str | Sequence[int]) -> tuple[int, ...]:
 
 
 def _describe(
-    path: Path, written: Path, part: Runtime, reference: Runtime, results: Arrays
+    path: Path, written: Path, part: Predictor, reference: Predictor, results: Arrays
 ) -> ExportedFile:
     files = written.rglob("*") if written.is_dir() else [written]
     # A runtime leaves the sizes after a loop open, even those that Keras knows.

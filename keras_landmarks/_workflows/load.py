@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from keras_landmarks._environment import import_tensorflow
 from keras_landmarks._errors import InputError
-from keras_landmarks._export.saved_model.versions import is_saved_model, latest_version
-from keras_landmarks._tasks import task_for_outputs
-from keras_landmarks._tasks.task import Predictor, Task
+from keras_landmarks._export.formats import format_at
+from keras_landmarks._export.saved_model.versions import latest_version
+from keras_landmarks._runtimes.predictor import Predictor
+from keras_landmarks._tasks.registry import task_for_model
+from keras_landmarks._tasks.task import Task
 from keras_landmarks._training.best_model import is_whole
 from keras_landmarks._training.run_folder import RunFolder
 from keras_landmarks._workflows.zoo import zoo_folders
@@ -31,17 +33,21 @@ def load(model: Model, *, warm_up: bool = False) -> keras.Model:
     It never runs code from the file, whatever the program has told Keras to allow.
 
     Args:
-        model: A Keras model is returned as it is, or warmed up in place.
-        warm_up: Trace and run the model now, so that the first real call, of any size, is as fast
-            as the rest. It holds for `model(x)`, `predict` and `predict_on_batch`. These then
-            follow changes to the weights, but not to a layer's settings.
+        model: A Keras model is taken as it is.
+        warm_up: Traces and runs the model now, so that the first real call, of any size, is as fast
+            as the rest. The result stands in for the model, which is not changed. Its `model(x)`,
+            `predict` and `predict_on_batch` follow changes to the weights, but not to settings.
     """
     loaded = _load_keras_file(model_path(model)) if isinstance(model, str | Path) else model
-    if warm_up:
-        from keras_landmarks._runtimes.warm_up import warm_up as warming
+    loaded = getattr(loaded, "__wrapped__", loaded)
+    if not warm_up:
+        return loaded
+    from keras_landmarks._export.verify.probes import probes
+    from keras_landmarks._runtimes.warm_up import WarmModel, WarmRuntime
 
-        warming.warm_up(loaded)
-    return loaded
+    runtime = WarmRuntime(warm := WarmModel(loaded))
+    runtime.warm_up(probes(runtime))
+    return warm
 
 
 def model_path(model: str | Path) -> Path:
@@ -50,10 +56,10 @@ def model_path(model: str | Path) -> Path:
     for folder in (path, zoo_folders().get(str(model))):
         if folder and RunFolder(folder).model.is_file():
             return RunFolder(folder).model
-    if path.is_file() or is_saved_model(path):
+    if path.is_file() or format_at(path):
         return path
     path = latest_version(path) or path
-    if is_saved_model(path):
+    if format_at(path):
         return path
     cause = "holds no model.keras or saved_model.pb" if path.exists() else "does not exist"
     raise InputError(f"{path} {cause}, and is none of the zoo's {', '.join(zoo_folders())}.")
@@ -62,14 +68,14 @@ def model_path(model: str | Path) -> Path:
 def open_predictor(model: Model) -> tuple[Task, Predictor]:
     path = model_path(model) if isinstance(model, str | Path) else None
     import_tensorflow()
-    from keras_landmarks._export.runtimes import RUNTIMES, KerasRuntime
+    from keras_landmarks._runtimes.keras_model import KerasRuntime
 
-    if path and (export_format := _export_format(path)):
+    if path and (export_format := format_at(path)):
         with _one_message(path):
-            predictor = RUNTIMES[export_format](path)
+            predictor = export_format.open(path)
     else:
         predictor = KerasRuntime(load(model))
-    task = task_for_outputs(predictor.output_names)
+    task = task_for_model(predictor)
     if task is None:
         raise InputError(f"{model} gives {predictor.output_names}, which are no task's results.")
     if predictor.predates_input_range and not task.letterboxes:
@@ -88,7 +94,7 @@ def _load_keras_file(path: Path) -> keras.Model:
 
     if (path / "keras_metadata.pb").is_file():
         raise InputError(f"{path} is a SavedModel of Keras 2. {SAVE_AS_HDF5}")
-    if _export_format(path):
+    if format_at(path):
         raise InputError(
             f"{path} is an export. This needs a zoo name, a run folder, or a .keras or .h5 file."
         )
@@ -122,9 +128,3 @@ def _cause(error: BaseException) -> str:
     if "potential risk" in text:
         return "it holds code, or names another file to read, and neither is ever followed."
     return text.split(" Full object config")[0].splitlines()[0][:400]
-
-
-def _export_format(path: Path) -> str | None:
-    if is_saved_model(path):
-        return "saved_model"
-    return "tflite" if path.suffix.lower() == ".tflite" and path.is_file() else None

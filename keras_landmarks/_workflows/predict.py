@@ -20,7 +20,6 @@ from keras_landmarks._reports.page import join_sections, write_report
 from keras_landmarks._reports.remarks import remarks_table, without_folders
 from keras_landmarks._tasks.findings import Section
 from keras_landmarks._tasks.task import Task
-from keras_landmarks._training.recipes import make_data
 from keras_landmarks._workflows.ledger import Ledger, digest, options_text
 from keras_landmarks._workflows.load import Model, model_path, open_predictor
 
@@ -57,7 +56,7 @@ class _Job:
         with self.remarks.gathered():
             self.task, self.predictor = open_predictor(model)
         self.identity, self.folder = _identity(model), folder
-        self.data = make_data(self.task, folder, options)
+        self.data = self.task.data_settings(folder, options)
         self.options = options_text(self.data.model_dump(exclude={"path"}, exclude_defaults=True))
         self.ledger = Ledger(folder)
         self.sources: dict[str, Path] = {}
@@ -90,9 +89,11 @@ class _Job:
             return []
 
     def _results_of(self, source: Path) -> list[Path]:
-        results = [self.folder / name for name in self.task.result_names(self.task.stem(source))]
+        results = [
+            self.folder / name for name in self.task.result_names(self.task.inputs.stem(source))
+        ]
         with self.remarks.gathered() as of_finding:
-            content = digest(*self.task.files_of(source))
+            content = digest(*self.task.inputs.files_of(source))
         origin = {"model": self.identity, "input": content, "options": self.options}
         for result in results:
             if result.exists() and not self.ledger.says(result.name, **origin):
@@ -200,7 +201,7 @@ def _find_sources(task: Task, paths: list[Path], output: Path) -> tuple[list[Pat
             continue
         for source in found:
             # Some file systems ignore case.
-            first = by_stem.setdefault(task.stem(source).casefold(), source)
+            first = by_stem.setdefault(task.inputs.stem(source).casefold(), source)
             if first.resolve() != source.resolve():
                 raise InputError(
                     f"{first} and {source} have one stem, so their results would collide."

@@ -3,13 +3,15 @@
 import base64
 import hashlib
 import warnings
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
-from typing import Any
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._progress import caught_warnings, note, track
+from keras_landmarks._runtimes.metadata import Metadata
+from keras_landmarks._tasks.examples import Example
 from keras_landmarks._tasks.recipe import DataSettings
 from keras_landmarks._tasks.task import Task
 from keras_landmarks._training.checkpoint import read_position
@@ -18,8 +20,6 @@ from keras_landmarks._training.run_folder import RunFolder
 from keras_landmarks._workflows.ledger import digest
 from keras_landmarks._workflows.load import Model, model_path
 
-#: In a model's metadata: the fingerprints, one after another.
-TRAINED_ON = "trained_on"
 # 48 bits in base 64. Among a million examples, one more is mistaken once in 280 million.
 FINGERPRINT_LENGTH = 8
 
@@ -29,7 +29,7 @@ def fingerprints(task: Task, sources: Sequence[Path]) -> list[str]:
     found = []
     for source in track(sources, "Recognising examples"):
         try:
-            sizes = {file: file.stat().st_size for file in task.files_of(source)}
+            sizes = {file: file.stat().st_size for file in task.inputs.files_of(source)}
             # Renaming a scan changes its small header file, and may reorder its slices.
             least = max(sizes.values(), default=0) / 2
             parts = sorted(digest(file) for file, size in sizes.items() if size >= least)
@@ -40,15 +40,9 @@ def fingerprints(task: Task, sources: Sequence[Path]) -> list[str]:
     return found
 
 
-def as_metadata(trained: Iterable[str]) -> dict[str, str]:
-    return {TRAINED_ON: "".join(sorted(trained))}
-
-
-def trained_on(
-    model: Model, metadata: Mapping[str, Any], task: Task, data: DataSettings
-) -> set[str]:
+def trained_on(model: Model, metadata: Metadata, task: Task, data: DataSettings) -> set[str]:
     """The fingerprints of what MODEL learnt from. `data` may be where that lies by now."""
-    if isinstance(text := metadata.get(TRAINED_ON), str):
+    if isinstance(text := metadata.get("trained_on"), str):
         starts = range(0, len(text), FINGERPRINT_LENGTH)
         return {text[start : start + FINGERPRINT_LENGTH] for start in starts}
     if not isinstance(model, str | Path):
@@ -57,20 +51,21 @@ def trained_on(
     return set(fingerprints(task, _named_by_folder(run, task, data))) - {""}
 
 
-def unseen(task: Task, trained: Collection[str], sources: Sequence[Path]) -> list[bool]:
-    """Which of `sources` to score."""
-    if not trained or not sources:
-        return [True] * len(sources)
-    chosen = [fingerprint not in trained for fingerprint in fingerprints(task, sources)]
-    if not any(chosen):
+def unseen(task: Task, trained: Collection[str], examples: list[Example]) -> list[Example]:
+    """Leaves out the examples whose fingerprints are in `trained`."""
+    if not trained or not examples:
+        return examples
+    known = fingerprints(task, [example.source for example in examples])
+    chosen = list(compress(examples, (fingerprint not in trained for fingerprint in known)))
+    if not chosen:
         raise InputError(
-            f"Every example in {sources[0].parent} is among the model's training data, so its "
-            "scores would be too hopeful. Give other data, or pass --include-trained."
+            f"Every example in {examples[0].source.parent} is among the model's training data, so "
+            "its scores would be too hopeful. Give other data, or pass --include-trained."
         )
-    if not all(chosen):
+    if left_out := len(examples) - len(chosen):
         note(
-            f"Left out {chosen.count(False)} of the {len(sources)} examples, which the model was "
-            "trained on. --include-trained scores them too."
+            f"Left out {left_out} of the {len(examples)} examples, which the model was trained on. "
+            "--include-trained scores them too."
         )
     return chosen
 
@@ -107,5 +102,5 @@ def _named_by_folder(run: RunFolder, task: Task, data: DataSettings) -> list[Pat
 def _training_part(task: Task, data: DataSettings) -> list[Path]:
     with suppress(InputError, OSError), caught_warnings():
         if data.path.exists():
-            return task.training_images(data) or task.find_inputs(data.path)
+            return task.training_sources(data) or task.find_inputs(data.path)
     return []

@@ -15,10 +15,13 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._files import held_folder, is_out_of_space
 from keras_landmarks._progress import Remarks, note
 from keras_landmarks._reports.remarks import remarks_table
-from keras_landmarks._tasks import all_tasks, task_for_data
+from keras_landmarks._runtimes.metadata import Metadata
+from keras_landmarks._runtimes.predictor import Predictor
+from keras_landmarks._tasks.examples import Split
 from keras_landmarks._tasks.findings import Table
 from keras_landmarks._tasks.recipe import Recipe
-from keras_landmarks._tasks.task import Evaluation, Predictor, TrainingPlan
+from keras_landmarks._tasks.registry import TASKS, task_for_data
+from keras_landmarks._tasks.task import Evaluation, TrainingPlan
 from keras_landmarks._training.best_model import repair_model
 from keras_landmarks._training.checkpoint import read_position
 from keras_landmarks._training.recipes import (
@@ -34,7 +37,8 @@ from keras_landmarks._training.team import Team
 from keras_landmarks._workflows.check import findings_of
 from keras_landmarks._workflows.evaluate import write_evaluation
 from keras_landmarks._workflows.load import load, model_path
-from keras_landmarks._workflows.trained_on import as_metadata, fingerprints, trained_on
+from keras_landmarks._workflows.splitting import split_examples
+from keras_landmarks._workflows.trained_on import fingerprints, trained_on
 
 if TYPE_CHECKING:
     import keras
@@ -74,24 +78,30 @@ def train_recipe(
         with ExitStack() as starting:
             team.chief(take_folder)
             with remarks.gathered():
-                plan = _agreed_plan(recipe, run, team, resuming)
+                plan, split = _agreed_plan(recipe, run, team, resuming)
         from keras_landmarks._training.loop import fit
+
+        def score_file(model: Path) -> dict[str, float]:
+            return _score_held_back(plan.recipe, split, _open_file(model)).metrics
 
         with _explaining_a_full_disk(run):
             with remarks.gathered():
-                history = fit(plan, run, team, started, _open_file)
-            team.chief(lambda: _finish(plan, run, history, remarks))
+                history = fit(plan, split, run, team, started, score_file)
+            team.chief(lambda: _finish(plan.recipe, split, run, history, remarks))
 
 
-def _agreed_plan(recipe: Recipe, run: RunFolder, team: Team, resuming: bool) -> TrainingPlan:
+def _agreed_plan(
+    recipe: Recipe, run: RunFolder, team: Team, resuming: bool
+) -> tuple[TrainingPlan, Split]:
     plans = []
 
     def make() -> str:
         if not recipe.data.path.exists():
             advice = " Name the data where it lies now: train DATA --output RUN --resume."
             raise InputError(f"{recipe.data.path} does not exist.{advice if resuming else ''}")
-        plans.append(plan := _plan(recipe, run))
-        facts = [plan.split, recipe_content(plan.recipe) | {"data": None}]
+        plan, split = _plan(recipe, run)
+        plans.append((plan, split))
+        facts = [split.ids, recipe_content(plan.recipe) | {"data": None}]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
     if len(set(team.each(make))) > 1:
@@ -99,8 +109,8 @@ def _agreed_plan(recipe: Recipe, run: RunFolder, team: Team, resuming: bool) -> 
     return plans[0]
 
 
-def _plan(recipe: Recipe, run: RunFolder) -> TrainingPlan:
-    task = all_tasks()[recipe.task]
+def _plan(recipe: Recipe, run: RunFolder) -> tuple[TrainingPlan, Split]:
+    task = TASKS[recipe.task]
     findings = findings_of(task, recipe.data)
     if errors := [str(finding) for finding in findings if finding.severity == "error"]:
         raise InputError("\n".join([f"{recipe.data.path} cannot be trained on:", *errors]))
@@ -111,18 +121,27 @@ def _plan(recipe: Recipe, run: RunFolder) -> TrainingPlan:
 
     origin = _origin(recipe.training.start, run)
     start = load(origin) if origin else None
+    start_metadata = getattr(start, "metadata", {})
+    examples = task.training_examples(recipe.data, start_metadata)
+    split = split_examples(examples, recipe.training, task.most_held_back)
     keras.utils.set_random_seed(recipe.training.seed)
-    plan = task.plan(recipe, start)
-    trained = set(fingerprints(task, plan.sources[0]))
+    plan = task.plan(recipe, split, start)
+
+    trained = set(fingerprints(task, [example.source for example in split.trained]))
     if origin:
-        trained |= trained_on(origin, getattr(start, "metadata", {}), task, recipe.data)
+        trained |= trained_on(origin, start_metadata, task, recipe.data)
+    stated: Metadata = {
+        "task": task.name,
+        "input": task.inputs.of(examples[0].source).gives,
+        "trained_on": "".join(sorted(trained)),
+    }
 
     def deliver() -> keras.Model:
         model = plan.deliver()
-        model.metadata |= as_metadata(trained)
+        model.metadata |= stated
         return model
 
-    return replace(plan, deliver=deliver)
+    return replace(plan, deliver=deliver), split
 
 
 def _origin(start: str | None, run: RunFolder) -> str | Path | None:
@@ -136,37 +155,41 @@ def _origin(start: str | None, run: RunFolder) -> str | Path | None:
 
 
 def _open_file(model: Path) -> Predictor:
-    from keras_landmarks._export.runtimes import KerasRuntime
+    from keras_landmarks._runtimes.keras_model import KerasRuntime
 
     return KerasRuntime(load(model))
 
 
 def _finish(
-    plan: TrainingPlan, run: RunFolder, history: list[dict[str, float]], remarks: Remarks
+    recipe: Recipe, split: Split, run: RunFolder, history: list[dict[str, float]], remarks: Remarks
 ) -> None:
     with remarks.gathered():
-        evaluation = _assess(plan, _open_file(run.model))
+        evaluation = _final_scores(recipe, split, _open_file(run.model))
     rows: list[list[Any]] = [[row.get(key, "") for key in history[-1]] for row in history]
     evaluation.sections[:0] = [
-        remarks_table(remarks, plan.recipe.data.path),
+        remarks_table(remarks, recipe.data.path),
         Table("Training", list(history[-1]), rows),
     ]
-    write_evaluation(run, f"{run.path.resolve().name} on {plan.scored_on}", evaluation)
+    write_evaluation(run, f"{run.path.resolve().name} on {split.scored_on}", evaluation)
     note(f"Wrote {run.model} and {run.report}")
 
 
-def _assess(plan: TrainingPlan, predictor: Predictor) -> Evaluation:
-    sample = plan.sample
+def _score_held_back(recipe: Recipe, split: Split, predictor: Predictor) -> Evaluation:
+    return TASKS[recipe.task].evaluate(predictor, split.sample.chosen(), recipe.data)
+
+
+def _final_scores(recipe: Recipe, split: Split, predictor: Predictor) -> Evaluation:
+    sample = split.sample
     sample.limit = None
-    if minutes := plan.recipe.training.minutes:
+    if minutes := recipe.training.minutes:
         seconds = CLOSING_VALIDATIONS * VALIDATION_SHARE * 60 * minutes
-        limit_sample(sample, lambda: plan.assess(predictor), seconds)
+        limit_sample(sample, lambda: _score_held_back(recipe, split, predictor), seconds)
     if sample.limit:
         note(
             f"To end in time, these scores are of {sample.limit} of the {len(sample.examples)} "
             "held-back examples. `evaluate` scores them all."
         )
-    return plan.assess(predictor)
+    return _score_held_back(recipe, split, predictor)
 
 
 @contextmanager

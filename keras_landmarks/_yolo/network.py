@@ -13,15 +13,9 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._export.runtimes import load_saved_model
-from keras_landmarks._runtimes.signature import (
-    SAVED_MODEL_METADATA,
-    call_by_name,
-    input_specs,
-    metadata_of,
-    name_outputs,
-)
-from keras_landmarks._workflows.load import Model, load, model_path
+from keras_landmarks._runtimes.metadata import SAVED_MODEL_METADATA
+from keras_landmarks._runtimes.saved_model import load_saved_model
+from keras_landmarks._runtimes.signature import call_by_name, input_specs, metadata_of, name_outputs
 from keras_landmarks._yolo.metadata import YoloMetadata, read_metadata
 from keras_landmarks.io.input_range import INPUT_RANGE, STORED_VALUES, parse_range
 
@@ -93,12 +87,7 @@ class Network:
         return (values - zero) * scale
 
 
-def open_network(source: Model) -> Network:
-    if not isinstance(source, str | Path):
-        return _from_model(source, f"The model {source.name!r}")
-    path = model_path(source)
-    if path.suffix == ".keras":
-        return _from_model(load(path), str(source))
+def open_network(path: Path) -> Network:
     if not path.is_dir() and path.suffix.lower() != ".tflite":
         raise InputError(
             f"{path} is not a .keras file, a SavedModel folder or a .tflite file. "
@@ -106,7 +95,7 @@ def open_network(source: Model) -> Network:
         )
     try:
         if path.is_dir():
-            network = _from_model(_wrap_saved_model(path), str(path))
+            network = network_of(_wrap_saved_model(path), str(path))
         else:
             network = _from_tflite(path)
     except InputError:
@@ -116,7 +105,7 @@ def open_network(source: Model) -> Network:
     return replace(network, metadata=read_metadata(path))
 
 
-def _from_model(model: keras.Model, label: str) -> Network:
+def network_of(model: keras.Model, label: str) -> Network:
     inputs = input_specs(model)
     declared = name_outputs(model.outputs if isinstance(model, keras.Sequential) else model.output)
     outputs = {name: tf.TensorSpec(x.shape, x.dtype) for name, x in declared.items()}

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Final
 
 from keras_landmarks._errors import InputError
 
 #: In a model's metadata: [black, white].
-INPUT_RANGE = "input_range"
+INPUT_RANGE: Final = "input_range"
 #: In a model's metadata: true if it takes a file's values as they are, and scales them itself.
-STORED_VALUES = "stored_values"
+STORED_VALUES: Final = "stored_values"
 
 HOW_TO_STATE = "State its values for black and white with --input-range, such as 0,1 or 0,255."
 

@@ -166,7 +166,9 @@ def why_not_points(path: Path) -> str | None:
     return None
 
 
-def pair_by_stem(scans: Iterable[Path], points_files: Iterable[Path]) -> dict[Path, list[Path]]:
+def pair_by_stem(
+    scans: Iterable[Path], points_files: Iterable[Path], stem: Callable[[Path], str] = scan_stem
+) -> dict[Path, list[Path]]:
     """Each scan's points files: those of the same stem, in any letter case if none is exact."""
     forms: list[Callable[[str], str]] = [str, _folded, lambda s: _VERSE_ENDING.sub("", _folded(s))]
     pairs: dict[Path, list[Path]] = {scan: [] for scan in scans}
@@ -178,7 +180,7 @@ def pair_by_stem(scans: Iterable[Path], points_files: Iterable[Path]) -> dict[Pa
         for scan, files in pairs.items():
             # A scan's own notes (X.json from dcm2niix) must not keep it from its points.
             if all(map(why_not_points, files)):
-                files += by_stem[form(scan_stem(scan))]
+                files += by_stem[form(stem(scan))]
         paired = {path for files in pairs.values() for path in files}
         unpaired = [path for path in unpaired if path not in paired]
     return pairs

@@ -5,10 +5,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_landmarks._internals import without_trial_batch
 from keras_landmarks._ops.replicas import replica_count
 from keras_landmarks.models._arguments import saved_arguments
 
 
+@without_trial_batch
 class TaskModel(keras.Model):
     """A functional model, `decoder(network(images))`, whose training steps skip the decoder.
 
@@ -34,13 +36,6 @@ class TaskModel(keras.Model):
         # Keras leaves a reloaded model uncompiled if its class has a `compile` of its own.
         self.compile(**keras.saving.deserialize_keras_object(config))
         self.optimizer.build(self.trainable_variables)
-
-    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
-        # Under a strategy Keras would average a batch over the replicas, uint8 images and all, and
-        # take it through the decoder and the compiled loss. Only the optimiser needs building.
-        if self.optimizer is not None and not self.optimizer.built and self._distribute_strategy:
-            with self.distribute_strategy.scope():
-                self.optimizer.build(self.trainable_variables)
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         inputs, labels, _ = keras.utils.unpack_x_y_sample_weight(data)

@@ -11,8 +11,8 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 import keras_landmarks
 from keras_landmarks import InputError
 from keras_landmarks._export import graph_check, units
-from keras_landmarks._export.runtimes import TFLiteFile
 from keras_landmarks._export.saved_model.write import write_saved_model
+from keras_landmarks._runtimes.tflite import TFLiteFile
 from keras_landmarks.io.input_range import states_units
 
 IMAGES = tf.TensorSpec([None, None, None, 1])

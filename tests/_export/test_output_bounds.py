@@ -3,7 +3,7 @@ import pytest
 from keras import layers, ops
 
 import keras_landmarks
-from keras_landmarks._runtimes.signature import trace
+from keras_landmarks._export.tracing import trace
 from keras_landmarks.models import SlidingWindow, to_fully_convolutional
 
 

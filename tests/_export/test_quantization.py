@@ -5,8 +5,8 @@ from keras import layers
 
 import keras_landmarks
 from keras_landmarks import InputError
-from keras_landmarks._export.drift import measure_drift
-from keras_landmarks._export.runtimes import TFLiteRuntime
+from keras_landmarks._export.verify.drift import measure_drift
+from keras_landmarks._runtimes.tflite import TFLiteRuntime
 from keras_landmarks.layers import PlanarConv, ResidualBlock, YoloPoseNMS
 from keras_landmarks.models import SlidingWindow
 from tests.exported import convolutions_in_int8

@@ -7,8 +7,8 @@ from keras import layers
 
 import keras_landmarks
 from keras_landmarks._export.rewrites import rewritten
-from keras_landmarks._export.runtimes import TFLiteRuntime
-from keras_landmarks._runtimes.signature import trace
+from keras_landmarks._export.tracing import trace
+from keras_landmarks._runtimes.tflite import TFLiteRuntime
 from tests.exported import op_kinds
 
 FORMS = [

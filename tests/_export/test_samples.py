@@ -5,8 +5,8 @@ import tensorflow as tf
 from PIL import Image
 
 from keras_landmarks import InputError
-from keras_landmarks._export.runtimes import KerasRuntime
 from keras_landmarks._export.verify.samples import read_samples
+from keras_landmarks._runtimes.keras_model import KerasRuntime
 from tests.pose_data import write_coco
 
 IMAGES = np.arange(3 * 4 * 5, dtype=np.uint8).reshape(3, 4, 5, 1)
@@ -15,7 +15,7 @@ IMAGES = np.arange(3 * 4 * 5, dtype=np.uint8).reshape(3, 4, 5, 1)
 def read(data, shape=(None, None, None, 1), dtype="uint8", **options):
     model = keras.Sequential([keras.Input(batch_shape=shape, dtype=dtype), keras.layers.Identity()])
     samples = read_samples(KerasRuntime(model), data, options)
-    return [load()["images"] for load in samples.calibrating]
+    return [load()["images"] for load in samples.for_ranges]
 
 
 def test_every_form_of_data_gives_the_same_examples(tmp_path):

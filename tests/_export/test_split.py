@@ -5,7 +5,8 @@ from ai_edge_litert.interpreter import Interpreter
 
 import keras_landmarks
 from keras_landmarks import InputError
-from keras_landmarks._export.runtimes import KerasRuntime, TFLiteRuntime
+from keras_landmarks._runtimes.keras_model import KerasRuntime
+from keras_landmarks._runtimes.tflite import TFLiteRuntime
 from keras_landmarks.layers import VoteDecode, VoteHead
 from keras_landmarks.models import SlidingWindow, VoteLandmarker, to_fully_convolutional, unet
 from tests.exported import op_kinds

@@ -9,9 +9,10 @@ from PIL import Image
 
 import keras_landmarks
 from keras_landmarks import InputError
-from keras_landmarks._export.runtimes import KerasRuntime
 from keras_landmarks._export.verify.samples import read_samples
-from keras_landmarks._runtimes.signature import SAVED_MODEL_METADATA, metadata_of
+from keras_landmarks._runtimes.keras_model import KerasRuntime
+from keras_landmarks._runtimes.metadata import SAVED_MODEL_METADATA
+from keras_landmarks._runtimes.signature import metadata_of
 from keras_landmarks._workflows.load import open_predictor
 from keras_landmarks.models import SlidingWindow, to_fully_convolutional
 from tests.phantom_run import run_cli
@@ -79,22 +80,22 @@ def test_a_range_stated_once_reaches_the_bytes_signature(tmp_path):
     np.testing.assert_array_equal(labels > 0, GREYS > 0)
 
 
-def calibrating(data, **metadata):
+def for_ranges(data, **metadata):
     runtime = KerasRuntime(starting_with(layers.Identity(), (None, None, 1)))
     runtime.metadata = metadata
-    return read_samples(runtime, data, {}).calibrating[0]()["images"][0, ..., 0]
+    return read_samples(runtime, data, {}).for_ranges[0]()["images"][0, ..., 0]
 
 
 def test_calibration_gets_the_stated_range_or_nothing(tmp_path):
     Image.fromarray(GREYS).save(tmp_path / "a.png")
     for data in [tmp_path, GREYS]:
-        np.testing.assert_allclose(calibrating(data, **UNIT), GREYS / 255, atol=1e-6)
+        np.testing.assert_allclose(for_ranges(data, **UNIT), GREYS / 255, atol=1e-6)
         with pytest.raises(InputError, match="--input-range"):
-            calibrating(data)
+            for_ranges(data)
     with pytest.raises(InputError, match="from 0 to 255, but the model expects 0 to 1"):
-        calibrating(GREYS * 1.0, **UNIT)
+        for_ranges(GREYS * 1.0, **UNIT)
     with pytest.raises(InputError, match="from 0 to 1, but the model expects 0 to 255"):
-        calibrating(GREYS / 255, **BYTES)
+        for_ranges(GREYS / 255, **BYTES)
 
 
 def test_a_model_of_whole_numbers_takes_no_range(tmp_path):

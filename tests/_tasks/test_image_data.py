@@ -1,8 +1,7 @@
 import pytest
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._tasks import task_named
-from keras_landmarks._training.recipes import make_data
+from keras_landmarks._tasks.registry import task_named
 
 
 @pytest.fixture(params=["pixels", "pose"])
@@ -12,7 +11,7 @@ def task(request):
 
 def test_flags_are_read_as_typed(task, tmp_path):
     flags = {"score_threshold": "0.4", "scale": ".5", "input_range": "-1, 1"}
-    data = make_data(task, tmp_path, flags)
+    data = task.data_settings(tmp_path, flags)
     assert (data.score_threshold, data.scale, data.input_range) == (0.4, 0.5, (-1, 1))
 
 
@@ -21,7 +20,7 @@ def test_flags_are_read_as_typed(task, tmp_path):
 )
 def test_a_value_that_cannot_be_meant_is_named(task, key, value, tmp_path):
     with pytest.raises(InputError, match=key):
-        make_data(task, tmp_path, {key: value})
+        task.data_settings(tmp_path, {key: value})
 
 
 @pytest.mark.parametrize("key", ["scale", "score_threshold"])

@@ -1,6 +1,6 @@
 import pytest
 
-from keras_landmarks._tasks.task import Sample
+from keras_landmarks._tasks.examples import Sample
 from keras_landmarks._training import schedule as module
 from keras_landmarks._training.schedule import Schedule, TimeLimit, limit_sample
 

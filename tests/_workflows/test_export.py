@@ -8,12 +8,13 @@ import keras
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
+from keras_landmarks._export.runtimes import RUNTIMES
 from PIL import Image
 
 import keras_landmarks
 from keras_landmarks import InputError
 from keras_landmarks._export import proof, writers
-from keras_landmarks._export.runtimes import RUNTIMES, KerasRuntime
+from keras_landmarks._runtimes.keras_model import KerasRuntime
 from keras_landmarks._tasks.landmarks.predicting import model_inputs
 from keras_landmarks._workflows.load import open_predictor
 from keras_landmarks._workflows.zoo import zoo_folders

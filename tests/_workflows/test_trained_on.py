@@ -6,9 +6,8 @@ import pytest
 import SimpleITK as sitk
 
 from keras_landmarks import InputError
-from keras_landmarks._tasks import all_tasks
+from keras_landmarks._tasks.registry import TASKS
 from keras_landmarks._training.checkpoint import read_position
-from keras_landmarks._training.recipes import make_data
 from keras_landmarks._workflows.trained_on import fingerprints, trained_on, unseen
 from tests.tiny_runs import FIRST_RELEASE, write_squares
 
@@ -16,8 +15,8 @@ EXAMPLES = {"landmarks": "*.nii.gz", "pixels": "images/*.tif", "pose": "images/t
 
 
 def scored(model, name, data):
-    task, sources = all_tasks()[name], sorted(data.glob(EXAMPLES[name]))
-    trained = trained_on(model, {}, task, make_data(task, data, {}))
+    task, sources = TASKS[name], sorted(data.glob(EXAMPLES[name]))
+    trained = trained_on(model, {}, task, task.data_settings(data, {}))
     return [x.name for x, kept in zip(sources, unseen(task, trained, sources), strict=True) if kept]
 
 
@@ -50,5 +49,5 @@ def test_a_scan_of_two_files_is_known_after_renaming(tmp_path):
     paths = [tmp_path / name for name in ("a.mhd", "renamed.mhd", "other.mhd")]
     for scan, path in zip([scans[0], scans[0], scans[1]], paths, strict=True):
         sitk.WriteImage(sitk.ReadImage(scan), path)
-    first, renamed, other = fingerprints(all_tasks()["landmarks"], paths)
+    first, renamed, other = fingerprints(TASKS["landmarks"], paths)
     assert first == renamed != other

@@ -17,9 +17,9 @@ import keras  # noqa: E402
 import numpy as np  # noqa: E402
 
 import keras_landmarks  # noqa: E402
-from keras_landmarks._export.runtimes import KerasRuntime  # noqa: E402
-from keras_landmarks._tasks import all_tasks  # noqa: E402
+from keras_landmarks._runtimes.keras_model import KerasRuntime  # noqa: E402
 from keras_landmarks._tasks.landmarks.predicting import model_inputs  # noqa: E402
+from keras_landmarks._tasks.registry import TASKS  # noqa: E402
 from keras_landmarks.io import read_rgb, read_scan  # noqa: E402
 from tests.frozen.small_models import SMALL_MODELS  # noqa: E402
 from tests.layer_check import assert_same  # noqa: E402
@@ -98,7 +98,7 @@ def add_checkpoint(task, folder):
 
 def main():
     jobs = [(FOLDER / "models" / name, add_model) for name in SMALL_MODELS]
-    jobs += [(FOLDER / "runs" / task, add_run) for task in all_tasks()]
+    jobs += [(FOLDER / "runs" / task, add_run) for task in TASKS]
     jobs += [(FOLDER.with_name("format_2") / "checkpoints" / "pixels", add_checkpoint)]
     for folder, add in jobs:
         if folder.exists():

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 import keras_landmarks
 from docs.build_api import public_members
 from keras_landmarks._cli import cli
-from keras_landmarks._tasks import all_tasks
+from keras_landmarks._tasks.registry import TASKS
 
 SNAPSHOT = Path(__file__).with_name("api.txt")
 
@@ -84,7 +84,7 @@ def recipe_facts(prefix, table):
 
 def present_facts():
     facts = {*python_facts(), *command_facts()}
-    for name, task in all_tasks().items():
+    for name, task in TASKS.items():
         facts.update(recipe_facts(f"recipe {name} ", task.recipe_type))
     return facts
 

@@ -15,7 +15,7 @@ import pytest
 import keras_landmarks
 import keras_landmarks.models
 from keras_landmarks import InputError
-from keras_landmarks._export.runtimes import KerasRuntime
+from keras_landmarks._runtimes.keras_model import KerasRuntime
 from keras_landmarks._training.recipes import read_recipe
 from keras_landmarks._workflows.load import open_predictor
 from tests.layer_check import assert_same

@@ -1,0 +1,1 @@
+"""Writing a SavedModel that is ready for a model server."""

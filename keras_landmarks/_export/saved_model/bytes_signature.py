@@ -8,7 +8,6 @@ from tensorflow.types.experimental import ConcreteFunction
 
 from keras_landmarks._export.saved_model.encoded_images import decode_for, upright_size
 from keras_landmarks._export.saved_model.image_headers import Header, read_header, refusing
-from keras_landmarks._tasks import task_for_outputs
 from keras_landmarks.io.input_range import states_units
 from keras_landmarks.io.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
 
@@ -21,16 +20,16 @@ STRIP_PIXELS = 500_000
 
 
 def bytes_signature(
-    signature: ConcreteFunction, metadata: Mapping[str, Any]
+    signature: ConcreteFunction, metadata: Mapping[str, Any], *, letterboxes: bool = False
 ) -> ConcreteFunction | None:
     """None, unless the model takes one grey or RGB image whose units are known."""
     specs, outputs = signature.structured_input_signature[1], signature.structured_outputs
     images = [name for name, spec in specs.items() if spec.shape.rank == 4]
     if len(images) != 1 or not all(x.shape.rank for x in [*specs.values(), *outputs.values()]):
         return None
-    (name,), task = images, task_for_outputs(outputs)
-    spec, is_detector = specs[name], task is not None and task.letterboxes
-    letterboxes = is_detector and spec.dtype == tf.uint8
+    (name,) = images
+    spec = specs[name]
+    letterboxes &= spec.dtype == tf.uint8
     if spec.shape[-1] not in (1, 3) or (spec.dtype.is_floating and not states_units(metadata)):
         return None
     copies = spec.shape[0] or 1

@@ -1,6 +1,5 @@
 """The last steps of a SavedModel export: prove its bytes signature, and keep warm-up requests."""
 
-import copy
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,13 +12,11 @@ from PIL import ExifTags, Image
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._export.saved_model.bytes_signature import BYTES_SIGNATURE, BYTES_SUFFIX
-from keras_landmarks._export.saved_model.warm_up_requests import (
-    blank_at_working_size,
-    write_warm_up_requests,
-)
+from keras_landmarks._export.saved_model.warm_up_requests import write_warm_up_requests
 from keras_landmarks._export.saved_model.write import DEFAULT_SIGNATURE
+from keras_landmarks._runtimes.predictor import Arrays, Predictor
+from keras_landmarks._runtimes.warm_up import blank_at_working_size
 from keras_landmarks._tasks.inputs.image_units import read_for
-from keras_landmarks._tasks.task import Arrays, Predictor
 
 # Both signatures run one graph, so only the rounding of a colour image's luma lies between them.
 TOLERANCE = 1e-4
@@ -37,23 +34,21 @@ def prepare_for_serving(
             runtime(blank)
             requests.append((DEFAULT_SIGNATURE, blank))
     if BYTES_SIGNATURE in signatures:
-        requests.append((BYTES_SIGNATURE, _prove_bytes(signatures, runtime, arrays)))
+        requests.append((BYTES_SIGNATURE, _check_bytes(signatures, runtime, arrays)))
     write_warm_up_requests(path, requests)
 
 
-def _prove_bytes(signatures: Mapping[str, Any], runtime: Predictor, probe: Arrays) -> Arrays:
+def _check_bytes(signatures: Mapping[str, Any], runtime: Predictor, probe: Arrays) -> Arrays:
     """A PNG and a JPEG stored sideways must give what `predict` would. Returns that request."""
     (name,) = [name for name, array in probe.items() if array.ndim == 4]
     picture, others = _picture(probe[name][0]), {k: x for k, x in probe.items() if k != name}
-    of_images = copy.copy(runtime)
-    of_images.inputs = {name: runtime.inputs[name]}
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = QUARTER_TURN
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder) / "probe.png", Path(folder) / "probe.jpg"]
         picture.save(files[0])
         picture.transpose(Image.Transpose.ROTATE_90).save(files[1], exif=exif)
-        images = [read_for(of_images, file) for file in files]
+        images = [read_for(runtime, file, name=name) for file in files]
         contents = np.array([file.read_bytes() for file in files], object)
     request = {key: x[:1] for key, x in others.items()} | {name + BYTES_SUFFIX: contents}
     found = _call(signatures[BYTES_SIGNATURE], request)
@@ -63,7 +58,7 @@ def _prove_bytes(signatures: Mapping[str, Any], runtime: Predictor, probe: Array
             rows = np.split(found[key], len(images))[index]
             if not _agree(rows, wanted[: len(rows)]):
                 raise InputError(
-                    f"The export was not written: from the bytes of a {files[index].suffix} file, "
+                    f"When it runs from the bytes of a {files[index].suffix} file, "
                     f"its {key} differ from those for the same image as an array."
                 )
     return request

@@ -6,33 +6,18 @@ package of their own, so the few fields that we need are written directly.
 
 from pathlib import Path
 
-import numpy as np
 import tensorflow as tf
 
+from keras_landmarks._runtimes.predictor import Arrays
 from keras_landmarks._runtimes.tensorflow_files import for_tensorflow
-from keras_landmarks._tasks.task import Arrays, Predictor
 
 WARM_UP_FILE = "assets.extra/tf_serving_warmup_requests"
-WORKING_SIDE = 512
 
 PREDICT_LOG = 6  # of PredictionLog
 REQUEST = 1  # of PredictLog
 MODEL_SPEC, INPUTS = 1, 2  # of PredictRequest
 SIGNATURE_NAME = 3  # of ModelSpec
 KEY, VALUE = 1, 2  # of a map's entry
-
-
-def blank_at_working_size(predictor: Predictor, probe: Arrays) -> Arrays | None:
-    """The probe with large black images, if a model's 2D sizes are free.
-
-    On a small probe alone, the first real image would still wait for fresh memory.
-    """
-    blank = {
-        name: np.zeros((len(probe[name]), WORKING_SIDE, WORKING_SIDE, probe[name].shape[3]), dtype)
-        for name, (shape, dtype) in predictor.inputs.items()
-        if len(shape) == 4 and shape[1:3] == (None, None)
-    }
-    return probe | blank if blank else None
 
 
 def write_warm_up_requests(saved_model: Path, requests: list[tuple[str, Arrays]]) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from keras_landmarks._export.runtimes import open_interpreter
 from keras_landmarks._export.tflite.flatbuffer import Flatbuffer, Graph, Op
-from keras_landmarks._tasks.task import Arrays
+from keras_landmarks._runtimes.predictor import Arrays
+from keras_landmarks._runtimes.tflite import open_interpreter
 
 Ranges = dict[int, np.ndarray]
 

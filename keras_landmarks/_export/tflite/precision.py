@@ -5,13 +5,14 @@ from typing import Any
 import keras
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._internals import all_layers
 
 NARROW_POLICIES = ("mixed_float16", "mixed_bfloat16", "float16", "bfloat16")
 
 
 def in_float32(model: keras.Model) -> keras.Model:
     """The model itself, or a copy with its weights."""
-    layers = list(model._flatten_layers())
+    layers = all_layers(model)
     if all(layer.dtype_policy.name not in NARROW_POLICIES for layer in layers):
         return model
     try:

@@ -21,7 +21,7 @@ from keras_landmarks._export.tflite.int8_region import (
     find_int8_region,
     operands,
 )
-from keras_landmarks._tasks.task import Arrays
+from keras_landmarks._runtimes.predictor import Arrays
 
 INT8_VERSIONS = WEIGHTED | RESCALING | MOVING
 # A kernel of a float op is worth shrinking from this share of all weights.

@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from keras_landmarks import layers
 from keras_landmarks._export.rewrites import rewritten
-from keras_landmarks._runtimes.signature import Specs, call_as_exported
+from keras_landmarks._export.tracing import call_as_exported
+from keras_landmarks._runtimes.signature import Specs
 
 Tensors = dict[str, tf.Tensor]
 DECODING_LAYERS = (
@@ -50,8 +51,8 @@ def split(model: keras.Model, specs: Specs) -> tuple[Part, Part | None]:
         return call(*bound.args, **bound.kwargs)
 
     def run(*tensors: tf.Tensor) -> list[tf.Tensor]:
-        with rewritten(model, [(kind, "call", enter) for kind in DECODING_LAYERS]):
-            results.update(call_as_exported(model, dict(zip(specs, tensors, strict=True))))
+        marked = rewritten(model, [(kind, "call", enter) for kind in DECODING_LAYERS])
+        results.update(call_as_exported(marked, dict(zip(specs, tensors, strict=True))))
         return list(results.values())
 
     whole = tf.compat.v1.wrap_function(run, list(specs.values()))

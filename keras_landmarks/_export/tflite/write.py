@@ -9,24 +9,21 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
-from tensorflow.lite.python.convert_phase import ConverterError
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._export.runtimes import DECODER_KEY, checksum, decoder_path
+from keras_landmarks._export.formats import ExportJob
 from keras_landmarks._export.tflite.flatbuffer import Flatbuffer
 from keras_landmarks._export.tflite.folding import fold_into_convolutions
 from keras_landmarks._export.tflite.quantization import to_float16, to_int8
 from keras_landmarks._export.tflite.split import Part, split
-from keras_landmarks._runtimes.signature import (
-    METADATA_FILE,
-    Specs,
-    call_as_exported,
-    input_specs,
-    metadata_of,
-    stored_metadata,
-)
-from keras_landmarks._tasks.task import Arrays
+from keras_landmarks._export.tracing import call_as_exported
+from keras_landmarks._export.verify.compare import beyond_tolerance, differences
+from keras_landmarks._runtimes.metadata import METADATA_FILE, decoder_path, stored_metadata
+from keras_landmarks._runtimes.predictor import Arrays
+from keras_landmarks._runtimes.signature import Specs, described, input_specs, metadata_of
+from keras_landmarks._runtimes.tflite import DECODER_KEY, TFLiteFile, checksum
 
 
 def write_tflite(
@@ -41,7 +38,9 @@ def write_tflite(
 ) -> None:
     """With `static`, `path` holds only the network, and a decoder goes to `decoder_path`."""
     specs = specs or input_specs(model)
-    metadata = stored_metadata(metadata_of(model) if metadata is None else metadata, specs)
+    metadata = stored_metadata(
+        metadata_of(model) if metadata is None else metadata, described(specs)
+    )
     network, decoder = Part(partial(call_as_exported, model), specs), None
     if static:
         network, decoder = split(model, specs)
@@ -73,11 +72,12 @@ def convert(part: Part) -> Flatbuffer:
     converter = tf.lite.TFLiteConverter([in_order.get_concrete_function(*unnamed)])
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
     try:
-        file = Flatbuffer(converter.convert())
-    except ConverterError as error:
+        content = converter.convert()
+    except Exception as error:  # The converter's own exception class is private.
         operations = ", ".join(sorted(set(re.findall(r"'tf\.(\w+)' op", str(error)))))
         cause = f"TFLite has no builtin op for {operations}" if operations else str(error)[:500]
         raise InputError(f"The model cannot be written as TFLite: {cause}.") from error
+    file = Flatbuffer(content)
     for graph in file.graphs:
         fold_into_convolutions(graph)
     file.name_tensors(
@@ -115,3 +115,21 @@ def _fitted(decoder: Part, network: Flatbuffer) -> Part:
         for name, spec in decoder.specs.items()
     }
     return Part(decoder.call, specs)
+
+
+def check_network(job: ExportJob, inputs: Arrays, folder: Path) -> float:
+    """If a model finds nothing, its outputs show little. This compares its undecoded values."""
+    network, decoder = split(job.model, job.specs)
+    if decoder is None or not network.specs:
+        return 0.0
+    path = folder / "undecoded.tflite"
+    path.write_bytes(convert(network).pack())
+    tensors = {
+        name: tf.constant(np.asarray(inputs[name], spec.dtype.as_numpy_dtype))
+        for name, spec in network.specs.items()
+    }
+    expected = {name: np.asarray(x) for name, x in network.call(tensors).items()}
+    found = differences(TFLiteFile(path).run(inputs), expected)
+    if off := beyond_tolerance(job.reference, found, expected):
+        raise InputError(f"Before decoding, its values differ from Keras's by {off}.")
+    return max(found.values())

@@ -4,33 +4,27 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
-import tensorflow as tf
 
-from keras_landmarks._runtimes.input_units import float_image
-from keras_landmarks._tasks import task_for_outputs
-from keras_landmarks._tasks.task import Arrays, Predictor
+from keras_landmarks._runtimes.keras_model import REFUSALS
+from keras_landmarks._runtimes.metadata import float_image
+from keras_landmarks._runtimes.predictor import Arrays, Predictor
+from keras_landmarks._tasks.registry import task_for_model
 from keras_landmarks.io.input_range import INPUT_RANGE
 
 # Multiples of the strides that users' U-Nets have, by the rank of the input.
 NOISE_SIDES = {4: (64, 256), 5: (32, 64)}
 GROWTH = {4: 32, 5: 16}
-#: What Keras, TensorFlow and LiteRT raise for an input that a model cannot take.
-REFUSALS = (ValueError, RuntimeError, tf.errors.OpError)
 
 
 def probes(predictor: Predictor) -> Iterator[Arrays]:
     """The most telling first. A user's model may refuse the size of one, and take the next."""
-    task, rank = task_for_outputs(predictor.output_names), image_rank(predictor)
+    task, rank = task_for_model(predictor), predictor.image_rank
     if task and rank in NOISE_SIDES:
         # A user's model may share an output's name with a task, and little else.
         with suppress(KeyError, *REFUSALS):
-            yield task.probe(predictor)
+            yield from filter(None, [task.probe(predictor)])
     for side in NOISE_SIDES.get(rank, (64,)):
         yield _noise(predictor, side)
-
-
-def image_rank(predictor: Predictor) -> int:
-    return max(len(shape) for shape, _ in predictor.inputs.values())
 
 
 def enlarged(predictor: Predictor, inputs: Arrays) -> Arrays | None:

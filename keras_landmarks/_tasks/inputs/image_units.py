@@ -1,14 +1,14 @@
 """A file's pixels in the units and channels that a model takes."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._tasks.task import Predictor
+from keras_landmarks._runtimes.predictor import Predictor
 from keras_landmarks.io.images.brightness import (
     black_and_white,
     full_scale,
@@ -35,15 +35,16 @@ def read_for(
     predictor: Predictor,
     path: Path,
     *,
+    name: str | None = None,
     input_range: Sequence[float] | None = None,
     channels: Sequence[int] | None = None,
 ) -> np.ndarray:
     """(H, W, C), or (H, W, 1) where a grey image stands for equal channels.
 
-    `input_range` and `channels` are the user's flags.
+    `name` is the image input of a model that has several. The other options are the user's flags.
     """
-    ((shape, dtype),) = predictor.inputs.values()
-    units = units_of(predictor, input_range)
+    shape, dtype = predictor.inputs[name or next(iter(predictor.inputs))]
+    units = _units_of(predictor.metadata, dtype, input_range)
     pixels = _plain(_in_channels(path, shape[-1], bool(units.get("stains")), channels))
     pixels = in_units(pixels, dtype.name, units)
     if dtype.kind == "f" and "intensity_range" in units:
@@ -54,10 +55,10 @@ def read_for(
     return pixels
 
 
-def units_of(predictor: Predictor, input_range: Sequence[float] | None) -> dict[str, Any]:
-    """The model's metadata with the user's range, once it is known what the model expects."""
-    ((_, dtype),) = predictor.inputs.values()
-    metadata = dict(predictor.metadata)
+def _units_of(
+    metadata: Mapping[str, Any], dtype: np.dtype, input_range: Sequence[float] | None
+) -> Mapping[str, Any]:
+    """Adds the user's range to the model's metadata. Refuses a float model that has no range."""
     if input_range is None:
         if dtype.kind == "f" and not states_units(metadata):
             raise InputError(
@@ -66,7 +67,7 @@ def units_of(predictor: Predictor, input_range: Sequence[float] | None) -> dict[
         return metadata
     if dtype.kind != "f" or "intensity_range" in metadata:
         raise InputError("This model scales an image's values itself. Leave out --input-range.")
-    return metadata | {INPUT_RANGE: list(input_range)}
+    return {**metadata, INPUT_RANGE: list(input_range)}
 
 
 def range_for(metadata: Mapping[str, Any], stored: np.dtype) -> Sequence[float] | None:
@@ -89,26 +90,6 @@ def in_units(pixels: np.ndarray, dtype: str, metadata: Mapping[str, Any]) -> np.
         return pixels * np.float32(full_scale(trained_on[1])) if is_fraction else pixels
     limits = range_for(metadata, pixels.dtype)
     return pixels if limits is None else to_input_range(pixels, limits)
-
-
-def ranges_of(images: Iterable[np.ndarray], count: int) -> list[tuple[float, float]]:
-    """Black and white of deep images: one pair for all channels, or one for each of `count`."""
-
-    def measured(pixels: np.ndarray) -> np.ndarray:
-        parts = np.dsplit(pixels, min(count, pixels.shape[-1]))
-        return np.broadcast_to([measured_range(part) for part in parts], (count, 2))
-
-    found = np.array([measured(pixels) for pixels in images])
-    ranges = []
-    for of_images in found.swapaxes(0, 1):
-        # A black or burnt-out frame measures nothing.
-        varied = of_images[:, 0] < of_images[:, 1]
-        counted = of_images[varied] if varied.any() else of_images
-        low, high = float(counted.min()), float(counted.max())
-        high = high if high > low else low + 1
-        # The darkest values keep a little distance from the logarithm's steep end.
-        ranges.append((low - (high - low) / 100, high))
-    return ranges
 
 
 def _plain(pixels: np.ndarray) -> np.ndarray:

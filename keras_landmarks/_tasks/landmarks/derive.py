@@ -9,7 +9,8 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import best_fit, index_to_mm, mm_to_index, voxel_spacing
 from keras_landmarks._geometry.anatomy import Anatomy
 from keras_landmarks._ops.scans import Volume, without_extremes
-from keras_landmarks._tasks.landmarks.examples import Case
+from keras_landmarks._tasks.inputs.scans import open_source
+from keras_landmarks._tasks.landmarks.examples import LabelledScan
 from keras_landmarks._tasks.landmarks.mean_shape import (
     mean_shape,
     mirror_partners,
@@ -17,7 +18,6 @@ from keras_landmarks._tasks.landmarks.mean_shape import (
 )
 from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe
 from keras_landmarks._tasks.recipe import Settings
-from keras_landmarks.io import read_scan, read_scan_header
 
 Table = TypeVar("Table", bound=Settings)
 
@@ -34,16 +34,11 @@ DARKEST = 0.01
 
 
 def derive(
-    recipe: LandmarksRecipe, names: list[str], cases: list[Case], known: Anatomy | None
+    recipe: LandmarksRecipe, names: list[str], cases: list[LabelledScan], known: Anatomy | None
 ) -> tuple[LandmarksRecipe, Anatomy]:
     """The resolved recipe, and the model's anatomy. `known` is that of a model to fine-tune."""
     points = np.array([case.points_mm for case in cases])
-    headers = [
-        read_scan_header(
-            case.scan_path, spacing=recipe.data.spacing, orientation=recipe.data.orientation
-        )
-        for case in cases
-    ]
+    headers = [open_source(case.source, case.data) for case in cases]
     spacings = np.array([voxel_spacing(header.affine) for header in headers])
     sides = np.array([header.shape for header in headers]) * spacings
     finest, typical = np.median(spacings.min(1)), np.median(spacings.prod(1)) ** (1 / 3)
@@ -86,7 +81,7 @@ def derive(
             mirror=[
                 (names[one], names[other]) for one, other in enumerate(partners) if other >= one
             ],
-            background_quantile=_background_quantile(cases, recipe, coarse_mm),
+            background_quantile=_background_quantile(cases, coarse_mm),
         ),
         "coarse": _filled(
             recipe.coarse,
@@ -123,16 +118,11 @@ def derive(
     )
 
 
-def _background_quantile(cases: list[Case], recipe: LandmarksRecipe, coarse_mm: float) -> float:
+def _background_quantile(cases: list[LabelledScan], coarse_mm: float) -> float:
     """A quarter, unless landmarks lie among darker voxels than that."""
     ranks = []
     for case in cases[:SCANS_SAMPLED]:
-        scan = read_scan(
-            case.scan_path,
-            spacing=recipe.data.spacing,
-            orientation=recipe.data.orientation,
-            shrink_to_mm=coarse_mm,
-        )
+        scan = case.read(coarse_mm)
         volume = Volume(*(tf.constant(x.astype(np.float32)) for x in (scan.array, scan.affine)))
         values = without_extremes(volume, coarse_mm, DARKEST)[0].values.numpy()
         indices = mm_to_index(case.points_mm[np.isfinite(case.points_mm).all(1)], scan.affine)

@@ -1,104 +1,103 @@
 """A folder of scans and their points files, paired by stem and matched by landmark name."""
 
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
-from typing import Any, Literal
 
 import numpy as np
-from pydantic import PositiveFloat, field_validator
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._geometry.affines import axis_directions, index_to_mm
-from keras_landmarks._tasks.landmarks.orientation import ORIENTATIONS, reorientation_for
-from keras_landmarks._tasks.recipe import DataSettings
+from keras_landmarks._geometry.affines import index_to_mm
+from keras_landmarks._progress import note
+from keras_landmarks._tasks.examples import Example
+from keras_landmarks._tasks.inputs.scans import SCAN_KINDS, open_source, read_for_model
+from keras_landmarks._tasks.landmarks.metadata import LandmarksMetadata
+from keras_landmarks._tasks.landmarks.orientation import inherited, kinds_among, reorientation_for
+from keras_landmarks._tasks.landmarks.recipe import LandmarksData
 from keras_landmarks.io import Landmarks, ScanHeader, read_landmarks
 from keras_landmarks.io.points.matching import match_by_name, refuse_differing_copies
 from keras_landmarks.io.scan_folders import (
     find_points,
-    find_scans,
-    holds_scans,
     pair_by_stem,
     points_folders,
-    scan_stem,
     why_not_points,
 )
-from keras_landmarks.io.scans.placement import ORIENTATION_FORM
-from keras_landmarks.io.scans.read_write import open_scan
-
-__all__ = [
-    "Case",
-    "LabelledScans",
-    "LandmarksData",
-    "find_scans",
-    "holds_scans",
-    "load_labelled",
-    "scan_stem",
-]
+from keras_landmarks.io.spatial_types import Scan
 
 
-class LandmarksData(DataSettings):
-    #: The folder of the points files, if they do not lie beside the scans.
-    points: Path | None = None
-    #: For points files that do not state their own.
-    coordinate_system: Literal["LPS", "RAS"] | None = None
-    #: For scans that state no voxel size: millimetres between columns, rows and slices.
-    spacing: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
-    #: For scans that state no orientation: the sides that their axes run towards, such as "RAS".
-    orientation: str | None = None
-
-    @field_validator("coordinate_system", "orientation", mode="before")
-    @classmethod
-    def _any_letter_case(cls, value: Any) -> Any:
-        return value.strip().upper() if isinstance(value, str) else value
-
-    @field_validator("orientation")
-    @classmethod
-    def _three_sides(cls, value: str | None) -> str | None:
-        if value is not None and axis_directions(value) is None:
-            raise ValueError(f"give {ORIENTATION_FORM}")
-        return value
-
-    @field_validator("spacing", mode="before")
-    @classmethod
-    def _one_or_three_numbers(cls, value: Any) -> Any:
-        if value is None:
-            return None
-        numbers = re.split(r"\s*[,x\s]\s*", value.strip()) if isinstance(value, str) else value
-        numbers = np.ravel(np.array(numbers, object)).tolist()
-        if len(numbers) not in (1, 3) or any(isinstance(number, bool) for number in numbers):
-            raise ValueError("give one or three sizes in mm, like 0.05 or 0.5,0.5,2")
-        return numbers * (3 // len(numbers))
-
-
-@dataclass(frozen=True)
-class Case:
-    scan_path: Path
+@dataclass(frozen=True, eq=False)
+class LabelledScan(Example):
     points_path: Path
-    #: (K, 3), NaN where the file lacks a landmark or has not placed it. Turned with the scan.
+    names: list[str]
+    #: (K, 3), reoriented like the scan. A landmark that is missing or not placed is NaN.
     points_mm: np.ndarray
+    data: LandmarksData
+
+    @property
+    def teaches(self) -> set[Hashable]:
+        return set(compress(self.names, np.isfinite(self.points_mm).all(1)))
+
+    def read(self, spacing_mm: float | None = None) -> Scan:
+        return read_for_model(self.source, self.data, spacing_mm)
 
 
 @dataclass(frozen=True)
 class LabelledScans:
     names: list[str]
-    cases: list[Case]
+    cases: list[LabelledScan]
     #: Scans with no points file, or with none of the landmarks placed.
     unlabelled: list[Path]
+
+
+def training_scans(data: LandmarksData, start: LandmarksMetadata) -> list[LabelledScan]:
+    """They follow the model to fine-tune in its order of landmarks and in its orientation."""
+    cases = _with_placed_landmarks(data, start.get("names"))
+    if start and not data.orientation:
+        kinds = kinds_among([case.source for case in cases], data)
+        if letters := inherited(kinds, start):
+            data = data.model_copy(update={"orientation": letters})
+            return _with_placed_landmarks(data, start.get("names"))
+    return cases
+
+
+def evaluation_scans(data: LandmarksData, metadata: LandmarksMetadata) -> list[LabelledScan]:
+    labelled = load_labelled(data, metadata.get("names"), metadata)
+    placed = labelled_in(labelled.cases)
+    if labelled.unlabelled:
+        note(f"Scans without points, not scored: {len(labelled.unlabelled)}")
+    if not placed.all():
+        note(f"Labelled in no scan, not scored: {', '.join(compress(labelled.names, ~placed))}")
+    if "names" not in metadata:
+        note("The model has no landmark names, so its points are paired by their order.")
+    return labelled.cases
+
+
+def _with_placed_landmarks(data: LandmarksData, known: list[str] | None) -> list[LabelledScan]:
+    """Drops the landmarks that no scan places. If the rest are `known`, they take that order."""
+    labelled = load_labelled(data)
+    placed = labelled_in(labelled.cases)
+    if known and len(known) == placed.sum():
+        reordered = load_labelled(data, known)
+        if labelled_in(reordered.cases).all():
+            return reordered.cases
+    if not placed.all():
+        note(f"Left out, as no scan places them: {', '.join(compress(labelled.names, ~placed))}")
+    names = list(compress(labelled.names, placed))
+    return [replace(case, names=names, points_mm=case.points_mm[placed]) for case in labelled.cases]
 
 
 def load_labelled(
     data: LandmarksData,
     names: Sequence[str] | None = None,
-    metadata: Mapping[str, Any] | None = None,
+    metadata: LandmarksMetadata | None = None,
 ) -> LabelledScans:
     """Reads the points but no voxels. They follow a model's `names` and `metadata`, if given."""
     pairs, _ = pair_files(data)
     read = {
         scan: read_points(data, scan, files, metadata) for scan, files in pairs.items() if files
     }
-    labelled = gather(pairs, read, names)
+    labelled = gather(data, pairs, read, names)
     if not labelled.cases and names and read:
         scan, landmarks = next(iter(read.items()))
         raise InputError(
@@ -112,7 +111,7 @@ def load_labelled(
 
 def pair_files(data: LandmarksData) -> tuple[dict[Path, list[Path]], list[Path]]:
     """Each scan's points files, and the points files that have no scan."""
-    scans = find_scans(data.path)
+    scans = SCAN_KINDS.find(data.path)
     is_one_scan = scans == [data.path]
     beside = data.path.resolve().parent if is_one_scan else data.path
     files = find_points(data.points or beside)
@@ -123,7 +122,8 @@ def pair_files(data: LandmarksData) -> tuple[dict[Path, list[Path]], list[Path]]
         if not folder.samefile(data.points or beside)
         for path in find_points(folder)
     ]
-    pairs = {scan: _likeliest(own) for scan, own in pair_by_stem(scans, files + further).items()}
+    by_stem = pair_by_stem(scans, files + further, SCAN_KINDS.stem)
+    pairs = {scan: _likeliest(own) for scan, own in by_stem.items()}
     owners: dict[Path, Path] = {}
     for scan, paired in pairs.items():
         for path in paired:
@@ -139,23 +139,24 @@ def read_points(
     data: LandmarksData,
     scan: Path,
     files: Sequence[Path],
-    metadata: Mapping[str, Any] | None = None,
+    metadata: LandmarksMetadata | None = None,
 ) -> Landmarks:
     """The points of one scan. Several files are allowed if they agree, as saved copies do."""
     # Few points files need the scan's grid, so its header is left unread where it can be.
     grid: Path | ScanHeader = scan
-    turn, system = np.eye(4), data.coordinate_system
-    if data.spacing or data.orientation or ORIENTATIONS in (metadata or {}):
-        stored = open_scan(scan, data.spacing)
+    reorientation, system = np.eye(4), data.coordinate_system
+    if data.spacing or data.orientation or "orientations" in (metadata or {}):
+        stored = open_source(scan, data)
         grid = ScanHeader(stored.shape, stored.affine)
-        turn = reorientation_for(scan, stored, data.orientation, metadata or {})
+        reorientation = reorientation_for(scan, stored, data.orientation, metadata or {})
     read = {path: read_landmarks(path, scan=grid, coordinate_system=system) for path in files}
     refuse_differing_copies(read)
     names, points_mm = read[files[0]]
-    return Landmarks(names, index_to_mm(points_mm, turn))
+    return Landmarks(names, index_to_mm(points_mm, reorientation))
 
 
 def gather(
+    data: LandmarksData,
     pairs: Mapping[Path, Sequence[Path]],
     read: Mapping[Path, Landmarks],
     names: Sequence[str] | None = None,
@@ -164,7 +165,7 @@ def gather(
     scans = [scan for scan, landmarks in read.items() if landmarks.labelled.any()]
     found_names, points, _ = match_by_name({pairs[scan][0]: read[scan] for scan in scans}, names)
     cases = {
-        scan: Case(scan, pairs[scan][0], points_mm)
+        scan: LabelledScan(scan, pairs[scan][0], found_names, points_mm, data)
         for scan, points_mm in zip(scans, points, strict=True)
         if np.isfinite(points_mm).any()
     }
@@ -192,6 +193,6 @@ def _likeliest(files: list[Path]) -> list[Path]:
     return points or [path for path in files if path.suffix.lower() != ".json"]
 
 
-def labelled_in(cases: Sequence[Case]) -> np.ndarray:
+def labelled_in(cases: Sequence[LabelledScan]) -> np.ndarray:
     """(K,) whether any of the scans has each landmark."""
     return np.asarray(np.isfinite([case.points_mm for case in cases]).all(2).any(0))

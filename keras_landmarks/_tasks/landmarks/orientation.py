@@ -5,41 +5,35 @@ Slicer shows the scan, so that they always lie on it there.
 """
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import axis_letters
-from keras_landmarks.io.scans.placement import Spacing, no_orientation, reorientation_to
-from keras_landmarks.io.scans.read_write import open_scan
+from keras_landmarks._tasks.inputs.scans import ScanData, open_source
+from keras_landmarks._tasks.landmarks.metadata import LandmarksMetadata
+from keras_landmarks.io.scans.placement import no_orientation, reorientation_to
 from keras_landmarks.io.spatial_types import STACK, StoredScan
-
-#: In a model's metadata: each kind of unoriented file that it was trained on -> the orientation
-#: that was stated for it, or None if those files were taken as Slicer shows them.
-ORIENTATIONS = "orientations"
-#: False if nothing in its training said which side is left.
-KNOWS_SIDES = "knows_sides"
 
 
 def reorientation_for(
-    path: Path, stored: StoredScan, orientation: str | None, metadata: Mapping[str, Any]
+    path: Path, stored: StoredScan, orientation: str | None, metadata: LandmarksMetadata
 ) -> np.ndarray:
     """(4, 4) from the place of a scan and its points in their files to their place for a model."""
-    learnt = metadata.get(ORIENTATIONS, {}).get(stored.unoriented)
+    learnt = metadata.get("orientations", {}).get(stored.unoriented)
     return reorientation_to(path, stored, orientation or learnt)
 
 
 def vouch_for_sides(
-    path: Path, stored: StoredScan, orientation: str | None, metadata: Mapping[str, Any]
+    path: Path, stored: StoredScan, orientation: str | None, metadata: LandmarksMetadata
 ) -> str:
     """Refuses a scan that may be mirrored. Gives what its sides rest on, if not on its file."""
-    is_learnt = stored.unoriented in metadata.get(ORIENTATIONS, {})
+    is_learnt = stored.unoriented in metadata.get("orientations", {})
     if stored.unoriented not in ("", STACK) and not (orientation or is_learnt):
         raise InputError(no_orientation(path, stored))
-    if not (metadata.get(KNOWS_SIDES, True) or is_learnt):
+    if not (metadata.get("knows_sides", True) or is_learnt):
         warnings.warn(
             f"{path}: the model was trained on files without an orientation. If they were "
             "mirrored, so is this answer. Training with --orientation settles it.",
@@ -55,24 +49,24 @@ def vouch_for_sides(
     return f"{letters}, as Slicer would place it. Its sides rest on the order of its slices."
 
 
-def kinds_among(paths: Sequence[Path], spacing: Spacing) -> set[str]:
+def kinds_among(paths: Sequence[Path], data: ScanData) -> set[str]:
     """The kinds of unoriented file, and "" if any states its orientation."""
     with warnings.catch_warnings(action="ignore"):
-        return {open_scan(path, spacing).unoriented for path in paths}
+        return {open_source(path, data).unoriented for path in paths}
 
 
-def inherited(kinds: set[str], metadata: Mapping[str, Any]) -> str | None:
+def inherited(kinds: set[str], metadata: LandmarksMetadata) -> str | None:
     """The orientation that a model which is trained further knows for all such files."""
-    learnt = {metadata.get(ORIENTATIONS, {}).get(kind) for kind in kinds - {""}}
+    learnt = {metadata.get("orientations", {}).get(kind) for kind in kinds - {""}}
     return learnt.pop() if len(learnt) == 1 else None
 
 
-def to_remember(kinds: set[str], orientation: str | None) -> dict[str, Any]:
+def to_remember(kinds: set[str], orientation: str | None) -> LandmarksMetadata:
     """The metadata of a model that is trained on these kinds of file."""
     remembered = sorted(kinds - {""} if orientation else kinds - {"", STACK})
     if not remembered:
         return {}
     return {
-        ORIENTATIONS: dict.fromkeys(remembered, orientation),
-        KNOWS_SIDES: bool(orientation or kinds & {"", STACK}),
+        "orientations": dict.fromkeys(remembered, orientation),
+        "knows_sides": bool(orientation or kinds & {"", STACK}),
     }

@@ -1,26 +1,24 @@
 """Runs a landmark model, in any runtime, on a scan's file."""
 
 import warnings
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import corners_mm, index_to_mm, voxel_spacing
 from keras_landmarks._geometry.anatomy import MAX_SEARCH_SIDE
-from keras_landmarks._tasks.landmarks.examples import LandmarksData
+from keras_landmarks._runtimes.predictor import Arrays
+from keras_landmarks._tasks.inputs.scans import load_for_model, open_source
+from keras_landmarks._tasks.landmarks.metadata import LandmarksMetadata, LandmarksPredictor
 from keras_landmarks._tasks.landmarks.orientation import reorientation_for, vouch_for_sides
-from keras_landmarks._tasks.task import Arrays, Predictor
+from keras_landmarks._tasks.landmarks.recipe import LandmarksData
 from keras_landmarks.io import Scan
+from keras_landmarks.io.points.read_write import write_landmarks
 from keras_landmarks.io.scans.placement import sizes_text
-from keras_landmarks.io.scans.read_write import load_scan, open_scan
-from keras_landmarks.io.spatial_types import StoredScan
+from keras_landmarks.io.spatial_types import Landmarks, StoredScan
 
-# Larger scans are averaged down while they are read.
-MAX_WORKING_VOXELS = 512**3
 # A training scan is up to 40 coarse voxels across. Far from that, the voxel size is in doubt.
 USUAL_COARSE_VOXELS = (22, 52)
 
@@ -35,33 +33,27 @@ class Located:
     #: What the scan's left and right rest on, if not on its file.
     sides: str = ""
     #: From where the scan lies in Slicer to where it lay for the model, and `points_mm` do.
-    turn: np.ndarray = field(default_factory=lambda: np.eye(4))
+    reorientation: np.ndarray = field(default_factory=lambda: np.eye(4))
 
     @property
     def points_to_write(self) -> np.ndarray:
         """Where Slicer shows the scan, and NaN for those that were not found."""
-        return np.where(self.found[:, None], index_to_mm(self.points_mm, self.turn.T), np.nan)
-
-
-def read_for_model(path: Path, data: LandmarksData, fine_spacing_mm: float | None) -> Scan:
-    """For training and calibrating. `locate` also asks whether the scan's sides are known."""
-    stored = open_scan(path, data.spacing)
-    return _loaded(
-        path, stored, reorientation_for(path, stored, data.orientation, {}), fine_spacing_mm
-    )
+        return np.where(
+            self.found[:, None], index_to_mm(self.points_mm, self.reorientation.T), np.nan
+        )
 
 
 def model_inputs(scan: Scan) -> Arrays:
     return {"images": scan.array[None, ..., None], "affine": scan.affine[None]}
 
 
-def locate(predictor: Predictor, path: Path, data: LandmarksData) -> tuple[Scan, Located]:
+def locate(predictor: LandmarksPredictor, path: Path, data: LandmarksData) -> tuple[Scan, Located]:
     """A model that takes no affine, such as a `VoteLandmarker`, gets the voxels as they are."""
-    metadata, stored = predictor.metadata, open_scan(path, data.spacing)
+    metadata, stored = predictor.metadata, open_source(path, data)
     is_placed = "affine" in predictor.inputs
     sides = vouch_for_sides(path, stored, data.orientation, metadata) if is_placed else ""
-    turn = reorientation_for(path, stored, data.orientation, metadata)
-    scan = _loaded(path, stored, turn, metadata.get("fine_spacing_mm"))
+    reorientation = reorientation_for(path, stored, data.orientation, metadata)
+    scan = load_for_model(path, stored, reorientation, metadata.get("fine_spacing_mm"))
     widest = np.ptp(corners_mm(scan.array.shape, scan.affine), axis=0).max()
     limit = MAX_SEARCH_SIDE * metadata.get("coarse_spacing_mm", np.inf)
     if widest > limit:
@@ -80,17 +72,11 @@ def locate(predictor: Predictor, path: Path, data: LandmarksData) -> tuple[Scan,
         scores=outputs["scores"],
         radius_mm=outputs.get("radius_mm", outputs["spread"] * voxel),
         sides=sides,
-        turn=turn,
+        reorientation=reorientation,
     )
 
 
-def _loaded(path: Path, stored: StoredScan, turn: np.ndarray, fine_mm: float | None) -> Scan:
-    turned = stored._replace(affine=turn @ stored.affine)
-    most = None if fine_mm is None else MAX_WORKING_VOXELS
-    return load_scan(path, turned, shrink_to_mm=fine_mm, max_voxels=most)
-
-
-def _why_not(stored: StoredScan, metadata: Mapping[str, Any]) -> str:
+def _why_not(stored: StoredScan, metadata: LandmarksMetadata) -> str:
     """The likely cause that a model found nothing in a scan."""
     if "coarse_spacing_mm" in metadata:
         voxel, fine_mm = voxel_spacing(stored.affine), metadata["fine_spacing_mm"]
@@ -105,3 +91,19 @@ def _why_not(stored: StoredScan, metadata: Mapping[str, Any]) -> str:
                 f"{40 * metadata['coarse_spacing_mm']:.3g} mm across, at {fine_mm:g} mm."
             )
     return "Check that it shows the model's kind of specimen, with the same kind of contrast."
+
+
+def predict_scan(
+    predictor: LandmarksPredictor, source: Path, result: Path, data: LandmarksData
+) -> tuple[Scan, Located]:
+    """Writes the points for Slicer, each with its score and radius as its description."""
+    scan, located = locate(predictor, source, data)
+    descriptions = [
+        f"score {score:.2f}, radius {radius:.3g} mm" if found else "not found"
+        for score, radius, found in zip(
+            located.scores, located.radius_mm, located.found, strict=True
+        )
+    ]
+    points = Landmarks(located.names, located.points_to_write)
+    write_landmarks(result, points, descriptions=descriptions)
+    return scan, located

@@ -1,11 +1,11 @@
-"""From a point's signs of error to a radius that holds 90% of true points."""
+"""From a point's features of error to a radius that holds 90% of true points."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 COVERAGE = 0.9
-#: The first signs are a point's own. The rest are its scan's, and need several scans to weigh.
+#: The first features are a point's own. The rest are its scan's, and need several scans to weigh.
 OWN_SIGNS = 2
 SCANS_FOR_ALL_SIGNS = 6
 # Noise lengthens the errors' tail more than their mean, so the fit aims at the tail. This expectile
@@ -16,21 +16,21 @@ LARGEST_RATIO = 2.0
 ROUNDS = 300
 
 
-def calibrate(signs: Sequence[np.ndarray], errors: Sequence[np.ndarray]) -> np.ndarray:
-    """Weights for which `signs @ weights` is the radius. Each scan gives (K, S) and (K,)."""
-    all_signs, all_errors = np.concatenate(signs), np.concatenate(errors)
-    if len(signs) < SCANS_FOR_ALL_SIGNS:
+def calibrate(features: Sequence[np.ndarray], errors: Sequence[np.ndarray]) -> np.ndarray:
+    """Weights for which `features @ weights` is the radius. Each scan gives (K, S) and (K,)."""
+    all_signs, all_errors = np.concatenate(features), np.concatenate(errors)
+    if len(features) < SCANS_FOR_ALL_SIGNS:
         weights = np.zeros(all_signs.shape[1])
         weights[:OWN_SIGNS] = _large_error(all_signs[:, :OWN_SIGNS], all_errors)
         expected = all_signs @ weights
     else:
         weights = _large_error(all_signs, all_errors)
         # Each scan is judged by a fit to the others, as a new scan will be.
-        scans = np.repeat(np.arange(len(signs)), [len(own) for own in errors])
+        scans = np.repeat(np.arange(len(features)), [len(own) for own in errors])
         expected = np.concatenate(
             [
                 own @ _large_error(all_signs[scans != scan], all_errors[scans != scan])
-                for scan, own in enumerate(signs)
+                for scan, own in enumerate(features)
             ]
         )
     # The rank that gives the coverage on new points, not just on these.
@@ -38,16 +38,16 @@ def calibrate(signs: Sequence[np.ndarray], errors: Sequence[np.ndarray]) -> np.n
     return weights * np.sort(all_errors / expected)[rank]
 
 
-def _large_error(signs: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def _large_error(features: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """Non-negative weights that predict the errors' tail, whose scatter grows with its size.
 
     These are the multiplicative updates for a gamma likelihood, weighted towards the tail.
     """
-    signs, errors = signs.astype(float) + 1e-9, errors + 1e-9
-    weights = np.median(errors) / signs.mean(0) / signs.shape[1]
+    features, errors = features.astype(float) + 1e-9, errors + 1e-9
+    weights = np.median(errors) / features.mean(0) / features.shape[1]
     for _ in range(ROUNDS):
-        expected = signs @ weights
+        expected = features @ weights
         ratios = np.minimum(errors / expected, LARGEST_RATIO)
         pull = np.where(ratios > 1, EXPECTILE, 1 - EXPECTILE) / expected
-        weights *= (pull * ratios) @ signs / (pull @ signs)
+        weights *= (pull * ratios) @ features / (pull @ features)
     return weights

@@ -1,11 +1,27 @@
 """The recipe of the landmarks task. A value that is left out comes from the data."""
 
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
-from keras_landmarks._tasks.landmarks.examples import LandmarksData
-from keras_landmarks._tasks.recipe import Recipe, Settings, TrainingSettings
+from keras_landmarks._tasks.inputs.scans import ScanData
+from keras_landmarks._tasks.recipe import LABEL_COMMANDS, Recipe, Settings, TrainingSettings, flag
+
+
+class LandmarksData(ScanData):
+    points: Path | None = flag(
+        "Scans: the folder of the points files, if they do not lie beside the scans.",
+        *LABEL_COMMANDS,
+    )
+    coordinate_system: Literal["LPS", "RAS"] | None = flag(
+        "Scans: LPS or RAS, for points files that do not say.", *LABEL_COMMANDS
+    )
+
+    @field_validator("coordinate_system", mode="before")
+    @classmethod
+    def _any_letter_case(cls, value: Any) -> Any:
+        return value.strip().upper() if isinstance(value, str) else value
 
 
 class Stage(Settings):

@@ -8,12 +8,14 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import voxel_spacing
 from keras_landmarks._progress import track
 from keras_landmarks._tasks.findings import Gallery, Picture, Section, Table
-from keras_landmarks._tasks.landmarks.examples import Case, LandmarksData
+from keras_landmarks._tasks.inputs.scans import SCAN_KINDS
+from keras_landmarks._tasks.landmarks.examples import LabelledScan
+from keras_landmarks._tasks.landmarks.metadata import LandmarksPredictor
 from keras_landmarks._tasks.landmarks.pictures import LABEL_LEGEND, LEGEND, three_slices
 from keras_landmarks._tasks.landmarks.predicting import Located, locate
-from keras_landmarks._tasks.task import Evaluation, Predictor
+from keras_landmarks._tasks.landmarks.recipe import LandmarksData
+from keras_landmarks._tasks.task import Evaluation
 from keras_landmarks.io import Scan
-from keras_landmarks.io.scan_folders import scan_stem
 
 PICTURES_A_SCAN = 6
 VOXELS_A_PICTURE = 48
@@ -30,18 +32,20 @@ MEANINGS = {
 }
 
 
-def score(predictor: Predictor, cases: Sequence[Case], data: LandmarksData) -> Evaluation:
+def score(
+    predictor: LandmarksPredictor, cases: Sequence[LabelledScan], data: LandmarksData
+) -> Evaluation:
     """Every labelled point counts, whether it was found or not."""
     results, galleries = [], []
     for case in track(cases, "Evaluating"):
-        scan, located = locate(predictor, case.scan_path, data)
+        scan, located = locate(predictor, case.source, data)
         if len(located.names) != len(case.points_mm):
             raise InputError(
                 f"{case.points_path} has {len(case.points_mm)} landmarks, "
                 f"but the model finds {len(located.names)}."
             )
         results.append(located)
-        galleries.append(pictures(scan_stem(case.scan_path), scan, located, case.points_mm))
+        galleries.append(pictures(SCAN_KINDS.stem(case.source), scan, located, case.points_mm))
     errors = np.linalg.norm(
         [result.points_mm - case.points_mm for result, case in zip(results, cases, strict=True)],
         axis=-1,
@@ -64,7 +68,7 @@ def score(predictor: Predictor, cases: Sequence[Case], data: LandmarksData) -> E
         "scans": len(cases),
         "points": int(labelled.sum()),
     }
-    stems = [scan_stem(case.scan_path) for case in cases]
+    stems = [SCAN_KINDS.stem(case.source) for case in cases]
     sections: list[Section] = [
         Table(
             "Success rates",

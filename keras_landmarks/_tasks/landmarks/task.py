@@ -1,80 +1,64 @@
-"""Landmarks in 3D scans."""
+"""The landmarks task, as the workflows see it."""
 
 from __future__ import annotations
 
-from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from keras_landmarks._errors import InputError
-from keras_landmarks._progress import note
+from keras_landmarks._runtimes.predictor import Arrays, Predictor
+from keras_landmarks._tasks.examples import Split
 from keras_landmarks._tasks.findings import Finding, Section
+from keras_landmarks._tasks.inputs.scans import SCAN_KINDS
 from keras_landmarks._tasks.landmarks import scores
 from keras_landmarks._tasks.landmarks.checks import check_scans
-from keras_landmarks._tasks.landmarks.examples import LandmarksData, labelled_in, load_labelled
-from keras_landmarks._tasks.landmarks.predicting import locate
-from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe
-from keras_landmarks._tasks.task import (
-    Arrays,
-    Choice,
-    Evaluation,
-    Predictor,
-    Task,
-    TrainingPlan,
-    every_example,
-)
-from keras_landmarks.io import Landmarks, write_landmarks
-from keras_landmarks.io.scan_folders import find_scans, holds_scans, scan_stem
-from keras_landmarks.io.scans.read_write import scan_files
+from keras_landmarks._tasks.landmarks.comparison import PointsComparison
+from keras_landmarks._tasks.landmarks.examples import LabelledScan, evaluation_scans, training_scans
+from keras_landmarks._tasks.landmarks.metadata import LandmarksMetadata
+from keras_landmarks._tasks.landmarks.predicting import predict_scan
+from keras_landmarks._tasks.landmarks.recipe import LandmarksData, LandmarksRecipe
+from keras_landmarks._tasks.task import Evaluation, Task, TrainingPlan
 
 if TYPE_CHECKING:
     import keras
 
 
-class LandmarksTask(Task):
+class LandmarksTask(Task[LabelledScan]):
     name = "landmarks"
     recipe_type = LandmarksRecipe
+    inputs = SCAN_KINDS
     output_key = "spread"
     expected_data = "scans, each beside a points file of the same stem"
+    # More would cost time and tell little more.
+    most_held_back = 24
+    comparison = PointsComparison()
 
     def recognises(self, path: Path) -> bool:
-        return holds_scans(path)
+        return any(kind.lies_in(path) for kind in self.inputs)
 
     def check(self, data: LandmarksData) -> list[Finding]:
         return check_scans(data)
 
-    def plan(self, recipe: LandmarksRecipe, start: keras.Model | None) -> TrainingPlan:
-        from keras_landmarks._tasks.landmarks.training import make_plan
+    def training_examples(
+        self, data: LandmarksData, start: LandmarksMetadata
+    ) -> list[LabelledScan]:
+        return training_scans(data, start)
 
-        return make_plan(recipe, start)
+    def evaluation_examples(self, data: LandmarksData, predictor: Predictor) -> list[LabelledScan]:
+        return evaluation_scans(data, predictor.metadata)
+
+    def plan(
+        self, recipe: LandmarksRecipe, split: Split, start: keras.Model | None
+    ) -> TrainingPlan:
+        from keras_landmarks._tasks.landmarks.training import plan_training
+
+        return plan_training(recipe, split, start)
 
     def evaluate(
-        self, predictor: Predictor, data: LandmarksData, choose: Choice = every_example
+        self, predictor: Predictor, examples: list[LabelledScan], data: LandmarksData
     ) -> Evaluation:
-        names = predictor.metadata.get("names")
-        labelled = load_labelled(data, names, predictor.metadata)
-        placed = labelled_in(labelled.cases)
-        if not placed.any():
-            raise InputError(f"{data.path} has no labelled point that the model knows by name.")
-        if labelled.unlabelled:
-            note(f"Scans without points, not scored: {len(labelled.unlabelled)}")
-        if not placed.all():
-            note(f"Labelled in no scan, not scored: {', '.join(compress(labelled.names, ~placed))}")
-        if names is None:
-            note("The model has no landmark names, so its points are paired by their order.")
-        chosen = choose([case.scan_path for case in labelled.cases])
-        return scores.score(predictor, list(compress(labelled.cases, chosen)), data)
-
-    def find_inputs(self, path: Path) -> list[Path]:
-        return find_scans(path)
-
-    def stem(self, source: Path) -> str:
-        return scan_stem(source)
-
-    def files_of(self, source: Path) -> list[Path]:
-        return scan_files(source)
+        return scores.score(predictor, examples, data)
 
     def result_names(self, stem: str) -> list[str]:
         return [f"{stem}.mrk.json"]
@@ -82,18 +66,8 @@ class LandmarksTask(Task):
     def predict(
         self, predictor: Predictor, source: Path, folder: Path, data: LandmarksData
     ) -> list[Section]:
-        scan, located = locate(predictor, source, data)
-        stem = self.stem(source)
-        write_landmarks(
-            folder / self.result_names(stem)[0],
-            Landmarks(located.names, located.points_to_write),
-            descriptions=[
-                f"score {score:.2f}, radius {radius:.3g} mm" if found else "not found"
-                for score, radius, found in zip(
-                    located.scores, located.radius_mm, located.found, strict=True
-                )
-            ],
-        )
+        stem = self.inputs.stem(source)
+        scan, located = predict_scan(predictor, source, folder / self.result_names(stem)[0], data)
         return [
             scores.doubts(stem, located),
             *scores.assumed_sides({stem: located}),
@@ -110,6 +84,3 @@ class LandmarksTask(Task):
         voxel = predictor.metadata.get("coarse_spacing_mm", 2.0) / 2
         scan, _ = make_phantom(0, size_mm=48 * voxel, spacing=np.array([1, 1.1, 1.2]) * voxel)
         return {"images": scan.array[None, ..., None], "affine": scan.affine[None]}
-
-
-TASK = LandmarksTask()

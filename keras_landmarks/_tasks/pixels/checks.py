@@ -9,7 +9,7 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._progress import note, track
 from keras_landmarks._tasks.findings import Finding
-from keras_landmarks._tasks.pixels.examples import TRAIN, Pair, find_pairs
+from keras_landmarks._tasks.pixels.folders import TRAIN, Pair, find_pairs
 from keras_landmarks._tasks.pixels.masks.census import Census, take_census
 from keras_landmarks._tasks.pixels.masks.coding import Coding, Mask, read_mask
 from keras_landmarks._tasks.pixels.masks.meanings import as_read, infer_coding, likelier_background
@@ -174,11 +174,11 @@ def _coding_findings(
 
 def _turned_mask(pair: Pair, image: Raster, mask: Mask) -> list[Finding]:
     """Some programs show the stored pixels, and save a mask without the image's orientation."""
-    turn = exif_orientation(pair.image)
-    if turn == UPRIGHT or exif_orientation(pair.mask) != UPRIGHT:
+    orientation = exif_orientation(pair.image)
+    if orientation == UPRIGHT or exif_orientation(pair.mask) != UPRIGHT:
         return []
     step = max(max(mask.values.shape) // 1024, 1)
-    upright, stored = (x[::step, ::step] for x in (mask.values, turned(mask.values, turn)))
+    upright, stored = (x[::step, ::step] for x in (mask.values, turned(mask.values, orientation)))
     if stored.shape != upright.shape:
         return []
     grey = image.channels[::step, ::step].mean(axis=-1)

@@ -1,103 +1,46 @@
-"""Which images a folder holds, and which mask belongs to each."""
+"""Images with their masks."""
 
-import re
 from dataclasses import dataclass
-from pathlib import Path
 
-from keras_landmarks._errors import InputError
-from keras_landmarks._tasks.findings import Finding
-from keras_landmarks.io.images.read import find_images
-from keras_landmarks.io.splits import SPLIT_NAMES
+import numpy as np
 
-EXPECTED = "a folder `images` beside a folder `labels` or `masks` of images with the same names"
-IMAGE_FOLDERS = ("images", "image", "imgs", "img")
-MASK_FOLDERS = ("labels", "masks", "label", "mask", "annotations")
-TRAIN, VAL = SPLIT_NAMES["train"], SPLIT_NAMES["val"] + SPLIT_NAMES["test"]
-MASK_ENDING = re.compile(r"[-_. ](masks?|labels?|seg|gt)$")
-
-
-@dataclass(frozen=True)
-class Pair:
-    image: Path
-    mask: Path
+from keras_landmarks._tasks.examples import Example
+from keras_landmarks._tasks.inputs.image_units import read_plain
+from keras_landmarks._tasks.pixels.checks import Survey, raise_first_error, survey, tell
+from keras_landmarks._tasks.pixels.folders import VAL, Pair, find_pairs
+from keras_landmarks._tasks.pixels.masks.coding import Coding, read_mask
+from keras_landmarks._tasks.pixels.masks.for_model import coding_for
+from keras_landmarks._tasks.pixels.metadata import PixelPredictor
+from keras_landmarks._tasks.pixels.recipe import PixelData
+from keras_landmarks._tasks.pixels.tiles import require_pixel_model
 
 
-def locate(root: Path, splits: tuple[str, ...]) -> tuple[Path, Path] | None:
-    """The folders of images and of masks: in `root`, or those of a split, named in `splits`."""
-    split = _child(root, splits)
-    images, masks = _child(root, IMAGE_FOLDERS), _child(root, MASK_FOLDERS)
-    layouts = [
-        (_child(split, IMAGE_FOLDERS), _child(split, MASK_FOLDERS)),
-        (_child(images, splits), _child(masks, splits)),
-        (images, masks),
-    ]
-    return next(((a, b) for a, b in layouts if a and b and find_images(b)), None)
+@dataclass(frozen=True, eq=False)
+class MaskedImage(Example):
+    pair: Pair
+    #: What the values mean, in all masks of its data set.
+    coding: Coding
+    #: For training: how the images of its data set are stored.
+    survey: Survey | None = None
+
+    def read(self) -> np.ndarray:
+        return read_plain(self.source)
+
+    def read_classes(self) -> np.ndarray:
+        return self.coding.classes(read_mask(self.pair))
 
 
-def find_pairs(root: Path, splits: tuple[str, ...]) -> tuple[list[Pair], list[Finding]]:
-    folders = locate(root, splits)
-    if folders is None:
-        raise InputError(
-            f"{root} holds no images with masks. Expected {EXPECTED}, here or in `{splits[0]}`."
-        )
-    images, findings = _by_stem(folders[0], {})
-    masks, more = _by_stem(folders[1], images)
-    findings += more
-    findings += [
-        Finding("warning", path, f"has no mask in {folders[1]}, and is skipped.")
-        for stem, path in images.items()
-        if stem not in masks
-    ]
-    findings += [
-        Finding("warning", path, f"has no image in {folders[0]}, and is skipped.")
-        for stem, path in masks.items()
-        if stem not in images
-    ]
-    pairs = [Pair(path, masks[stem]) for stem, path in images.items() if stem in masks]
-    if not pairs:
-        raise InputError(f"No mask in {folders[1]} has the name of an image in {folders[0]}.")
-    return pairs, findings
+def training_images(data: PixelData) -> list[MaskedImage]:
+    data.refuse_applying_keys()
+    found = survey(data)
+    raise_first_error(found.findings)
+    assert found.coding is not None
+    return [MaskedImage(pair.image, pair, found.coding, found) for pair in found.pairs]
 
 
-def images_to_predict(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    return _without_results(find_images(path)) or _without_results(
-        find_images(_child(path, IMAGE_FOLDERS) or path)
-    )
-
-
-def result_names(stem: str) -> list[str]:
-    return [f"{stem}_labels.png", f"{stem}_overlay.png"]
-
-
-def _without_results(images: list[Path]) -> list[Path]:
-    """A label image that lies beside its overlay is what `predict` wrote."""
-    names = {path.name for path in images}
-    return [
-        path
-        for path in images
-        if path.name not in (own := result_names(path.stem.rpartition("_")[0]))
-        or not names.issuperset(own)
-    ]
-
-
-def _by_stem(folder: Path, images: dict[str, Path]) -> tuple[dict[str, Path], list[Finding]]:
-    """A mask named "a_mask" goes under "a", if that is one of `images`."""
-    files: dict[str, Path] = {}
-    findings = []
-    for path in find_images(folder):
-        stem = path.stem.casefold()
-        if stem not in images and MASK_ENDING.sub("", stem) in images:
-            stem = MASK_ENDING.sub("", stem)
-        if files.setdefault(stem, path) != path:
-            message = f"stands for the same image as {files[stem].name}. Remove or rename one."
-            findings.append(Finding("error", path, message))
-    return files, findings
-
-
-def _child(folder: Path | None, names: tuple[str, ...]) -> Path | None:
-    if folder is None or not folder.is_dir():
-        return None
-    children = {path.name.casefold(): path for path in folder.iterdir() if path.is_dir()}
-    return next((children[name] for name in names if name in children), None)
+def evaluation_images(data: PixelData, predictor: PixelPredictor) -> list[MaskedImage]:
+    require_pixel_model(predictor)
+    pairs, findings = find_pairs(data.path, VAL)
+    tell(findings)
+    coding = coding_for(predictor, pairs, data)
+    return [MaskedImage(pair.image, pair, coding) for pair in pairs]

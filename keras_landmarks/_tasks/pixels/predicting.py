@@ -6,14 +6,19 @@ import numpy as np
 from PIL import Image
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._tasks.findings import Gallery, Picture, Section, Table
 from keras_landmarks._tasks.inputs.image_units import read_for
+from keras_landmarks._tasks.pixels.folders import result_names
+from keras_landmarks._tasks.pixels.metadata import PixelPredictor
+from keras_landmarks._tasks.pixels.pictures import overlay, thumbnail, write_labels
 from keras_landmarks._tasks.pixels.recipe import PixelData
-from keras_landmarks._tasks.pixels.tiles import classify_image
-from keras_landmarks._tasks.task import Predictor
+from keras_landmarks._tasks.pixels.tiles import classify_image, require_pixel_model
 from keras_landmarks.io.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_VALUES
 
 
-def label_file(predictor: Predictor, path: Path, data: PixelData) -> tuple[np.ndarray, np.ndarray]:
+def label_file(
+    predictor: PixelPredictor, path: Path, data: PixelData
+) -> tuple[np.ndarray, np.ndarray]:
     """The pixels (H, W, C) and their classes (H, W), at the image's own size whatever the scale."""
     pixels = read_for(predictor, path, input_range=data.input_range, channels=data.channels)
     seen = pixels if data.scale in (None, 1) else _resized(pixels, data.scale, path)
@@ -39,3 +44,30 @@ def _resized(pixels: np.ndarray, scale: float, path: Path) -> np.ndarray:
         plane = Image.fromarray(pixels[..., index].astype(dtype))
         resized[..., index] = np.asarray(plane.resize((width, height), Image.Resampling.BILINEAR))
     return resized
+
+
+def predict_image(
+    predictor: PixelPredictor, source: Path, folder: Path, data: PixelData
+) -> list[Section]:
+    require_pixel_model(predictor)
+    pixels, labels = label_file(predictor, source, data)
+    labels_name, overlay_name = result_names(source.stem)
+    write_labels(folder / labels_name, labels, predictor.metadata.get("class_values"))
+    picture = overlay(pixels, labels)
+    picture.save(folder / overlay_name, compress_level=1)
+    height, width = labels.shape
+    row: list[str | int | float] = [
+        source.name,
+        width,
+        height,
+        100 * np.count_nonzero(labels) / labels.size,
+    ]
+    return [
+        Table(
+            "Images",
+            ["image", "width", "height", "foreground (%)"],
+            [row],
+            bars="foreground (%)",
+        ),
+        Gallery("Overlays", [Picture(source.name, thumbnail(picture))]),
+    ]

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveInt, field_validator
 
 from keras_landmarks._tasks.inputs.images import ImageData
-from keras_landmarks._tasks.recipe import Recipe, Settings, TrainingSettings
+from keras_landmarks._tasks.recipe import LABEL_COMMANDS, Recipe, Settings, TrainingSettings, flag
 
 MaskKind = Literal["classes", "instances", "scribbles"]
 Factor = Annotated[float, Field(ge=1, le=16)]
@@ -14,14 +14,20 @@ Factor = Annotated[float, Field(ge=1, le=16)]
 class PixelData(ImageData):
     applying = (*ImageData.applying, "channels")
 
-    #: What the masks' values stand for. Unset, it is read from the masks where they leave no doubt.
-    masks: MaskKind | None = None
-    #: The mask value that is in no class. Unset: 0 in scribbles, and 255 beside small numbers.
-    unlabelled: int | Literal["none"] | None = None
-    #: The mask value of the background. Unset: the lowest.
-    background: int | None = None
-    #: The channels that the model is given, counted from 1.
-    channels: list[PositiveInt] | None = Field(default=None, min_length=1)
+    masks: MaskKind | None = flag(
+        "Pixels: whether masks hold 'classes', 'instances' or 'scribbles'.", *LABEL_COMMANDS
+    )
+    unlabelled: int | Literal["none"] | None = flag(
+        "Pixels: the mask value that is in no class, such as 255, or 'none'.", *LABEL_COMMANDS
+    )
+    background: int | None = flag(
+        "Pixels: the mask value of the background, if it is not the lowest.", *LABEL_COMMANDS
+    )
+    channels: list[PositiveInt] | None = flag(
+        "Pixels: the channels to give the model, counted from 1, such as 2 or 1,3.",
+        *("predict", "evaluate", "export"),
+        min_length=1,
+    )
 
     @field_validator("unlabelled", "background", mode="before")
     @classmethod

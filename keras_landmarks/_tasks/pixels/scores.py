@@ -1,18 +1,17 @@
 """Dice and IoU, for each image and each class but the background."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._progress import note, track
 from keras_landmarks._tasks.findings import Gallery, Picture, Table
-from keras_landmarks._tasks.pixels.examples import Pair
-from keras_landmarks._tasks.pixels.masks.coding import MAX_CLASSES, UNLABELLED, Coding, read_mask
+from keras_landmarks._tasks.pixels.examples import MaskedImage
+from keras_landmarks._tasks.pixels.masks.coding import MAX_CLASSES, UNLABELLED
+from keras_landmarks._tasks.pixels.metadata import PixelPredictor
 from keras_landmarks._tasks.pixels.pictures import mistakes, thumbnail
 from keras_landmarks._tasks.pixels.predicting import label_file
 from keras_landmarks._tasks.pixels.recipe import PixelData
-from keras_landmarks._tasks.task import Evaluation, Predictor
+from keras_landmarks._tasks.task import Evaluation
 
 WORST_SHOWN = 12
 
@@ -49,12 +48,10 @@ def dice_and_iou(counts: np.ndarray) -> tuple[float, float]:
     return float(np.mean(2 * shared / total)), float(np.mean(shared / (total - shared)))
 
 
-def score_pairs(
-    predictor: Predictor, pairs: Sequence[Pair], coding: Coding, data: PixelData
-) -> Evaluation:
-    scored, counts, worst = [], [], []
-    for pair in track(pairs, "Scoring images"):
-        truth = coding.classes(read_mask(pair))
+def score(predictor: PixelPredictor, examples: list[MaskedImage], data: PixelData) -> Evaluation:
+    scored, counts, worst, coding = [], [], [], examples[0].coding
+    for example in track(examples, "Scoring images"):
+        pair, truth = example.pair, example.read_classes()
         if truth.max() == UNLABELLED:
             note(f"{pair.mask} labels no pixel, and is not scored.")
             continue
@@ -69,7 +66,7 @@ def score_pairs(
         worst = sorted(worst, key=lambda shown: -shown.rank)[:WORST_SHOWN]
 
     if not scored:
-        raise InputError(f"No mask in {pairs[0].mask.parent} labels a pixel.")
+        raise InputError(f"No mask in {examples[0].pair.mask.parent} labels a pixel.")
     by_image = [dice_and_iou(count) for count in counts]
     pooled = np.sum(counts, axis=0)
     names = ["foreground"] if coding.values is None else [*map(coding.name, coding.values[1:])]

@@ -1,39 +1,33 @@
-"""A class for every pixel, from a patch classifier in dense form."""
+"""The pixels task, as the workflows see it."""
 
 from __future__ import annotations
 
-from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from keras_landmarks._tasks.findings import Finding, Gallery, Picture, Section, Table
-from keras_landmarks._tasks.pixels import examples as folders
-from keras_landmarks._tasks.pixels import pictures
-from keras_landmarks._tasks.pixels.checks import survey, tell
-from keras_landmarks._tasks.pixels.masks.for_model import coding_for
-from keras_landmarks._tasks.pixels.predicting import label_file
+from keras_landmarks._runtimes.predictor import Arrays, Predictor
+from keras_landmarks._tasks.examples import Split
+from keras_landmarks._tasks.findings import Finding, Section
+from keras_landmarks._tasks.inputs.images import ImageFiles, centred
+from keras_landmarks._tasks.inputs.kind import InputKinds
+from keras_landmarks._tasks.pixels import folders, scores, tiles
+from keras_landmarks._tasks.pixels.checks import survey
+from keras_landmarks._tasks.pixels.examples import MaskedImage, evaluation_images, training_images
+from keras_landmarks._tasks.pixels.metadata import PixelMetadata
+from keras_landmarks._tasks.pixels.predicting import predict_image
 from keras_landmarks._tasks.pixels.recipe import PixelData, PixelRecipe
-from keras_landmarks._tasks.pixels.scores import score_pairs
-from keras_landmarks._tasks.pixels.tiles import probe, require_pixel_model
-from keras_landmarks._tasks.task import (
-    Arrays,
-    Choice,
-    Evaluation,
-    Predictor,
-    Task,
-    TrainingPlan,
-    every_example,
-)
+from keras_landmarks._tasks.task import Evaluation, Task, TrainingPlan
 
 if TYPE_CHECKING:
     import keras
 
 
-class PixelTask(Task):
+class PixelTask(Task[MaskedImage]):
     name = "pixels"
     recipe_type = PixelRecipe
+    inputs = InputKinds([ImageFiles()])
     output_key = "probabilities"
     expected_data = folders.EXPECTED
 
@@ -43,26 +37,28 @@ class PixelTask(Task):
     def check(self, data: PixelData) -> list[Finding]:
         return survey(data).findings
 
-    def plan(self, recipe: PixelRecipe, start: keras.Model | None) -> TrainingPlan:
-        from keras_landmarks._tasks.pixels.training import plan
+    def training_examples(self, data: PixelData, start: PixelMetadata) -> list[MaskedImage]:
+        return training_images(data)
 
-        return plan(recipe, start)
+    def evaluation_examples(self, data: PixelData, predictor: Predictor) -> list[MaskedImage]:
+        return evaluation_images(data, predictor)
+
+    def training_sources(self, data: PixelData) -> list[Path]:
+        found = folders.locate(data.path, folders.TRAIN) or folders.locate(data.path, folders.VAL)
+        return folders.images_to_predict(found[0]) if found else []
+
+    def plan(self, recipe: PixelRecipe, split: Split, start: keras.Model | None) -> TrainingPlan:
+        from keras_landmarks._tasks.pixels.training import plan_training
+
+        return plan_training(recipe, split, start)
 
     def evaluate(
-        self, predictor: Predictor, data: PixelData, choose: Choice = every_example
+        self, predictor: Predictor, examples: list[MaskedImage], data: PixelData
     ) -> Evaluation:
-        require_pixel_model(predictor)
-        pairs, findings = folders.find_pairs(data.path, folders.VAL)
-        tell(findings)
-        chosen = list(compress(pairs, choose([pair.image for pair in pairs])))
-        return score_pairs(predictor, chosen, coding_for(predictor, pairs, data), data)
+        return scores.score(predictor, examples, data)
 
     def find_inputs(self, path: Path) -> list[Path]:
         return folders.images_to_predict(path)
-
-    def training_images(self, data: PixelData) -> list[Path]:
-        found = folders.locate(data.path, folders.TRAIN) or folders.locate(data.path, folders.VAL)
-        return folders.images_to_predict(found[0]) if found else []
 
     def result_names(self, stem: str) -> list[str]:
         return folders.result_names(stem)
@@ -70,31 +66,15 @@ class PixelTask(Task):
     def predict(
         self, predictor: Predictor, source: Path, folder: Path, data: PixelData
     ) -> list[Section]:
-        require_pixel_model(predictor)
-        pixels, labels = label_file(predictor, source, data)
-        labels_name, overlay_name = self.result_names(self.stem(source))
-        pictures.write_labels(folder / labels_name, labels, predictor.metadata.get("class_values"))
-        overlay = pictures.overlay(pixels, labels)
-        overlay.save(folder / overlay_name, compress_level=1)
-        height, width = labels.shape
-        row: list[str | int | float] = [
-            source.name,
-            width,
-            height,
-            100 * np.count_nonzero(labels) / labels.size,
-        ]
-        return [
-            Table(
-                "Images",
-                ["image", "width", "height", "foreground (%)"],
-                [row],
-                bars="foreground (%)",
-            ),
-            Gallery("Overlays", [Picture(source.name, pictures.thumbnail(overlay))]),
-        ]
+        return predict_image(predictor, source, folder, data)
 
     def probe(self, predictor: Predictor) -> Arrays:
-        return probe(predictor)
+        return tiles.probe(predictor)
 
-
-TASK = PixelTask()
+    def fitted_sample(self, predictor: Predictor, image: np.ndarray) -> np.ndarray:
+        """A dense model sees no further in a larger image, so one tile is enough."""
+        if "patch_size" not in predictor.metadata or image.ndim != 3:
+            return image
+        ((shape, _), *_) = predictor.inputs.values()
+        sides = zip(shape[1:3], image.shape, strict=False)
+        return centred(image, [fixed or min(size, tiles.TILE) for fixed, size in sides])

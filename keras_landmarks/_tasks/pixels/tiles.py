@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._runtimes.predictor import Arrays
 from keras_landmarks._tasks.pixels.masks.coding import MAX_CLASSES
-from keras_landmarks._tasks.task import Arrays, Predictor
+from keras_landmarks._tasks.pixels.metadata import PixelPredictor
 from keras_landmarks.io.input_range import INPUT_RANGE
 
 TILE = 512
@@ -31,7 +32,7 @@ class Span:
     written: slice
 
 
-def require_pixel_model(predictor: Predictor) -> None:
+def require_pixel_model(predictor: PixelPredictor) -> None:
     shapes = [shape for shape, _ in predictor.inputs.values()]
     if len(shapes) > 1 or len(shapes[0]) != 4:
         raise InputError(
@@ -40,7 +41,7 @@ def require_pixel_model(predictor: Predictor) -> None:
         )
 
 
-def probe(predictor: Predictor) -> Arrays:
+def probe(predictor: PixelPredictor) -> Arrays:
     """Noise in the model's units, a little larger than its patch."""
     rng = np.random.default_rng(0)
     metadata = predictor.metadata
@@ -56,7 +57,7 @@ def probe(predictor: Predictor) -> Arrays:
 
 
 def classify_image(
-    predictor: Predictor,
+    predictor: PixelPredictor,
     pixels: np.ndarray,
     path: Path,
     tile: int = TILE,

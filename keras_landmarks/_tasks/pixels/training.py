@@ -7,16 +7,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_landmarks._errors import InputError
 from keras_landmarks._ops.replicas import batch_total, replica_count
 from keras_landmarks._progress import track
-from keras_landmarks._tasks.inputs.image_units import in_units, ranges_of, read_plain
-from keras_landmarks._tasks.pixels.checks import Survey, raise_first_error, survey
-from keras_landmarks._tasks.pixels.examples import Pair
-from keras_landmarks._tasks.pixels.masks.coding import Coding, read_mask
+from keras_landmarks._tasks.examples import Split
+from keras_landmarks._tasks.inputs.image_units import in_units
+from keras_landmarks._tasks.pixels.derive import derive
+from keras_landmarks._tasks.pixels.examples import MaskedImage
+from keras_landmarks._tasks.pixels.masks.coding import Coding
 from keras_landmarks._tasks.pixels.recipe import PixelNetwork, PixelRecipe
-from keras_landmarks._tasks.pixels.scores import dice_and_iou, overlaps, score_pairs
-from keras_landmarks._tasks.task import Sample, TrainingPlan, hold_back
+from keras_landmarks._tasks.pixels.scores import dice_and_iou, overlaps
+from keras_landmarks._tasks.task import TrainingPlan
 from keras_landmarks.data._disk_cache import DiskCache
 from keras_landmarks.data.pixel_crops import OUTSIDE, Jitter, LabelledImage, PixelCrops
 from keras_landmarks.models._patch_network import STRIDE, patch_network
@@ -26,33 +26,26 @@ from keras_landmarks.models.to_fully_convolutional import to_fully_convolutional
 STRIP = 256
 
 
-def plan(recipe: PixelRecipe, start: keras.Model | None) -> TrainingPlan:
-    recipe.data.refuse_applying_keys()
-    found = survey(recipe.data)
-    raise_first_error(found.findings)
-    coding = found.coding
-    assert coding is not None
-    trained, held = hold_back(found.pairs, recipe.training)
-
-    settings = recipe.model
-    dtype = "uint8" if found.any_8_bits else "float32"
-    if start is not None:
-        settings, dtype = _settings_of(start), start.input.dtype
-        if len(settings.channel_ranges or ()) != found.stains:
-            settings = settings.model_copy(update={"channel_ranges": None})
-    settings = _with_ranges(settings, dtype, found, trained)
+def plan_training(
+    recipe: PixelRecipe, split: Split[MaskedImage], start: keras.Model | None
+) -> TrainingPlan:
+    found, coding = split.trained[0].survey, split.trained[0].coding
+    assert found is not None
+    dtype = start.input.dtype if start else "uint8" if found.any_8_bits else "float32"
+    settings = derive(recipe.model, dtype, found.stains, split.trained, start)
     limits, channels = settings.channel_ranges or settings.intensity_range, found.stains or 3
     assert limits is not None
+
     cache = DiskCache()
     examples = {
-        pair: LabelledImage(
-            cache.store(in_units(read_plain(pair.image), dtype, settings.model_dump())),
-            cache.store(coding.classes(read_mask(pair))),
+        example: LabelledImage(
+            cache.store(in_units(example.read(), dtype, settings.model_dump())),
+            cache.store(example.read_classes()),
         )
-        for pair in track(found.pairs, "Reading images")
+        for example in track([*dict.fromkeys(split.trained + split.held_back)], "Reading images")
     }
     crops = PixelCrops(
-        [examples[pair] for pair in trained],
+        [examples[example] for example in split.trained],
         patch_size=settings.patch_size,
         stride=STRIDE,
         intensity_range=limits,
@@ -72,10 +65,9 @@ def plan(recipe: PixelRecipe, start: keras.Model | None) -> TrainingPlan:
     network = build()
     if start is not None:
         _take_weights(network, start)
-    sample = Sample(held)
 
     def validate() -> dict[str, float]:
-        chosen = [examples[pair] for pair in sample.chosen()]
+        chosen = [examples[example] for example in split.sample.chosen()]
         scores = [_dice_on_grid(network, example, settings.patch_size) for example in chosen]
         return {"dice": float(np.mean(scores))}
 
@@ -91,31 +83,6 @@ def plan(recipe: PixelRecipe, start: keras.Model | None) -> TrainingPlan:
         monitor="dice",
         higher_is_better=True,
         deliver=lambda: _dense_form(network, settings, coding, bool(found.stains)),
-        assess=lambda predictor: score_pairs(predictor, sample.chosen(), coding, data),
-        sources=[[pair.image for pair in part] for part in (trained, held)],
-        sample=sample,
-    )
-
-
-def _with_ranges(
-    settings: PixelNetwork, dtype: str, found: Survey, trained: list[Pair]
-) -> PixelNetwork:
-    ranges = settings.channel_ranges
-    if ranges is not None and len(ranges) != found.stains:
-        raise InputError(
-            f"model.channel_ranges has {len(ranges)} ranges, but the images in "
-            f"{trained[0].image.parent} have {found.stains or 'no'} stains."
-        )
-    if settings.intensity_range is not None:
-        return settings
-    if ranges is None and dtype == "uint8":
-        return settings.model_copy(update={"intensity_range": (0.0, 255.0)})
-    if ranges is None:
-        images = (read_plain(pair.image) for pair in trained)
-        ranges = ranges_of(images, found.stains or 1)
-    whole = (min(low for low, _ in ranges), max(high for _, high in ranges))
-    return settings.model_copy(
-        update={"intensity_range": whole, "channel_ranges": ranges if found.stains else None}
     )
 
 
@@ -168,21 +135,6 @@ def _dense_form(
         **coding.metadata,
     }
     return dense
-
-
-def _settings_of(start: keras.Model) -> PixelNetwork:
-    metadata: dict[str, Any] = getattr(start, "metadata", {})
-    if "width" not in metadata:
-        raise InputError(
-            f"Training can only start from a model that the pixels task made, and {start.name!r} "
-            "is not one. Train it further in Python, with compile and fit."
-        )
-    return PixelNetwork(
-        patch_size=metadata["patch_size"][0],
-        width=metadata["width"],
-        intensity_range=metadata["intensity_range"],
-        channel_ranges=metadata.get("channel_ranges"),
-    )
 
 
 def _take_weights(network: keras.Model, start: keras.Model) -> None:

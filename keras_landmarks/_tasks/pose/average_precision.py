@@ -10,7 +10,7 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from keras_landmarks._tasks.task import Arrays
+from keras_landmarks._runtimes.predictor import Arrays
 from keras_landmarks.io.poses.labels import PoseImage
 
 # COCO scores an image's 20 best detections. Images with more objects than that raise it.

@@ -9,8 +9,8 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._progress import track
 from keras_landmarks._tasks.findings import Finding
-from keras_landmarks._tasks.pose.examples import find_splits, unused_files
 from keras_landmarks._tasks.pose.exif_check import REMEDY, orientation_warnings
+from keras_landmarks._tasks.pose.folders import find_splits, unused_files
 from keras_landmarks._tasks.pose.mirroring import mirroring
 from keras_landmarks._tasks.pose.numbering import in_order_of
 from keras_landmarks._tasks.pose.recipe import PoseData

@@ -1,28 +1,27 @@
 """Running a pose model in any runtime."""
 
 from collections.abc import Sequence
-from dataclasses import fields
 
 import numpy as np
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._runtimes.predictor import Arrays, Predictor
+from keras_landmarks._tasks.pose.metadata import PosePredictor
 from keras_landmarks._tasks.pose.recipe import PoseData
-from keras_landmarks._tasks.task import Arrays, Predictor
 from keras_landmarks.io.images.brightness import to_input_range
 from keras_landmarks.io.input_range import HOW_TO_STATE, INPUT_RANGE
-from keras_landmarks.io.poses.labels import Skeleton
 
 THRESHOLDS = {"iou_threshold": 0.45, "score_threshold": 0.25}
 
 
-def image_input(predictor: Predictor) -> str:
+def image_input(predictor: PosePredictor) -> str:
     names = [name for name in predictor.inputs if name not in THRESHOLDS]
     if len(names) != 1 or len(predictor.inputs[names[0]][0]) != 4:
         raise InputError(f"Expected a model that takes a batch of images. It takes {names}.")
     return names[0]
 
 
-def model_inputs(predictor: Predictor, images: np.ndarray) -> Arrays:
+def model_inputs(predictor: PosePredictor, images: np.ndarray) -> Arrays:
     """The images, and the usual thresholds for a model that takes them as inputs."""
     thresholds = {
         name: np.array([value], np.float32)
@@ -35,7 +34,7 @@ def model_inputs(predictor: Predictor, images: np.ndarray) -> Arrays:
 class Detector:
     """One pass of a model over one uint8 image, at the score threshold that was asked for."""
 
-    def __init__(self, predictor: Predictor, data: PoseData | None = None) -> None:
+    def __init__(self, predictor: PosePredictor, data: PoseData | None = None) -> None:
         shape, dtype = predictor.inputs[image_input(predictor)]
         self.has_one_size = any(shape[1:3])
         self.input_range = None if dtype == np.uint8 else _input_range(predictor, data)
@@ -59,7 +58,7 @@ class Detector:
         return {key: outputs[key][0, kept] for key in ("boxes", "scores", "classes", "keypoints")}
 
 
-def _input_range(predictor: Predictor, data: PoseData | None) -> Sequence[float]:
+def _input_range(predictor: PosePredictor, data: PoseData | None) -> Sequence[float]:
     stated = (data.input_range if data else None) or predictor.metadata.get(INPUT_RANGE)
     if not stated:
         raise InputError(
@@ -69,7 +68,7 @@ def _input_range(predictor: Predictor, data: PoseData | None) -> Sequence[float]
     return stated
 
 
-def _admitting(predictor: Predictor, threshold: float | None) -> Predictor:
+def _admitting(predictor: PosePredictor, threshold: float | None) -> Predictor:
     """The model in a form whose own threshold lets all scores above `threshold` through."""
     own = predictor.metadata.get("score_threshold", THRESHOLDS["score_threshold"])
     if threshold is None or threshold >= own or "score_threshold" in predictor.inputs:
@@ -80,12 +79,3 @@ def _admitting(predictor: Predictor, threshold: float | None) -> Predictor:
         f"This model drops scores up to {own:g} inside its graph, so --score-threshold can only "
         "raise that. Use the Keras model that train wrote, or add-nms --threshold-inputs."
     )
-
-
-def stored_skeleton(predictor: Predictor) -> Skeleton | None:
-    """None for a model that `train` did not make."""
-    stored = predictor.metadata.get("skeleton")
-    keys = {field.name for field in fields(Skeleton)}
-    if not isinstance(stored, dict) or not stored.keys() >= keys:
-        return None
-    return Skeleton(**{key: stored[key] for key in keys})

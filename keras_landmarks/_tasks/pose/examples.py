@@ -1,103 +1,64 @@
-"""Finding the splits of a COCO or YOLO-pose data set."""
+"""Images with their labelled objects."""
 
-import re
-from collections import defaultdict
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._progress import note
+from keras_landmarks._tasks.examples import Example
+from keras_landmarks._tasks.findings import Finding
+from keras_landmarks._tasks.pose.checks import require_stated_size
+from keras_landmarks._tasks.pose.exif_check import orientation_warnings
+from keras_landmarks._tasks.pose.folders import find_splits, split_to_score
+from keras_landmarks._tasks.pose.metadata import PoseMetadata, foreign_skeleton, stored_skeleton
+from keras_landmarks._tasks.pose.numbering import in_order_of
 from keras_landmarks._tasks.pose.recipe import PoseData
-from keras_landmarks.io.poses.coco import read_coco
-from keras_landmarks.io.poses.labels import PoseLabels, read_label_bytes
-from keras_landmarks.io.poses.yolo import read_yolo_pose, yolo_pose_splits
-from keras_landmarks.io.splits import SPLIT_WORDS
-
-YAML_SUFFIXES = (".yaml", ".yml")
+from keras_landmarks.io.images.read import read_rgb
+from keras_landmarks.io.poses.labels import PoseImage, PoseLabels
 
 
-def label_files(path: Path) -> list[Path]:
-    """The YAML files of YOLO-pose data at `path`, or else its COCO keypoint files."""
-    if path.is_file():
-        return [path] if _is_yaml(path) or _is_json(path) else []
-    top = sorted(file for file in path.glob("[!.]*") if file.is_file())
-    described = [file for file in top if _is_yaml(file) and _mentions(file, "kpt.?shape")]
-    if described:
-        return described
-    nested = sorted(path.glob("[!.]*/[!.]*"))
-    files = [file for file in [*top, *nested] if _is_json(file) and file.is_file()]
-    coco = {file for file in files if file.stem.lower() == "train" or holds_keypoints(file)}
-    # A broken val.json must be reported, not passed over.
-    return [file for file in files if file in coco or (coco and file.stem.lower() in SPLIT_WORDS)]
+@dataclass(frozen=True, eq=False)
+class PosedImage(Example):
+    image: PoseImage
+    #: The split that it belongs to, which has the skeleton.
+    labels: PoseLabels
+
+    @property
+    def teaches(self) -> set[Hashable]:
+        return {"poses"} if np.isfinite(self.image.keypoints[~self.image.crowd]).any() else set()
+
+    def read(self) -> np.ndarray:
+        pixels = read_rgb(self.source)
+        require_stated_size(self.image, pixels.shape, self.labels)
+        return pixels
 
 
-def find_splits(data: PoseData) -> dict[str, Callable[[], PoseLabels]]:
-    """Split name -> its reader. A lone COCO file is "train", whatever it is called."""
-    files = label_files(data.path)
-    if not files:
-        raise InputError(f"{data.path} holds no COCO keypoint file and no YOLO-pose YAML file.")
-    if _is_yaml(files[0]):
-        file = _only(files, data.path, "YOLO-pose")
-        return {name: partial(read_yolo_pose, file, split=name) for name in yolo_pose_splits(file)}
-    return {
-        name: partial(read_coco, file, images=data.images)
-        for name, file in _coco_splits(files, data.path).items()
-    }
+def examples_of(labels: PoseLabels, *, is_validation: bool = False) -> list[PosedImage]:
+    return [PosedImage(x.path, x, labels, is_validation=is_validation) for x in labels.images]
 
 
-def unused_files(data: PoseData) -> list[Path]:
-    """The COCO files that belong to no split."""
-    files = [file for file in label_files(data.path) if _is_json(file)]
-    used = _coco_splits(files, data.path).values()
-    return [file for file in files if file not in used]
-
-
-def split_to_score(data: PoseData) -> PoseLabels:
+def training_poses(data: PoseData) -> list[PosedImage]:
+    data.refuse_applying_keys()
     splits = find_splits(data)
-    wanted = [data.split] if data.split else ["val", "test", "train"]
-    name = next((name for name in wanted if name in splits), None)
-    if name is None:
-        raise InputError(f"{data.path} has no {wanted[0]} split. It has: {', '.join(splits)}.")
-    return splits[name]()
+    if "train" not in splits:
+        raise InputError(f"{data.path} has no train split. It has: {', '.join(splits)}.")
+    train = splits["train"]()
+    if "val" not in splits:
+        return examples_of(train)
+    val = in_order_of(train.skeleton, splits["val"](), str(train.source))
+    return examples_of(train) + examples_of(val, is_validation=True)
 
 
-def _coco_splits(files: list[Path], folder: Path) -> dict[str, Path]:
-    by_split = defaultdict(list)
-    for file in files:
-        by_split[_split_of(file.relative_to(folder)) if files[1:] else "train"].append(file)
-    unnamed = by_split.pop("", [])
-    if unnamed and "train" not in by_split:
-        by_split["train"] = unnamed
-    return {name: _only(found, folder, name) for name, found in by_split.items()}
-
-
-def _only(files: list[Path], folder: Path, kind: str) -> Path:
-    """`val.json` wins over `old_val.json`, and `data.yaml` over `data_copy.yaml`."""
-    plain = [file for file in files if file.stem.lower() in (*SPLIT_WORDS, "data")]
-    if len(plain or files) > 1:
-        names = ", ".join(str(file.relative_to(folder)) for file in plain or files)
-        raise InputError(f"{folder} has several {kind} files: {names}. Pass one, or move the rest.")
-    return (plain or files)[0]
-
-
-def _split_of(relative: Path) -> str:
-    words = re.findall("[a-z]+", relative.as_posix().lower())
-    return next((SPLIT_WORDS[word] for word in reversed(words) if word in SPLIT_WORDS), "")
-
-
-def holds_keypoints(file: Path) -> bool:
-    return _mentions(file, '"keypoints"', '"images"')
-
-
-def _mentions(file: Path, *patterns: str) -> bool:
-    # Without its zero bytes, UTF-16 spells these words as UTF-8 does.
-    content = read_label_bytes(file).replace(b"\0", b"")
-    return all(re.search(pattern.encode(), content, re.IGNORECASE) for pattern in patterns)
-
-
-def _is_yaml(file: Path) -> bool:
-    return file.suffix.lower() in YAML_SUFFIXES
-
-
-def _is_json(file: Path) -> bool:
-    return file.suffix.lower() == ".json" and not file.name.lower().endswith(".mrk.json")
+def evaluation_poses(data: PoseData, metadata: PoseMetadata) -> list[PosedImage]:
+    labels = split_to_score(data)
+    own, skeleton = labels.skeleton, stored_skeleton(metadata)
+    if skeleton is None:
+        skeleton = foreign_skeleton(metadata, own.keypoint_names, own.class_names)
+        if skeleton.keypoint_names == own.keypoint_names:
+            skeleton = replace(skeleton, edges=own.edges)
+    labels = in_order_of(skeleton, labels, "the model")
+    for warning in [*labels.warnings, *orientation_warnings(labels.images)]:
+        note(str(Finding("warning", labels.source, warning)))
+    return examples_of(labels)

@@ -15,7 +15,7 @@ from keras_landmarks.io.poses.labels import PoseImage, Remarks
 
 REMEDY = "If the labels were drawn on the stored pixels, remove the image's EXIF orientation tag."
 UPRIGHT = (False, 1, 1)
-# So many images without a turn show what the right place looks like.
+# So many images without an EXIF orientation show what the right place looks like.
 MAX_REFERENCES = 30
 # Images are shrunk until an object has this side. Windows then reach so far from a keypoint.
 OBJECT_SIDE, REACHES = 16, (1, 3, 8, 24)
@@ -29,15 +29,15 @@ CHANCE, FAR = 0.2, 6
 
 def orientation_warnings(images: Sequence[PoseImage]) -> list[str]:
     """`images` must be readable."""
-    turns = [
+    orientations = [
         (one, exif_orientation(one.path)) for one in images if np.isfinite(one.keypoints).any()
     ]
-    turned = [(image, turn) for image, turn in turns if turn != UPRIGHT]
+    turned = [(image, orientation) for image, orientation in orientations if orientation != UPRIGHT]
     if not turned:
         return []
-    plain = [image for image, turn in turns if turn == UPRIGHT]
+    plain = [image for image, orientation in orientations if orientation == UPRIGHT]
     # Axes: image, upright or stored, feature.
-    looks = np.array([_looks(image, turn) for image, turn in turned])
+    looks = np.array([_looks(image, orientation) for image, orientation in turned])
     if plain:
         some = plain[:: len(plain) // MAX_REFERENCES + 1]
         reference = np.mean([_looks(image, UPRIGHT)[0] for image in some], axis=0)
@@ -51,34 +51,34 @@ def orientation_warnings(images: Sequence[PoseImage]) -> list[str]:
         misfits &= gains > FAR * np.median(np.abs(gains))
 
     remarks = Remarks()
-    for (image, turn), misfit, fits in zip(
+    for (image, orientation), misfit, fits in zip(
         turned, misfits, upright > CLEARLY * stored, strict=True
     ):
         if misfit:
             verdict = "its labels fit the stored pixels, not the upright image that is used"
-        elif not (all_well or fits or turn[0]):
+        elif not (all_well or fits or orientation[0]):
             verdict = "its pixels do not show that the labels are of the upright image"
         else:
             continue
-        remarks.add(f"is {_in_words(turn)} by its EXIF tag, but {verdict}", image.path.name)
+        remarks.add(f"is {_in_words(orientation)} by its EXIF tag, but {verdict}", image.path.name)
     return [f"{warning} {REMEDY}" for warning in remarks.warnings()]
 
 
-def _in_words(turn: tuple[bool, int, int]) -> str:
-    swap, row_step, column_step = turn
+def _in_words(orientation: tuple[bool, int, int]) -> str:
+    swap, row_step, column_step = orientation
     if (row_step == column_step) == swap:
         return "mirrored"
     return f"turned by {90 if swap else 180} degrees"
 
 
-def _looks(image: PoseImage, turn: tuple[bool, int, int]) -> list[np.ndarray]:
+def _looks(image: PoseImage, orientation: tuple[bool, int, int]) -> list[np.ndarray]:
     """How the keypoints stand out in the upright image, and in the stored one."""
     picture = Image.fromarray(read_rgb(image.path))
     fractions = image.keypoints / picture.size
     scale = min(OBJECT_SIDE / np.sqrt(np.median(image.areas)), MAX_SIDE / max(picture.size), 1)
     size = (max(round(picture.width * scale), 2), max(round(picture.height * scale), 2))
     upright = np.asarray(picture.resize(size, Image.Resampling.BOX), float)
-    swap, row_step, column_step = turn
+    swap, row_step, column_step = orientation
     stored = upright[::row_step, ::column_step]
     stored = stored.swapaxes(0, 1) if swap else stored
     return [_contrasts(pixels, fractions) for pixels in (upright, stored)]

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._progress import note
-from keras_landmarks._tasks.pose.examples import holds_keypoints
+from keras_landmarks._tasks.pose.folders import holds_keypoints
 from keras_landmarks._tasks.pose.numbering import numbered_as
 from keras_landmarks._tasks.pose.recipe import PoseData
 from keras_landmarks.io.poses.coco import read_coco_ids

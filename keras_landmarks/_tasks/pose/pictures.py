@@ -5,7 +5,7 @@ import colorsys
 import numpy as np
 from PIL import Image, ImageDraw
 
-from keras_landmarks._tasks.task import Arrays
+from keras_landmarks._runtimes.predictor import Arrays
 from keras_landmarks.io.poses.labels import Skeleton
 
 REPORT_SIDE = 960

@@ -6,16 +6,26 @@ from typing import Literal
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from keras_landmarks._tasks.inputs.images import ImageData
-from keras_landmarks._tasks.recipe import NameOrPath, Recipe, Settings, TrainingSettings
+from keras_landmarks._tasks.recipe import (
+    LABEL_COMMANDS,
+    NameOrPath,
+    Recipe,
+    Settings,
+    TrainingSettings,
+    flag,
+)
 
 
 class PoseData(ImageData):
-    images: Path | None = Field(default=None, description="The folder of a COCO file's images.")
-    split: Literal["train", "val", "test"] | None = Field(
-        default=None, description="The split of a pose data set to evaluate on. Default: val."
+    images: Path | None = flag(
+        "Poses: the folder of a COCO file's images, if it is in no usual place.",
+        *(*LABEL_COMMANDS, "export"),
     )
-    image_ids: Path | None = Field(
-        default=None, description="A COCO file whose image ids the predicted poses take."
+    split: Literal["train", "val", "test"] | None = flag(
+        "Poses: train, val or test. By default val.", "evaluate"
+    )
+    image_ids: Path | None = flag(
+        "Poses: the COCO file whose ids the results take, if not beside the images.", "predict"
     )
 
 

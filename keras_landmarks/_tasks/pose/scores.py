@@ -2,49 +2,44 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._progress import note, track
-from keras_landmarks._tasks.findings import Finding, Gallery, Picture, Table
+from keras_landmarks._progress import track
+from keras_landmarks._runtimes.predictor import Arrays
+from keras_landmarks._tasks.findings import Gallery, Picture, Table
 from keras_landmarks._tasks.pose.average_precision import (
     AP_MEANINGS,
     Scores,
     score_poses,
     ultralytics_ap,
 )
-from keras_landmarks._tasks.pose.checks import require_stated_size
-from keras_landmarks._tasks.pose.detector import stored_skeleton
-from keras_landmarks._tasks.pose.examples import split_to_score
-from keras_landmarks._tasks.pose.exif_check import orientation_warnings
+from keras_landmarks._tasks.pose.examples import PosedImage
 from keras_landmarks._tasks.pose.keypoint_names import oks_sigmas
-from keras_landmarks._tasks.pose.numbering import in_order_of
+from keras_landmarks._tasks.pose.metadata import PosePredictor, stored_skeleton
 from keras_landmarks._tasks.pose.pictures import REPORT_SIDE, draw_poses
-from keras_landmarks._tasks.pose.predicting import Search
 from keras_landmarks._tasks.pose.recipe import PoseData
+from keras_landmarks._tasks.pose.search import Search
 from keras_landmarks._tasks.pose.tally import TALLY_MEANINGS, tally_poses
-from keras_landmarks._tasks.task import Arrays, Choice, Evaluation, Predictor
+from keras_landmarks._tasks.task import Evaluation
 from keras_landmarks.io.images.read import read_rgb
-from keras_landmarks.io.poses.labels import PoseLabels, Skeleton
+from keras_landmarks.io.poses.labels import Skeleton
 
 WORST_SHOWN = 12
 
 
-def score(
-    find: Callable[[np.ndarray, Path], Arrays], labels: PoseLabels
+def detect_and_score(
+    find: Callable[[np.ndarray, Path], Arrays], examples: list[PosedImage], skeleton: Skeleton
 ) -> tuple[list[Arrays], Scores]:
-    """What `find` detects in each image, and the scores of that."""
-    if not any(np.isfinite(image.keypoints[~image.crowd]).any() for image in labels.images):
+    labels = examples[0].labels
+    if not any(example.teaches for example in examples):
         raise InputError(f"{labels.source} has no labelled keypoint to score against.")
-    count, classes = len(labels.skeleton.keypoint_names), len(labels.skeleton.class_names)
+    count, classes = len(skeleton.keypoint_names), len(skeleton.class_names)
     detections = []
-    for image in track(labels.images, "Scoring"):
-        pixels = read_rgb(image.path)
-        require_stated_size(image, pixels.shape, labels)
-        detections.append(find(pixels, image.path))
+    for example in track(examples, "Scoring"):
+        detections.append(find(example.read(), example.source))
         if detections[-1]["keypoints"].shape[1] != count:
             found = detections[-1]["keypoints"].shape[1]
             raise InputError(f"{labels.source} has {count} keypoints, but the model has {found}.")
@@ -53,25 +48,16 @@ def score(
                 f"{labels.source} has {classes} classes, but the model finds more and does not "
                 "name them. List all its classes in the labels, in its order."
             )
-    return detections, score_poses(labels.images, detections, oks_sigmas(labels.skeleton))
+    return detections, score_poses([x.image for x in examples], detections, oks_sigmas(skeleton))
 
 
-def evaluate_data(predictor: Predictor, data: PoseData, choose: Choice) -> Evaluation:
-    labels = split_to_score(data)
-    chosen = choose([image.path for image in labels.images])
-    labels = replace(labels, images=list(compress(labels.images, chosen)))
-    labels = in_order_of(_skeleton_of(predictor, labels.skeleton), labels, "the model")
-    for warning in [*labels.warnings, *orientation_warnings(labels.images)]:
-        note(str(Finding("warning", labels.source, warning)))
-    return evaluate_poses(predictor, labels, data)
-
-
-def evaluate_poses(
-    predictor: Predictor, labels: PoseLabels, data: PoseData | None = None
-) -> Evaluation:
-    """`labels` are numbered as the model's outputs, and hold the sigmas to score with."""
-    detections, scores = score(Search(predictor, data), labels)
-    skeleton, metrics = labels.skeleton, dict(scores.metrics)
+def score(predictor: PosePredictor, examples: list[PosedImage], data: PoseData) -> Evaluation:
+    """The sigmas are those that the model was trained with, or else those of the labels."""
+    labels = replace(examples[0].labels, images=[example.image for example in examples])
+    stored = stored_skeleton(predictor.metadata)
+    skeleton = stored if stored and stored.sigmas else labels.skeleton
+    detections, scores = detect_and_score(Search(predictor, data), examples, skeleton)
+    metrics = dict(scores.metrics)
     if labels.yolo_sigmas:
         metrics["ap_ultralytics"] = ultralytics_ap(labels.images, detections, labels.yolo_sigmas)
     tally = tally_poses(labels.images, detections, oks_sigmas(skeleton))
@@ -110,18 +96,3 @@ def evaluate_poses(
         worst.pictures.append(Picture(caption, np.asarray(picture), float(faults[index])))
     meanings = {name: (AP_MEANINGS | TALLY_MEANINGS)[name] for name in metrics}
     return Evaluation(metrics, [by_keypoint, by_class, worst], meanings)
-
-
-def _skeleton_of(predictor: Predictor, labelled: Skeleton) -> Skeleton:
-    """A foreign network has the names that add-nms found in its file, or else the labels'."""
-    if stored := stored_skeleton(predictor):
-        return stored
-    keypoints = predictor.metadata.get("keypoint_names") or labelled.keypoint_names
-    classes = predictor.metadata.get("class_names") or labelled.class_names
-    return Skeleton(
-        keypoint_names=keypoints,
-        edges=labelled.edges if keypoints == labelled.keypoint_names else [],
-        class_names=classes,
-        category_ids=list(range(1, len(classes) + 1)),
-        class_keypoints=[list(range(len(keypoints)))] * len(classes),
-    )

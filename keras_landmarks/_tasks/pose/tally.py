@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from keras_landmarks._tasks.task import Arrays
+from keras_landmarks._runtimes.predictor import Arrays
 from keras_landmarks.io.poses.labels import PoseImage
 
 # The OKS, or else the IoU of the boxes, from which a detection is of a labelled object.

@@ -1,50 +1,47 @@
-"""Objects and their keypoints in images."""
+"""The pose task, as the workflows see it."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from keras_landmarks._tasks.findings import Finding, Gallery, Picture, Section, Table
+from keras_landmarks._runtimes.predictor import Arrays, Predictor
+from keras_landmarks._tasks.examples import Split
+from keras_landmarks._tasks.findings import Finding, Section
+from keras_landmarks._tasks.inputs.images import ImageFiles
+from keras_landmarks._tasks.inputs.kind import InputKinds
+from keras_landmarks._tasks.pose import scores
 from keras_landmarks._tasks.pose.checks import check_poses
-from keras_landmarks._tasks.pose.detector import image_input, model_inputs, stored_skeleton
-from keras_landmarks._tasks.pose.examples import find_splits, label_files
-from keras_landmarks._tasks.pose.image_ids import coco_identity
-from keras_landmarks._tasks.pose.pictures import REPORT_SIDE, draw_clutter, draw_poses
-from keras_landmarks._tasks.pose.predicting import Search
+from keras_landmarks._tasks.pose.comparison import DetectionsComparison
+from keras_landmarks._tasks.pose.detector import THRESHOLDS, image_input, model_inputs
+from keras_landmarks._tasks.pose.examples import PosedImage, evaluation_poses, training_poses
+from keras_landmarks._tasks.pose.folders import find_splits, label_files
+from keras_landmarks._tasks.pose.metadata import PoseMetadata
+from keras_landmarks._tasks.pose.pictures import draw_clutter
+from keras_landmarks._tasks.pose.predicting import PICTURE_SUFFIX, RESULTS_SUFFIX, predict_poses
 from keras_landmarks._tasks.pose.recipe import PoseData, PoseRecipe
-from keras_landmarks._tasks.pose.scores import evaluate_data
-from keras_landmarks._tasks.task import (
-    Arrays,
-    Choice,
-    Evaluation,
-    Predictor,
-    Task,
-    TrainingPlan,
-    every_example,
-)
-from keras_landmarks.io.images.read import find_images, read_rgb
-from keras_landmarks.io.poses.coco import coco_results, read_coco_results, write_coco_results
-from keras_landmarks.io.poses.labels import Skeleton
+from keras_landmarks._tasks.task import Evaluation, Task, TrainingPlan
+from keras_landmarks.io.poses.coco import read_coco_results, write_coco_results
 
 if TYPE_CHECKING:
     import keras
 
-RESULTS_SUFFIX, PICTURE_SUFFIX = ".pose.json", ".pose.jpg"
-MAX_PICTURE_SIDE = 4096
 # So many drawings are tried as a probe, until the model finds enough objects in one.
 PROBES, ENOUGH_OBJECTS = 48, 3
 
 
-class PoseTask(Task):
+class PoseTask(Task[PosedImage]):
     name = "pose"
     recipe_type = PoseRecipe
+    inputs = InputKinds([ImageFiles()])
     output_key = "keypoints"
     expected_data = "a COCO keypoint file or a YOLO-pose data.yaml, with its images"
     letterboxes = True
+    default_inputs = THRESHOLDS
+    comparison = DetectionsComparison()
 
     def recognises(self, path: Path) -> bool:
         return bool(label_files(path))
@@ -52,24 +49,31 @@ class PoseTask(Task):
     def check(self, data: PoseData) -> list[Finding]:
         return check_poses(data)
 
-    def plan(self, recipe: PoseRecipe, start: keras.Model | None) -> TrainingPlan:
-        from keras_landmarks._tasks.pose.training import plan_training
+    def training_examples(self, data: PoseData, start: PoseMetadata) -> list[PosedImage]:
+        return training_poses(data)
 
-        return plan_training(recipe, start)
+    def evaluation_examples(self, data: PoseData, predictor: Predictor) -> list[PosedImage]:
+        return evaluation_poses(data, predictor.metadata)
 
-    def evaluate(
-        self, predictor: Predictor, data: PoseData, choose: Choice = every_example
-    ) -> Evaluation:
-        return evaluate_data(predictor, data, choose)
-
-    def find_inputs(self, path: Path) -> list[Path]:
-        if not path.is_dir():
-            return [path]
-        return [image for image in find_images(path) if not image.name.endswith(PICTURE_SUFFIX)]
-
-    def training_images(self, data: PoseData) -> list[Path]:
+    def training_sources(self, data: PoseData) -> list[Path]:
         splits = find_splits(data)
         return [image.path for image in splits.get("train", next(iter(splits.values())))().images]
+
+    def plan(self, recipe: PoseRecipe, split: Split, start: keras.Model | None) -> TrainingPlan:
+        from keras_landmarks._tasks.pose.training import plan_training
+
+        return plan_training(recipe, split, start)
+
+    def evaluate(
+        self, predictor: Predictor, examples: list[PosedImage], data: PoseData
+    ) -> Evaluation:
+        return scores.score(predictor, examples, data)
+
+    def find_inputs(self, path: Path) -> list[Path]:
+        found = self.inputs.find(path)
+        return [
+            image for image in found if image == path or not image.name.endswith(PICTURE_SUFFIX)
+        ]
 
     def result_names(self, stem: str) -> list[str]:
         return [stem + RESULTS_SUFFIX, stem + PICTURE_SUFFIX]
@@ -77,25 +81,7 @@ class PoseTask(Task):
     def predict(
         self, predictor: Predictor, source: Path, folder: Path, data: PoseData
     ) -> list[Section]:
-        pixels = read_rgb(source)
-        found = Search(predictor, data)(pixels, source)
-        skeleton = stored_skeleton(predictor) or _plain_skeleton(predictor.metadata, found)
-        results_name, picture_name = self.result_names(self.stem(source))
-        results = coco_results(found, *coco_identity(source, data, skeleton))
-        write_coco_results(
-            folder / results_name, ({**result, "file_name": source.name} for result in results)
-        )
-        picture = draw_poses(pixels, found, skeleton, max_side=MAX_PICTURE_SIDE)
-        picture.save(folder / picture_name, quality=90, subsampling=0)
-        picture.thumbnail((REPORT_SIDE, REPORT_SIDE))
-        doubt = float(1 - found["scores"].min(initial=1))
-        scale = "" if np.isnan(found["scale"]) else round(float(found["scale"]), 3)
-        return [
-            Table(
-                "Detections", ["image", "objects", "scale"], [[source.name, len(results), scale]]
-            ),
-            Gallery("Poses", [Picture(source.name, np.asarray(picture), doubt)]),
-        ]
+        return predict_poses(predictor, source, folder, data)
 
     def summarise(self, results: Mapping[Path, list[Path]], folder: Path) -> None:
         files = [file for own in results.values() for file in own if file.suffix == ".json"]
@@ -103,7 +89,7 @@ class PoseTask(Task):
         write_coco_results(folder / "results.json", gathered)
 
     def probe(self, predictor: Predictor) -> Arrays:
-        """Of several drawings, the one in which the model finds the most: padding proves little."""
+        """Picks a drawing in which the model finds objects, since padding proves little."""
         shape, _ = predictor.inputs[image_input(predictor)]
         batch, height, width = shape[0] or 1, shape[1] or 360, shape[2] or 640
         best: tuple[int, Arrays] = -1, {}
@@ -115,19 +101,9 @@ class PoseTask(Task):
                 break
         return best[1]
 
+    def fitted_sample(self, predictor: Predictor, image: np.ndarray) -> np.ndarray:
+        """A model of one fixed size gets the whole image, letterboxed."""
+        import tensorflow as tf
 
-def _plain_skeleton(metadata: Mapping[str, Any], found: Arrays) -> Skeleton:
-    """For a foreign network, with the names that add-nms found in its file."""
-    keypoints = list(range(found["keypoints"].shape[1]))
-    class_names = metadata.get("class_names")
-    classes = range(len(class_names) if class_names else int(found["classes"].max(initial=0)) + 1)
-    return Skeleton(
-        keypoint_names=metadata.get("keypoint_names") or [f"point_{index}" for index in keypoints],
-        edges=[],
-        class_names=class_names or [f"class_{index}" for index in classes],
-        category_ids=[index + 1 for index in classes],
-        class_keypoints=[keypoints] * len(classes),
-    )
-
-
-TASK = PoseTask()
+        size = predictor.inputs[image_input(predictor)][0][1:3]
+        return np.round(tf.image.resize_with_pad(image, *size)) if all(size) else image

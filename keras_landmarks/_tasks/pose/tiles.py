@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from pycocotools.mask import iou
 
-from keras_landmarks._tasks.task import Arrays
+from keras_landmarks._runtimes.predictor import Arrays
 
 #: Two tiles' boxes that overlap more than this show one object.
 SAME_OBJECT = 0.3

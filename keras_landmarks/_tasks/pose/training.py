@@ -2,22 +2,23 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._runtimes.predictor import Arrays
+from keras_landmarks._tasks.examples import Sample, Split
 from keras_landmarks._tasks.pose.derive import derive, longer_sides
-from keras_landmarks._tasks.pose.examples import find_splits
-from keras_landmarks._tasks.pose.numbering import in_order_of
+from keras_landmarks._tasks.pose.examples import PosedImage
+from keras_landmarks._tasks.pose.metadata import PoseMetadata
 from keras_landmarks._tasks.pose.recipe import PoseRecipe, PoseTraining
-from keras_landmarks._tasks.pose.scores import evaluate_poses, score
-from keras_landmarks._tasks.task import Arrays, Sample, TrainingPlan, hold_back
+from keras_landmarks._tasks.pose.scores import detect_and_score
+from keras_landmarks._tasks.task import TrainingPlan
 from keras_landmarks.data.pose_augmentation import PoseAugmentation
 from keras_landmarks.data.pose_crops import pose_crops
-from keras_landmarks.io.poses.labels import PoseImage, PoseLabels, Skeleton
+from keras_landmarks.io.poses.labels import Skeleton
 from keras_landmarks.models._pose_network import light_backbone, stage_strides
 from keras_landmarks.models.pose_detector import PoseDetector
 from keras_landmarks.models.resnet import resnet
@@ -26,15 +27,15 @@ from keras_landmarks.models.resnet import resnet
 MAX_MONITORED = 200
 
 
-def plan_training(recipe: PoseRecipe, start: keras.Model | None) -> TrainingPlan:
-    recipe.data.refuse_applying_keys()
-    train, val = _train_and_val(recipe)
+def plan_training(
+    recipe: PoseRecipe, split: Split[PosedImage], start: keras.Model | None
+) -> TrainingPlan:
+    train = replace(split.trained[0].labels, images=[example.image for example in split.trained])
     recipe = derive(
         recipe if start is None else _shaped_like(recipe, start), train.skeleton, train.images
     )
     flip = recipe.keypoints.flip or None
     skeleton = replace(train.skeleton, flip=flip, sigmas=recipe.keypoints.sigmas)
-    val = replace(val, skeleton=skeleton)
     views = recipe.augmentation.model_dump()
     crop_size, image_size = views.pop("crop_size"), recipe.model.model_dump()["image_size"]
     empty_scenes = views.pop("empty_scenes")
@@ -54,7 +55,7 @@ def plan_training(recipe: PoseRecipe, start: keras.Model | None) -> TrainingPlan
 
     # Crops are already at the working scale, which a letterbox of their own size leaves alone.
     scales = image_size / longer_sides(train.images)
-    metadata = {
+    metadata: PoseMetadata = {
         "skeleton": asdict(skeleton),
         "training_scales": [float(scales.min()), float(scales.max())],
         "object_size": recipe.model.object_size,
@@ -73,13 +74,10 @@ def plan_training(recipe: PoseRecipe, start: keras.Model | None) -> TrainingPlan
     def find(pixels: np.ndarray, source: Path) -> Arrays:
         return {key: values.numpy()[0] for key, values in run(pixels).items()}
 
-    # A sample starts with the first image, and cannot be scored without a pose.
-    sample = Sample(sorted(val.images, key=_has_pose, reverse=True))
-
     def validate() -> dict[str, float]:
         deliver()
-        monitored = Sample(sample.chosen(), MAX_MONITORED).chosen()
-        return score(find, replace(val, images=monitored))[1].metrics
+        monitored = Sample(split.sample.chosen(), MAX_MONITORED).chosen()
+        return detect_and_score(find, monitored, skeleton)[1].metrics
 
     return TrainingPlan(
         recipe=recipe,
@@ -90,33 +88,7 @@ def plan_training(recipe: PoseRecipe, start: keras.Model | None) -> TrainingPlan
         monitor="ap",
         higher_is_better=True,
         deliver=deliver,
-        assess=lambda saved: evaluate_poses(saved, replace(val, images=sample.chosen())),
-        sample=sample,
-        sources=[[image.path for image in part.images] for part in (train, val)],
     )
-
-
-def _train_and_val(recipe: PoseRecipe) -> tuple[PoseLabels, PoseLabels]:
-    splits = find_splits(recipe.data)
-    if "train" not in splits:
-        raise InputError(f"{recipe.data.path} has no train split. It has: {', '.join(splits)}.")
-    train = splits["train"]()
-    if "val" in splits:
-        return train, in_order_of(train.skeleton, splits["val"](), str(train.source))
-    # Images with and without poses are split apart, so that neither side is left without any.
-    groups: dict[bool, list[PoseImage]] = {True: [], False: []}
-    for image in train.images:
-        groups[_has_pose(image)].append(image)
-    kept, held = hold_back(groups[True], recipe.training)
-    if len(groups[False]) > 1:
-        kept_empty, held_empty = hold_back(groups[False], recipe.training)
-    else:
-        kept_empty, held_empty = groups[False], []
-    return replace(train, images=kept + kept_empty), replace(train, images=held + held_empty)
-
-
-def _has_pose(image: PoseImage) -> bool:
-    return bool(np.isfinite(image.keypoints[~image.crowd]).any())
 
 
 def _shaped_like(recipe: PoseRecipe, start: keras.Model) -> PoseRecipe:
@@ -132,7 +104,7 @@ def _shaped_like(recipe: PoseRecipe, start: keras.Model) -> PoseRecipe:
 def _detector(
     recipe: PoseRecipe,
     skeleton: Skeleton,
-    metadata: dict[str, Any],
+    metadata: PoseMetadata,
     image_size: int,
     start: PoseDetector | None,
 ) -> PoseDetector:

@@ -8,6 +8,13 @@ import numpy as np
 from keras import layers
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._internals import (
+    child_layers,
+    graph_nodes,
+    has_graph,
+    output_structure,
+    own_variables,
+)
 from keras_landmarks.layers.residual_block import ResidualBlock
 from keras_landmarks.models._dense.call import Call, Traced
 from keras_landmarks.models._dense.cell_wise import SHAPE_ERRORS, cell_wise
@@ -19,33 +26,29 @@ ADVICE = "SlidingWindow gives the same map for any model, more slowly."
 
 def convert_graph(model: keras.Model, inputs: list[Traced], path: str = "") -> Any:
     """The model's outputs, in their own structure. `path` names the models around this one."""
-    graph = getattr(model, "_functional", model)
-    known = {id(tensor): traced for tensor, traced in zip(graph.inputs, inputs, strict=True)}
+    known = {id(tensor): traced for tensor, traced in zip(model.inputs, inputs, strict=True)}
 
     def look_up(value: Any) -> Any:
         return known[id(value)] if isinstance(value, keras.KerasTensor) else value
 
-    for _, nodes in sorted(graph._nodes_by_depth.items(), reverse=True):
-        for node in nodes:
-            if node.is_input:
-                continue
-            arguments = (node.arguments.args, node.arguments.kwargs)
-            call = Call(node.operation, *keras.tree.map_structure(look_up, arguments))
-            name = path + node.operation.name
-            try:
-                outputs = keras.tree.flatten(_convert(call, name))
-            except NoDenseForm as reason:
-                raise InputError(
-                    f"The model has no exact dense form: the layer {name!r} "
-                    f"({type(node.operation).__name__}) {reason}. {ADVICE}"
-                ) from None
-            known.update(zip(map(id, node.outputs), outputs, strict=True))
-    return keras.tree.map_structure(look_up, graph._outputs_struct)
+    for node in graph_nodes(model):
+        arguments = (node.arguments.args, node.arguments.kwargs)
+        call = Call(node.operation, *keras.tree.map_structure(look_up, arguments))
+        name = path + node.operation.name
+        try:
+            outputs = keras.tree.flatten(_convert(call, name))
+        except NoDenseForm as reason:
+            raise InputError(
+                f"The model has no exact dense form: the layer {name!r} "
+                f"({type(node.operation).__name__}) {reason}. {ADVICE}"
+            ) from None
+        known.update(zip(map(id, node.outputs), outputs, strict=True))
+    return keras.tree.map_structure(look_up, output_structure(model))
 
 
 def _convert(call: Call, name: str) -> Any:
     operation = call.operation
-    if hasattr(getattr(operation, "_functional", operation), "_nodes_by_depth"):
+    if has_graph(operation):
         return convert_graph(operation, call.inputs, f"{name}/")
     if type(operation) is ResidualBlock:
         return _residual_block(operation, call.inputs[0])
@@ -110,9 +113,9 @@ def _residual_block(block: ResidualBlock, source: Traced) -> Traced:
 def _graph_inside(call: Call) -> keras.Model | None:
     """The graph of a user's layer that only calls other layers and `keras.ops`, if it is one."""
     layer = call.operation
-    if type(layer).__module__.startswith("keras.") or not getattr(layer, "_layers", None):
+    if type(layer).__module__.startswith("keras.") or not isinstance(layer, keras.Layer):
         return None
-    if layer._trainable_variables or layer._non_trainable_variables:
+    if own_variables(layer) or not child_layers(layer):
         return None
     inputs = [keras.Input(x.sample.shape[1:], dtype=x.sample.dtype.name) for x in call.inputs]
     try:

@@ -8,6 +8,7 @@ from typing import Any
 import keras
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._internals import input_structure
 from keras_landmarks.io.input_range import INPUT_RANGE, parse_range
 from keras_landmarks.layers._base import register
 from keras_landmarks.layers._patch_margin import PatchMargin
@@ -68,7 +69,7 @@ def patch_input(patch_model: keras.Model, patch_size: PerAxis | None) -> keras.K
 
 def classify(patch_model: keras.Model, patches: Any) -> Any:
     """The classifier's one output, whether or not its tensors come in lists or dictionaries."""
-    structure = getattr(patch_model, "_functional", patch_model)._inputs_struct
+    structure = input_structure(patch_model)
     outputs = patch_model(keras.tree.pack_sequence_as(structure, [patches]), training=False)
     outputs = keras.tree.flatten(outputs)
     if len(outputs) > 1 or math.prod(outputs[0].shape[1:-1]) != 1:

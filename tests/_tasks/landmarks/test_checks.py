@@ -10,7 +10,8 @@ from pydantic import ValidationError
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose, index_to_mm
 from keras_landmarks._tasks.landmarks.checks import check_scans
-from keras_landmarks._tasks.landmarks.examples import LandmarksData, load_labelled
+from keras_landmarks._tasks.landmarks.examples import load_labelled
+from keras_landmarks._tasks.landmarks.recipe import LandmarksData
 from keras_landmarks.io import (
     Landmarks,
     Scan,

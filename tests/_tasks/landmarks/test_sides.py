@@ -11,8 +11,8 @@ import tifffile
 
 from keras_landmarks import InputError
 from keras_landmarks._geometry.affines import index_to_mm
-from keras_landmarks._tasks.landmarks.examples import LandmarksData, load_labelled
-from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe
+from keras_landmarks._tasks.landmarks.examples import load_labelled
+from keras_landmarks._tasks.landmarks.recipe import LandmarksData, LandmarksRecipe
 from keras_landmarks._tasks.landmarks.task import TASK
 from keras_landmarks._tasks.pixels.training import plan
 from keras_landmarks.data import make_phantom

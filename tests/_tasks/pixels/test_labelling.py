@@ -6,7 +6,7 @@ import tifffile
 from PIL import Image
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._tasks.inputs.image_units import ranges_of
+from keras_landmarks._tasks.pixels.derive import ranges_of
 from keras_landmarks._tasks.pixels.predicting import label_file
 from keras_landmarks._tasks.pixels.recipe import PixelData
 from keras_landmarks._tasks.pixels.task import TASK

@@ -7,7 +7,7 @@ import tifffile
 from PIL import Image
 
 import keras_landmarks
-from keras_landmarks._tasks.pixels.examples import VAL, find_pairs
+from keras_landmarks._tasks.pixels.folders import VAL, find_pairs
 from keras_landmarks._workflows.zoo import zoo_folders
 from keras_landmarks.io import read_rgb
 from keras_landmarks.layers import FullyConvHead

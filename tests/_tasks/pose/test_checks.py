@@ -6,7 +6,7 @@ from PIL import Image
 
 import keras_landmarks
 from keras_landmarks._errors import InputError
-from keras_landmarks._tasks.pose.examples import split_to_score
+from keras_landmarks._tasks.pose.folders import split_to_score
 from keras_landmarks._tasks.pose.recipe import PoseData
 from keras_landmarks._tasks.pose.task import TASK
 from tests.pose_data import NAMES, edit_json, write_coco, write_yolo

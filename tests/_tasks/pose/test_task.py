@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import keras_landmarks
-from keras_landmarks._export.runtimes import KerasRuntime
+from keras_landmarks._runtimes.keras_model import KerasRuntime
 from keras_landmarks._tasks.pose.recipe import PoseRecipe
 from keras_landmarks._tasks.pose.task import TASK
 from keras_landmarks._workflows.zoo import ZOO

@@ -11,6 +11,7 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import best_fit, index_to_mm
 from keras_landmarks._progress import track
 from keras_landmarks._tasks.findings import Finding
+from keras_landmarks._tasks.inputs.scans import open_source
 from keras_landmarks._tasks.landmarks.checks.placement import (
     SURVEY_VOXELS,
     Survey,
@@ -21,15 +22,17 @@ from keras_landmarks._tasks.landmarks.checks.placement import (
 from keras_landmarks._tasks.landmarks.checks.shapes import check_shapes, shape_size
 from keras_landmarks._tasks.landmarks.examples import (
     LabelledScans,
-    LandmarksData,
     gather,
     listing,
     no_labelled_scan,
     pair_files,
     read_points,
 )
-from keras_landmarks.io import Landmarks, read_scan
+from keras_landmarks._tasks.landmarks.recipe import LandmarksData
+from keras_landmarks.io import Landmarks
 from keras_landmarks.io.points.matching import coincident_points, match_by_name
+from keras_landmarks.io.scans.placement import with_orientation
+from keras_landmarks.io.scans.read_write import load_scan
 
 #: Two labels name one landmark if they lie this close, as a share of the shape's size.
 _SAME_PLACE = 0.25
@@ -47,7 +50,7 @@ def check_scans(data: LandmarksData) -> list[Finding]:
         if files:
             with _noted(findings, files[0]):
                 read[scan] = read_points(data, scan, files)
-    labelled = gather(pairs, read)
+    labelled = gather(data, pairs, read)
     if not (labelled.cases or any(finding.severity == "error" for finding in findings)):
         findings.append(Finding("error", data.path, no_labelled_scan(data, len(pairs))))
     findings += [Finding("warning", path, "no scan has this file's stem.") for path in strays]
@@ -57,7 +60,7 @@ def check_scans(data: LandmarksData) -> list[Finding]:
         if skipped:
             message = f"unlabelled scans are skipped ({len(skipped)}): {listing(skipped, 20)}."
             findings.append(Finding("warning", data.path, message))
-        findings += _check_labels(data, {c.points_path: read[c.scan_path] for c in labelled.cases})
+        findings += _check_labels(data, {c.points_path: read[c.source] for c in labelled.cases})
         findings += check_shapes(labelled.names, labelled.cases)
         findings += _check_voxels(data, labelled)
     return sorted(dict.fromkeys(findings), key=lambda finding: finding.severity)
@@ -67,13 +70,9 @@ def _check_voxels(data: LandmarksData, labelled: LabelledScans) -> list[Finding]
     findings: list[Finding] = []
     surveys: list[Survey] = []
     for case in track(labelled.cases, "Checking scans"):
-        with _noted(findings, case.scan_path):
-            scan = read_scan(
-                case.scan_path,
-                spacing=data.spacing,
-                orientation=data.orientation,
-                max_voxels=SURVEY_VOXELS,
-            )
+        with _noted(findings, case.source):
+            stored = with_orientation(case.source, open_source(case.source, data), data.orientation)
+            scan = load_scan(case.source, stored, shrink_to_mm=None, max_voxels=SURVEY_VOXELS)
             surveys.append(survey(case, scan))
     return [*findings, *check_placement(labelled.names, surveys), *check_duplicates(surveys)]
 

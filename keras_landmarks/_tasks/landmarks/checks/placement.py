@@ -24,7 +24,7 @@ from keras_landmarks._tasks.landmarks.checks.intensities import (
     without_padding,
 )
 from keras_landmarks._tasks.landmarks.checks.shapes import median_of_known
-from keras_landmarks._tasks.landmarks.examples import Case, listing
+from keras_landmarks._tasks.landmarks.examples import LabelledScan, listing
 from keras_landmarks.io import Scan
 from keras_landmarks.io.spatial_types import RAS_TO_LPS
 
@@ -64,7 +64,7 @@ class _Reading:
 class Survey:
     """All that the checks need of one scan, so that only one is in memory at a time."""
 
-    case: Case
+    case: LabelledScan
     longest_side_mm: float
     stated: _Reading
     #: With x and y negated, as if LPS and RAS had been mixed up.
@@ -73,11 +73,11 @@ class Survey:
     fingerprints: np.ndarray
 
 
-def survey(case: Case, scan: Scan) -> Survey:
+def survey(case: LabelledScan, scan: Scan) -> Survey:
     finite = np.isfinite(scan.array)
     values = scan.array[finite].astype(np.float32) if finite.any() else np.zeros(1)
     if values.min() == values.max():
-        raise InputError(f"{case.scan_path} is blank: all its voxels have one value.")
+        raise InputError(f"{case.source} is blank: all its voxels have one value.")
     array, padding = without_padding(np.where(finite, scan.array, values.min()).astype(float))
     scan = Scan(normalised(array), scan.affine)
     both_ways = case.points_mm, case.points_mm @ RAS_TO_LPS[:3, :3]
@@ -115,10 +115,10 @@ def check_duplicates(surveys: Sequence[Survey]) -> Iterator[Finding]:
         same_points = np.isclose(points[:index], points[index], 0, 1e-6, equal_nan=True)
         if (same := np.flatnonzero(gaps < 1e-3)).size:
             message = (
-                f"a duplicate of {surveys[same[0]].case.scan_path.name}: the voxels are the same. "
+                f"a duplicate of {surveys[same[0]].case.source.name}: the voxels are the same. "
                 "If one is held back and the other trained on, the score will flatter the model."
             )
-            yield Finding("warning", item.case.scan_path, message)
+            yield Finding("warning", item.case.source, message)
         elif (same := np.flatnonzero(same_points.all(axis=(1, 2)))).size:
             message = (
                 f"the same points as {surveys[same[0]].case.points_path.name}, for another scan."
@@ -135,7 +135,7 @@ def _misplaced_whole(item: Survey, peers: Sequence[_Reading]) -> Finding | None:
     count = np.isfinite(stated.outside_mm).sum()
     places = {"outside it": outside.sum(), "off the specimen": stated.in_empty_space.sum()}
     where = " and ".join(f"{n} of {count} {place}" for place, n in places.items() if n)
-    message = f"the points do not line up with {item.case.scan_path.name}: {where}. "
+    message = f"the points do not line up with {item.case.source.name}: {where}. "
     if flip_mends:
         return Finding("error" if lost > 0.5 else "warning", path, message + _MIX_UP)
     if stated.share(outside) > 0.5 and flipped.share(flipped.outside_mm > 0) < 0.1:
@@ -156,9 +156,7 @@ def _unlike_others(item: Survey, typical: np.ndarray | None, usual: float) -> Fi
     """Finds what stays on the specimen, such as a mix-up in a head centred on the origin."""
     if typical is None or not (stated := _difference(item.stated, typical)) > _UNLIKE * usual:
         return None
-    message = (
-        f"the points' surroundings in {item.case.scan_path.name} are unlike the other scans'. "
-    )
+    message = f"the points' surroundings in {item.case.source.name} are unlike the other scans'. "
     flipped = _difference(item.flipped, typical)
     if flipped < stated / 2 and item.flipped.lost.sum() <= item.stated.lost.sum():
         sure = flipped < 2 * usual and np.isfinite(item.stated.outside_mm).sum() >= 3

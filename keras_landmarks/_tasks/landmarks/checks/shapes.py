@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_landmarks._geometry.affines import best_fit, index_to_mm
 from keras_landmarks._tasks.findings import Finding
-from keras_landmarks._tasks.landmarks.examples import Case, listing
+from keras_landmarks._tasks.landmarks.examples import LabelledScan, listing
 
 #: Three points fit any triangle too well to show a fault.
 _FEWEST_POINTS = 4
@@ -26,7 +26,7 @@ def shape_size(points: np.ndarray) -> float:
     return float(np.sqrt(np.nanvar(points, axis=0).sum()))
 
 
-def check_shapes(names: Sequence[str], cases: Sequence[Case]) -> Iterator[Finding]:
+def check_shapes(names: Sequence[str], cases: Sequence[LabelledScan]) -> Iterator[Finding]:
     if len(cases) < 2:
         return
     fullest = max((case.points_mm for case in cases), key=lambda points: _placed(points).sum())

@@ -1,14 +1,13 @@
 """Reading a mask, and turning its values into classes."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._tasks.pixels.examples import Pair
+from keras_landmarks._tasks.pixels.folders import Pair
+from keras_landmarks._tasks.pixels.metadata import PixelMetadata
 from keras_landmarks._tasks.pixels.recipe import MaskKind
 from keras_landmarks.io.images.raster import UPRIGHT, Raster
 from keras_landmarks.io.images.read import exif_orientation, image_size, read_raster
@@ -51,7 +50,7 @@ class Coding:
     background: int = 0
 
     @classmethod
-    def of_model(cls, metadata: Mapping[str, Any]) -> "Coding":
+    def of_model(cls, metadata: PixelMetadata) -> "Coding":
         return cls(
             metadata.get("masks") or "classes",
             metadata.get("class_values"),
@@ -61,7 +60,7 @@ class Coding:
         )
 
     @property
-    def metadata(self) -> dict[str, Any]:
+    def metadata(self) -> PixelMetadata:
         return {
             "masks": self.kind,
             "class_values": self.values,

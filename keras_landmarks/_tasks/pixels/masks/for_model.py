@@ -5,16 +5,16 @@ from pathlib import Path
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._tasks.pixels.checks import mask_findings, name_the_void, tell
-from keras_landmarks._tasks.pixels.examples import Pair
+from keras_landmarks._tasks.pixels.folders import Pair
 from keras_landmarks._tasks.pixels.masks.census import Census, take_census
 from keras_landmarks._tasks.pixels.masks.coding import Coding, read_mask
 from keras_landmarks._tasks.pixels.masks.meanings import as_read, infer_coding, void_among
+from keras_landmarks._tasks.pixels.metadata import PixelPredictor
 from keras_landmarks._tasks.pixels.recipe import PixelData
 from keras_landmarks._tasks.pixels.tiles import probe
-from keras_landmarks._tasks.task import Predictor
 
 
-def coding_for(predictor: Predictor, pairs: list[Pair], data: PixelData) -> Coding:
+def coding_for(predictor: PixelPredictor, pairs: list[Pair], data: PixelData) -> Coding:
     """What the masks meant when the model was trained, unless they or the user say otherwise."""
     censuses, findings = [], []
     for pair in pairs:
@@ -50,7 +50,7 @@ def coding_for(predictor: Predictor, pairs: list[Pair], data: PixelData) -> Codi
     return coding
 
 
-def _in_the_models_classes(coding: Coding, trained: Coding, predictor: Predictor) -> Coding:
+def _in_the_models_classes(coding: Coding, trained: Coding, predictor: PixelPredictor) -> Coding:
     if coding.values is None:
         return coding
     if trained.values is not None and set(coding.values) <= set(trained.values):

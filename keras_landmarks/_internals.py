@@ -1,0 +1,135 @@
+"""Every use of a private Keras or TensorFlow API. `tests/test_internals.py` pins each one.
+
+The exception is `serving.py`, which has to work without this package.
+"""
+
+from pathlib import Path
+from typing import Any, TypeVar
+
+import keras
+import tensorflow as tf
+from keras.src.api_export import get_symbol_from_name as keras_symbol
+from keras.src.legacy.saving import json_utils, legacy_h5_format, saving_utils
+from keras.src.ops.node import Node
+from keras.src.saving.serialization_lib import SafeModeScope
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow.python.eager import context
+from tensorflow.python.eager.record import could_possibly_record as is_recording_gradients
+from tensorflow.python.framework.op_def_registry import get as op_definition
+
+from keras_landmarks._errors import InputError
+
+__all__ = ["Node", "SafeModeScope", "is_recording_gradients", "keras_symbol", "op_definition"]
+
+ModelClass = TypeVar("ModelClass", bound=type)
+#: These attributes of a layer list its calls in every model that uses it.
+CALL_HISTORY = ("_inbound_nodes", "_outbound_nodes")
+decode_hdf5_config = json_utils.decode
+
+
+def all_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """The layer itself and every layer inside it, at any depth."""
+    return layer._flatten_layers()
+
+
+def child_layers(layer: keras.Layer) -> list[keras.Layer]:
+    return layer._flatten_layers(include_self=False, recursive=False)
+
+
+def own_variables(layer: keras.Layer) -> list[keras.Variable]:
+    inherited = {id(variable) for child in child_layers(layer) for variable in child.variables}
+    return [variable for variable in layer.variables if id(variable) not in inherited]
+
+
+def has_graph(operation: keras.Operation) -> bool:
+    """Whether it is a functional model, or a `Sequential` one that knows its input."""
+    return hasattr(getattr(operation, "_functional", operation), "_nodes_by_depth")
+
+
+def graph_nodes(model: keras.Model) -> list[Node]:
+    """Each call of a layer in the model, in the order in which they run."""
+    levels = sorted(_graph(model)._nodes_by_depth.items(), reverse=True)
+    return [node for _, nodes in levels for node in nodes if not node.is_input]
+
+
+def input_structure(model: keras.Model) -> Any:
+    """The inputs as they were declared. `model.input` loses dictionary keys and a list of one."""
+    return _graph(model)._inputs_struct
+
+
+def output_structure(model: keras.Model) -> Any:
+    return _graph(model)._outputs_struct
+
+
+def producer_of(tensor: keras.KerasTensor) -> keras.Operation:
+    return tensor._keras_history.operation
+
+
+def _graph(model: keras.Model) -> keras.Model:
+    if not has_graph(model):
+        raise InputError(
+            f"The model {model.name!r} has no declared inputs. "
+            "Wrap it: inputs = keras.Input(...); keras.Model(inputs, model(inputs))."
+        )
+    return getattr(model, "_functional", model)
+
+
+def model_from_hdf5(config: dict[str, Any], file: Any) -> keras.Model:
+    """Builds the model from a configuration that we have checked, and loads the file's weights."""
+    model = saving_utils.model_from_config(config)
+    weights = legacy_h5_format.safe_get_h5_group(file, "model_weights")
+    legacy_h5_format.load_weights_from_hdf5_group(weights, model)
+    return model
+
+
+def meta_graphs(saved_model: Path) -> Any:
+    """The graphs of a SavedModel as protocol buffers. Nothing in them is run."""
+    return SavedModel.FromString((saved_model / "saved_model.pb").read_bytes()).meta_graphs
+
+
+def set_cluster_timeouts(tasks_by_job: dict[str, int], joining: int, silence: int) -> None:
+    """Sets both in seconds. The first job leads. No strategy takes these as arguments."""
+    context.context().configure_coordination_service(
+        "standalone",
+        f"/job:{next(iter(tasks_by_job))}/replica:0/task:0",
+        cluster_register_timeout_in_ms=1000 * joining,
+        heartbeat_timeout_in_ms=1000 * silence,
+    )
+    for job, count in tasks_by_job.items():
+        context.context().coordination_service.coordinated_job_list.add(name=job, num_tasks=count)
+
+
+def without_trial_batch(cls: ModelClass) -> ModelClass:
+    """Under a strategy, `fit` then builds only the optimiser before the first step.
+
+    Keras would average a batch over the replicas, uint8 images included, and run it through the
+    decoder and the compiled loss.
+    """
+
+    def build_optimizer(self: keras.Model, iterator: Any = None, data_batch: Any = None) -> None:
+        if self.optimizer is not None and not self.optimizer.built and self._distribute_strategy:
+            with self.distribute_strategy.scope():
+                self.optimizer.build(self.trainable_variables)
+
+    cls._maybe_symbolic_build = build_optimizer  # type: ignore[attr-defined]
+    return cls
+
+
+class WholeBatchAdamW(keras.optimizers.AdamW):
+    """Adds up the replicas' gradients and then clips them. Keras clips each replica's own."""
+
+    def _clip_gradients(self, grads: list[tf.Tensor]) -> list[tf.Tensor]:
+        if tf.distribute.get_strategy().num_replicas_in_sync > 1:
+            grads = tf.distribute.get_replica_context().all_reduce("SUM", list(grads))
+        return super()._clip_gradients(grads)
+
+    def _all_reduce_sum_gradients(self, grads_and_vars: Any) -> Any:
+        return grads_and_vars
+
+    def slots(self) -> dict[str, list[keras.Variable]]:
+        """The optimiser's state, with one entry for each trainable variable."""
+        return {"momentum": self._momentums, "velocity": self._velocities}
+
+    def path_and_momentum(self, variable: Any) -> tuple[str, keras.Variable]:
+        index = self._get_variable_index(variable)
+        return self._trainable_variables[index].path, self._momentums[index]

@@ -1,0 +1,33 @@
+"""A SavedModel behind `Predictor`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from keras_landmarks._runtimes.graph_check import refuse_side_effects
+from keras_landmarks._runtimes.metadata import SAVED_MODEL_METADATA
+from keras_landmarks._runtimes.predictor import Arrays, Predictor
+from keras_landmarks._runtimes.signature import described
+from keras_landmarks._runtimes.tensorflow_files import for_tensorflow
+
+
+class SavedModelRuntime(Predictor):
+    def __init__(self, path: Path) -> None:
+        self._loaded = load_saved_model(path)
+        self.signatures = self._loaded.signatures
+        self._signature = self.signatures["serving_default"]
+        self.inputs = described(self._signature.structured_input_signature[1])
+        self.outputs = described(self._signature.structured_outputs)
+        self._read_metadata(path / SAVED_MODEL_METADATA, path)
+
+    def _run(self, inputs: Arrays) -> Mapping[str, Any]:
+        return self._signature(**{name: tf.constant(value) for name, value in inputs.items()})
+
+
+def load_saved_model(path: Path) -> Any:
+    """`tf.saved_model.load`, for a graph that only computes, in a folder of any name."""
+    refuse_side_effects(path)
+    with for_tensorflow(path) as folder:
+        return tf.saved_model.load(folder)

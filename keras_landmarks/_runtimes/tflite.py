@@ -1,0 +1,92 @@
+"""A TFLite file behind `Predictor`, together with its decoder if it has one."""
+
+import hashlib
+import os
+import threading
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+
+from keras_landmarks._environment import silenced_stderr
+from keras_landmarks._errors import InputError
+from keras_landmarks._runtimes.metadata import METADATA_FILE, Described, decoder_path
+from keras_landmarks._runtimes.predictor import Arrays, Predictor
+
+#: In the metadata of a static network: the checksum of the decoder that was written with it.
+DECODER_KEY = "decoder_sha256"
+_FIRST_INTERPRETER = threading.Lock()
+
+
+class TFLiteFile(Predictor):
+    """One file. Its inputs and outputs are in the order of the interpreter's indices."""
+
+    def __init__(self, path: Path) -> None:
+        # LiteRT cannot open a file whose name is not UTF-8.
+        interpreter = open_interpreter(model_content=path.read_bytes())
+        self._runner = runner = interpreter.get_signature_runner()
+        self.inputs = _in_order(runner.get_input_details(), interpreter.get_input_details())
+        self.outputs = _in_order(runner.get_output_details(), interpreter.get_output_details())
+        archive = zipfile.Path(path, METADATA_FILE) if zipfile.is_zipfile(path) else None
+        self._read_metadata(archive, path)
+
+    def _run(self, inputs: Arrays) -> Mapping[str, Any]:
+        return self._runner(**inputs)
+
+
+class TFLiteRuntime(Predictor):
+    """A file, and after it the decoder that was written beside it, if there is one."""
+
+    def __init__(self, path: Path) -> None:
+        network = TFLiteFile(path)
+        self.files = files = {path.name: network}
+        self.metadata, self.inputs, self.outputs = network.metadata, network.inputs, network.outputs
+        self.predates_input_range = network.predates_input_range
+        if expected := self.metadata.pop(DECODER_KEY, None):
+            beside = decoder_path(path)
+            if not beside.is_file() or checksum(beside) != expected:
+                cause = "belongs to another export" if beside.exists() else "is missing"
+                raise InputError(f"{path} is a network whose decoder, {beside}, {cause}.")
+            files[beside.name] = decoder = TFLiteFile(beside)
+            self.inputs = network.inputs | _without(decoder.inputs, network.outputs)
+            self.outputs = decoder.outputs | _without(network.outputs, decoder.inputs)
+
+    def _run(self, inputs: Arrays) -> Mapping[str, Any]:
+        for file in self.files.values():
+            inputs = inputs | file.run(inputs)
+        return inputs
+
+
+def checksum(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def open_interpreter(**source: Any) -> Interpreter:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    interpreter = Interpreter(**source, num_threads=cores)
+    if not _FIRST_INTERPRETER.acquire(blocking=False):
+        return interpreter
+    # LiteRT announces XNNPACK on stderr, once a process, and has no setting against that.
+    # Not every network takes the sizes that a file starts with.
+    with silenced_stderr(), suppress(RuntimeError):
+        interpreter.allocate_tensors()
+    return Interpreter(**source, num_threads=cores)
+
+
+def _in_order(named: Mapping[str, dict], indexed: list[dict]) -> Described:
+    order = [detail["index"] for detail in indexed]
+    return {
+        name: (
+            tuple(None if size < 0 else int(size) for size in detail["shape_signature"]),
+            np.dtype(detail["dtype"]),
+        )
+        for name, detail in sorted(named.items(), key=lambda item: order.index(item[1]["index"]))
+    }
+
+
+def _without(tensors: Described, others: Described) -> Described:
+    return {name: described for name, described in tensors.items() if name not in others}

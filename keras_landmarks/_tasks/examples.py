@@ -1,0 +1,81 @@
+"""Labelled examples, and their division into those to train on and those to hold back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True, eq=False)
+class Example(ABC):
+    """One labelled scan or image. A task's subclass adds the labels."""
+
+    source: Path
+    #: Whether the data set itself reserves it for validation.
+    is_validation: bool = field(default=False, kw_only=True)
+
+    @property
+    def id(self) -> str:
+        """The name that a checkpoint records. It stays the same when the data is moved."""
+        return self.source.name
+
+    @property
+    def group(self) -> str:
+        """Examples of one group are too alike to be divided between training and scoring."""
+        return str(self.source)
+
+    @property
+    def teaches(self) -> set[Hashable]:
+        """What it has labels for, such as its landmarks. An empty scene teaches none of them."""
+        return {"everything"}
+
+    @abstractmethod
+    def read(self) -> Any:
+        """Reads the pixels or voxels."""
+
+
+TaskExample = TypeVar("TaskExample", bound=Example)
+
+
+@dataclass
+class Sample(Generic[Item]):
+    """Items of which only some may be used, such as the examples that there is time to score."""
+
+    examples: Sequence[Item]
+    #: None means all of them.
+    limit: int | None = None
+
+    def chosen(self) -> list[Item]:
+        """They are spread evenly, starting with the first."""
+        total = len(self.examples)
+        count = min(self.limit or total, total)
+        return [self.examples[index * total // count] for index in range(count)]
+
+
+@dataclass
+class Split(Generic[TaskExample]):
+    trained: list[TaskExample]
+    #: Where no example could be spared, these are among `trained` too.
+    held_back: list[TaskExample]
+
+    @cached_property
+    def sample(self) -> Sample[TaskExample]:
+        """The held-back examples to score. A run with a time limit sets the sample's `limit`."""
+        # Empty scenes come last, because a sample of them alone has no score.
+        return Sample(sorted(self.held_back, key=lambda example: not example.teaches))
+
+    @property
+    def is_disjoint(self) -> bool:
+        return {x.group for x in self.trained}.isdisjoint(x.group for x in self.held_back)
+
+    @property
+    def scored_on(self) -> str:
+        return "held-back data" if self.is_disjoint else "its own training data"
+
+    @property
+    def ids(self) -> list[list[str]]:
+        return [[example.id for example in part] for part in (self.trained, self.held_back)]

@@ -1,0 +1,53 @@
+"""The files of `export --data`, read as the model's task would read them."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from keras_landmarks._errors import InputError
+from keras_landmarks._runtimes.predictor import Arrays, Predictor
+from keras_landmarks._tasks.registry import (
+    TASKS,
+    input_kind_for_model,
+    possible_tasks,
+    task_for_model,
+)
+
+
+def file_samples(
+    predictor: Predictor, path: Path, flags: Mapping[str, Any]
+) -> dict[Path, Callable[[], Arrays]]:
+    """Gives a reader for each file. It returns the model's inputs, without a batch axis."""
+    kind, own = input_kind_for_model(predictor), task_for_model(predictor)
+    supplied = [*default_inputs(predictor), *(kind.further_inputs if kind else ())]
+    image, *others = [name for name in predictor.inputs if name not in supplied]
+    if others or kind is None:
+        raise InputError(
+            f"The model takes {list(predictor.inputs)}, which {path} cannot supply. "
+            "Give --data a .npz file with an array for each."
+        )
+    # The data may be laid out for another task than the model's, or have no labels at all.
+    reader = max(
+        (task for task in TASKS.values() if kind.gives in [x.gives for x in task.inputs]),
+        key=lambda task: (
+            task.recognises(path),
+            flags.keys() <= task.data_type.model_fields.keys(),
+            task is own,
+        ),
+    )
+    data = reader.data_settings(path, flags)
+    sources = reader.training_sources(data) if reader.recognises(path) else []
+    sources = sources or reader.inputs.find(path / "train" if (path / "train").is_dir() else path)
+    if not sources:
+        raise InputError(f"{path} holds no {kind.gives}s.")
+
+    def read(source: Path) -> Arrays:
+        arrays = reader.inputs.of(source).sample(predictor, image, source, data)
+        return arrays | {image: own.fitted_sample(predictor, arrays[image])} if own else arrays
+
+    return {source: partial(read, source) for source in sources}
+
+
+def default_inputs(predictor: Predictor) -> dict[str, float]:
+    return {k: v for task in possible_tasks(predictor) for k, v in task.default_inputs.items()}
