@@ -10,7 +10,7 @@ import numpy as np
 
 import keras_landmarks
 from keras_landmarks._environment import prepare_tensorflow
-from keras_landmarks._tasks.landmarks.predicting import model_inputs
+from keras_landmarks._tasks.landmarks.locating import model_inputs
 from keras_landmarks._workflows.load import open_predictor
 
 HEAD = {"size_mm": 200, "spacing": (3, 3, 9)}

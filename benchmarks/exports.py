@@ -17,7 +17,7 @@ import numpy as np
 
 import keras_landmarks
 from keras_landmarks._environment import prepare_tensorflow
-from keras_landmarks._tasks.landmarks.predicting import model_inputs
+from keras_landmarks._tasks.landmarks.locating import model_inputs
 from keras_landmarks.io import read_scan
 from keras_landmarks.io.images.read import find_images, read_rgb
 from keras_landmarks.io.poses.coco import read_coco
@@ -87,8 +87,7 @@ def write_with_conv_3d(name: str, path: Path) -> None:
         return outputs + layer.bias if layer.use_bias else outputs
 
     model = keras_landmarks.load(name)
-    with rewritten(model, [(PlanarConv, "call", convolve)]):
-        write_tflite(model, path)
+    write_tflite(rewritten(model, [(PlanarConv, "call", convolve)]), path)
 
 
 def write(name: str, form: str, data: Path, work: Path) -> Path:

@@ -17,7 +17,7 @@ from figures import OURS, record, resident_gb
 from keras_landmarks._environment import prepare_tensorflow
 from keras_landmarks._geometry.affines import compose, depth_inside_mm, index_to_mm, mm_to_index
 from keras_landmarks._tasks.landmarks.examples import load_labelled
-from keras_landmarks._tasks.landmarks.predicting import model_inputs
+from keras_landmarks._tasks.landmarks.locating import model_inputs
 from keras_landmarks._tasks.landmarks.recipe import LandmarksData
 from keras_landmarks._workflows.load import open_predictor
 from keras_landmarks.io import Scan, read_scan

@@ -38,7 +38,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-from tensorflow.python.framework import op_def_registry
+from tensorflow.python.framework.op_def_registry import get as op_definition
 
 __all__ = ["MLServerRuntime"]
 
@@ -155,10 +155,14 @@ class MLServerRuntime(MLModel):
         return signatures[accepted.index(names)]
 
 
+def meta_graphs(path: Path) -> Any:
+    return SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs
+
+
 def _side_effects(path: Path) -> str:
     """The ops that could reach beyond the model's tensors, as a list for a message."""
     found = set()
-    for graph in SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs:
+    for graph in meta_graphs(path):
         if not graph.HasField("object_graph_def"):
             return "it is of TensorFlow 1, which runs ops as it loads"
         library = graph.graph_def.library
@@ -175,7 +179,7 @@ def _side_effects(path: Path) -> str:
 
 
 def _reaches_outside(name: str) -> bool:
-    op = op_def_registry.get(name)  # or None for a function of the graph's own
+    op = op_definition(name)  # or None for a function of the graph's own
     is_unknown_state = op and op.is_stateful and not HARMLESS_STATE.search(name)
     return bool(op and (is_unknown_state or REACHES_OUTSIDE.search(name)))
 

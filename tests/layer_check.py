@@ -7,9 +7,10 @@ import sys
 import keras
 import numpy as np
 import tensorflow as tf
-from keras_landmarks._export.runtimes import RUNTIMES
-from keras_landmarks._export.writers import WRITERS
 
+from keras_landmarks._export.formats import FORMATS
+from keras_landmarks._export.saved_model.write import write_saved_model
+from keras_landmarks._export.tflite.write import write_tflite
 from keras_landmarks._runtimes.keras_model import KerasRuntime
 from keras_landmarks._runtimes.signature import name_outputs
 
@@ -29,9 +30,9 @@ def every_runtime(model, folder):
         "keras": KerasRuntime(model),
         "reloaded": KerasRuntime(keras.saving.load_model(folder / "model.keras")),
     }
-    for name, write in WRITERS.items():
+    for name, write in {"saved_model": write_saved_model, "tflite": write_tflite}.items():
         write(model, folder / name)
-        runtimes[name] = RUNTIMES[name](folder / name)
+        runtimes[name] = FORMATS[name].open(folder / name)
     return runtimes
 
 

@@ -18,7 +18,7 @@ from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 import keras_landmarks
 from benchmarks import serving
 from keras_landmarks import InputError
-from keras_landmarks._export import encoded_images
+from keras_landmarks._export.saved_model import encoded_images
 from keras_landmarks._export.saved_model.serving_check import prepare_for_serving
 from keras_landmarks._export.saved_model.warm_up_requests import WARM_UP_FILE
 from keras_landmarks._export.saved_model.write import write_saved_model

@@ -65,7 +65,8 @@ def add_nms(model: Path, output: Path, **options: Any) -> None:
     after it. The layout of the raw output is read from the model where it can be.
     """
     import_tensorflow()
-    from keras_landmarks._workflows.add_nms import add_nms, describe
+    from keras_landmarks._workflows.add_nms import add_nms
+    from keras_landmarks._yolo.decoder import describe
 
     given = {name: value for name, value in options.items() if value is not None}
     echo(describe(add_nms(model, output=output, **given)))

@@ -126,7 +126,7 @@ class TFLiteFormat(ExportFormat):
         from keras_landmarks._export.verify.compare import is_all_padding
 
         if is_all_padding(job.reference, cases):
-            return check_network(job, cases[0][0], path.parent)
+            return check_network(job.model, job.specs, job.reference, cases[0][0], path.parent)
         return 0.0
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import pydantic
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, field_validator
@@ -41,6 +41,11 @@ class Settings(BaseModel):
         if type(value) is int and value < 1000 and "." in str(given):  # 5.000 may mean 5000
             raise ValueError("write a whole number without a point")
         return value
+
+    def filled(self, **derived: Any) -> Self:
+        """A copy that has these values under the keys that the user left out."""
+        unset = {key: value for key, value in derived.items() if getattr(self, key) is None}
+        return self.model_copy(update=unset)
 
 
 class DataSettings(Settings):

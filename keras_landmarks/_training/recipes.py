@@ -3,6 +3,7 @@
 import json
 import os
 import tomllib
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -47,13 +48,13 @@ def read_recipe(path: Path, settings: Mapping[str, Any]) -> Recipe:
 
 
 def _in_lower_case(table: dict[str, Any], path: Path) -> dict[str, Any]:
-    lowered = {
+    for key, count in Counter(map(str.lower, table)).items():
+        if count > 1:
+            raise InputError(f"{path} sets {key} twice.")
+    return {
         key.lower(): _in_lower_case(value, path) if isinstance(value, dict) else value
         for key, value in table.items()
     }
-    if len(lowered) < len(table):
-        raise InputError(f"{path} sets a key twice, in two letter cases.")
-    return lowered
 
 
 def _places(recipe: Recipe) -> dict[tuple[str, str], Path | str]:

@@ -125,5 +125,5 @@ def _connect(cluster: Cluster) -> tf.distribute.Strategy:
 
 def _set_time_limits() -> None:
     spec = tf.distribute.cluster_resolver.TFConfigClusterResolver().cluster_spec()
-    tasks_by_job = {role: spec.num_tasks(role) for role in ROLES if role in spec.jobs}
+    tasks_by_job = {str(role): spec.num_tasks(role) for role in ROLES if role in spec.jobs}
     set_cluster_timeouts(tasks_by_job, JOINING_SECONDS, SILENCE_SECONDS)

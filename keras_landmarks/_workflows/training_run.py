@@ -121,7 +121,7 @@ def _plan(recipe: Recipe, run: RunFolder) -> tuple[TrainingPlan, Split]:
 
     origin = _origin(recipe.training.start, run)
     start = load(origin) if origin else None
-    start_metadata = getattr(start, "metadata", {})
+    start_metadata: Any = getattr(start, "metadata", {})
     examples = task.training_examples(recipe.data, start_metadata)
     split = split_examples(examples, recipe.training, task.most_held_back)
     keras.utils.set_random_seed(recipe.training.seed)

@@ -10,7 +10,7 @@ import keras_landmarks.io
 from keras_landmarks._cli import cli
 for arguments in (["--help"], ["list"], *([name, "--help"] for name in cli.commands)):
     cli(arguments, standalone_mode=False)
-from keras_landmarks._tasks import TASKS
+from keras_landmarks._tasks.registry import TASKS
 assert sorted(TASKS) == ["landmarks", "pixels", "pose"]
 assert not {"tensorflow", "keras"} & set(sys.modules)
 """

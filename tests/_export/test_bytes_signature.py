@@ -98,7 +98,9 @@ FILES = {
 def serve(shape, dtype, metadata=None, function=lambda images: {"pixels": images + 0}, **specs):
     specs["images"] = tf.TensorSpec(shape, dtype, "images")
     traced = tf.function(lambda **inputs: function(**inputs), autograph=False)
-    signature = bytes_signature(traced.get_concrete_function(**specs), metadata or {})
+    concrete = traced.get_concrete_function(**specs)
+    letterboxes = "keypoints" in concrete.structured_outputs
+    signature = bytes_signature(concrete, metadata or {}, letterboxes=letterboxes)
     return signature and (
         lambda files, **others: signature(images_bytes=tf.constant(files, tf.string), **others)
     )

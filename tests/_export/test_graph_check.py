@@ -10,8 +10,8 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import keras_landmarks
 from keras_landmarks import InputError
-from keras_landmarks._export import graph_check, units
 from keras_landmarks._export.saved_model.write import write_saved_model
+from keras_landmarks._runtimes import graph_check, input_units
 from keras_landmarks._runtimes.tflite import TFLiteFile
 from keras_landmarks.io.input_range import states_units
 
@@ -105,7 +105,7 @@ def test_the_server_makes_the_same_checks(serving, tmp_path):
     ours = inspect.getsource(graph_check.side_effects).removeprefix("def ")
     assert ours in inspect.getsource(serving)
     assert inspect.getsource(graph_check._reaches_outside) in inspect.getsource(serving)
-    assert serving.MOST_OUTSIDE == units.MOST_OUTSIDE
+    assert serving.MOST_OUTSIDE == input_units.MOST_OUTSIDE
     assert all(states_units({key: True}) for key in serving.UNITS)
 
     save(tmp_path / "export", lambda x: tf.io.write_file(str(tmp_path / "written"), "text"))

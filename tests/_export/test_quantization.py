@@ -7,6 +7,7 @@ import keras_landmarks
 from keras_landmarks import InputError
 from keras_landmarks._export.verify.drift import measure_drift
 from keras_landmarks._runtimes.tflite import TFLiteRuntime
+from keras_landmarks._tasks.registry import TASKS
 from keras_landmarks.layers import PlanarConv, ResidualBlock, YoloPoseNMS
 from keras_landmarks.models import SlidingWindow
 from tests.exported import convolutions_in_int8
@@ -15,6 +16,9 @@ from tests.exported import convolutions_in_int8
 @pytest.fixture(autouse=True)
 def seeded():
     keras.utils.set_random_seed(0)
+
+
+COMPARISONS = [task.comparison for task in TASKS.values()]
 
 
 def test_a_score_beside_a_large_coordinate_survives_int8(rng, tmp_path):
@@ -115,7 +119,9 @@ def test_an_export_that_int8_breaks_is_refused(rng, tmp_path):
 
 
 def broken(actual, expected):
-    return [drift.label for drift in measure_drift([(actual, expected)]) if drift.is_broken]
+    return [
+        drift.label for drift in measure_drift([(actual, expected)], COMPARISONS) if drift.is_broken
+    ]
 
 
 def test_detections_are_matched_by_place_and_judged_in_pixels():
@@ -128,7 +134,9 @@ def test_detections_are_matched_by_place_and_judged_in_pixels():
         "num_detections": np.array([3]),
     }
     swapped = {key: x[:, [1, 0, 2]] if x.ndim > 1 else x - 1 for key, x in expected.items()}
-    figures = {drift.label: drift.value for drift in measure_drift([(swapped, expected)])}
+    figures = {
+        drift.label: drift.value for drift in measure_drift([(swapped, expected)], COMPARISONS)
+    }
     assert figures["objects no longer found (%)"] == pytest.approx(100 / 3)
     assert figures["largest difference of a keypoint (pixels)"] == 0
     assert not broken(swapped, expected)
@@ -141,7 +149,7 @@ def test_detections_are_matched_by_place_and_judged_in_pixels():
 def test_points_are_judged_where_keras_found_them():
     expected = {"points": np.zeros((1, 4, 3)), "found": np.array([[True, True, True, False]])}
     shifts = np.array([0.1, 0.1, 30, 90])[:, None] * [1, 0, 0]
-    drifts = measure_drift([(expected | {"points": shifts[None]}, expected)])
+    drifts = measure_drift([(expected | {"points": shifts[None]}, expected)], COMPARISONS)
     assert [(x.value, x.is_broken) for x in drifts] == [(0, False), (0.1, False), (30, False)]
     assert broken(expected | {"points": np.ones((1, 4, 3))}, expected)
     assert broken(expected | {"points": np.full((1, 4, 3), np.nan)}, expected)

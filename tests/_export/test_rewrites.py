@@ -2,7 +2,6 @@ import threading
 
 import keras
 import numpy as np
-import pytest
 from keras import layers
 
 import keras_landmarks
@@ -76,15 +75,12 @@ def test_other_threads_and_later_calls_see_no_rewrite():
     model = keras.Sequential([keras.Input((1,)), layers.Rescaling(2)])
     seen = []
 
-    def look():
-        seen.append(float(model(np.ones((1, 1)))[0, 0]))
+    def look(at=model):
+        seen.append(float(at(np.ones((1, 1)))[0, 0]))
 
-    negated = (layers.Rescaling, "call", lambda _, call, inputs: -call(inputs))
-    with pytest.raises(KeyError), rewritten(model, [negated]):
-        look()
-        thread = threading.Thread(target=look)
-        thread.start()
-        thread.join()
-        raise KeyError
+    look(rewritten(model, [(layers.Rescaling, "call", lambda _, call, inputs: -call(inputs))]))
+    thread = threading.Thread(target=look)
+    thread.start()
+    thread.join()
     look()
     assert seen == [-2, 2, 2]

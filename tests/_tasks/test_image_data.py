@@ -26,4 +26,4 @@ def test_a_value_that_cannot_be_meant_is_named(task, key, value, tmp_path):
 @pytest.mark.parametrize("key", ["scale", "score_threshold"])
 def test_training_does_not_pass_over_them(task, key, tmp_path):
     with pytest.raises(InputError, match=f"data.{key} is for predict"):
-        task.plan(task.recipe_type(data={"path": tmp_path, key: 0.5}), None)
+        task.training_examples(task.data_settings(tmp_path, {key: 0.5}), {})

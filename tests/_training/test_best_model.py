@@ -23,9 +23,8 @@ def error_of(file):
 def errors_kept(run, stored_score, errors):
     """What the run's model is after each validation."""
     plan = SimpleNamespace(monitor="error", higher_is_better=False)
-    plan.assess = lambda error: SimpleNamespace(metrics={"error": error})
     plan.deliver = lambda: SimpleNamespace(compiled=False, save=lambda file: save(file, error))
-    best, kept = BestModel(plan, run, error_of), []
+    best, kept = BestModel(plan, run, lambda file: {"error": error_of(file)}), []
     best.take_over(stored_score)
     for error in errors:
         best.offer({"error": error})

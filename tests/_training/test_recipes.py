@@ -39,7 +39,7 @@ def test_a_written_recipe_moves_with_its_data_and_its_start(name, tmp_path):
 
 def test_letter_case_and_backslashes_give_the_same_recipe(tmp_path):
     clean = CLEAN.replace("scans", "a/b") + 'optimizer = "adamw"\nheld_back = 0\nstart = "m.keras"'
-    typed = "Task = 'Landmarks'\n[DATA]\nPath = 'a\\b'\n[Training]\nSTEPS = 7\nheld-back = 0\n"
+    typed = "Task = 'Landmarks'\n[DATA]\nPath = 'a\\b'\n[Training]\nSTEPS = 7\nHeld_Back = 0\n"
     (tmp_path / "m.keras").touch()
     (tmp_path / "a.toml").write_text(clean)
     (tmp_path / "b.toml").write_text(typed + "optimizer = 'AdamW'\nstart = '.\\m.keras'")
@@ -52,10 +52,10 @@ def test_letter_case_and_backslashes_give_the_same_recipe(tmp_path):
     ("text", "message"),
     [
         (CLEAN + "stepz = 3", "training.stepz: there is no such setting"),
-        (CLEAN + "learning_rate = 0,5", "not valid TOML.*0,5\n.*with a point"),
-        (CLEAN.replace('"scans"', '"data\\train"'), "path holds a control character"),
-        (CLEAN.replace('"scans"', '"C:\\Users"'), "line 3.*\n.*forward slashes"),
-        (CLEAN.replace('"scans"', "\u201cscans\u201d"), "line 3.*\n.*straight"),
+        (CLEAN + "learning_rate = 0,5", "not valid TOML.*line 6"),
+        (CLEAN + "held-back = 0", "training.held-back: there is no such setting"),
+        (CLEAN.replace('"scans"', '"C:\\Users"'), "not valid TOML.*line 3"),
+        (CLEAN.replace('"scans"', "\u201cscans\u201d"), "not valid TOML.*line 3"),
         (CLEAN.replace("7", "7.000"), "training.steps.*without a point"),
         (CLEAN.replace("7", "true"), "training.steps.*not true"),
         (CLEAN + "Steps = 8", "steps twice"),

@@ -11,7 +11,7 @@ from PIL import Image
 
 from keras_landmarks import InputError, add_nms, export
 from keras_landmarks._cli import cli
-from keras_landmarks._export.runtimes import RUNTIMES
+from keras_landmarks._export.formats import FORMATS
 from keras_landmarks.layers import BatchKeypointNMS, YoloPoseNMS
 from tests.layer_check import assert_same
 
@@ -102,7 +102,7 @@ def test_the_result_serves_predict_and_export(flags, files, tmp_path):
     command("add-nms", files / "net.keras", "--output", model, "--letterbox", *flags)
     done = command("export", model, "--format", "saved_model", "--output", exported)
     assert done.exit_code == 0, done.output
-    assert RUNTIMES["saved_model"](exported).metadata["image_size"] == [SIZE, SIZE]
+    assert FORMATS["saved_model"].open(exported).metadata["image_size"] == [SIZE, SIZE]
     Image.fromarray(WHITE[0]).save(tmp_path / "white.png")
     done = command("predict", exported, tmp_path / "white.png", "--output", tmp_path / "found")
     assert done.exit_code == 0, done.output
@@ -113,7 +113,7 @@ def test_the_result_serves_predict_and_export(flags, files, tmp_path):
 @pytest.mark.parametrize(("name", "runtime"), [("out", "saved_model"), ("out.tflite", "tflite")])
 def test_a_saved_model_with_letterbox_and_threshold_inputs(name, runtime, files, tmp_path):
     add_nms(files / "net", output=tmp_path / name, letterbox=True, threshold_inputs=True)
-    run = RUNTIMES[runtime](tmp_path / name)
+    run = FORMATS[runtime].open(tmp_path / name)
     assert_finds_the_object(
         run({"images": WHITE, "iou_threshold": [0.5], "score_threshold": [0.5]})
     )
@@ -139,7 +139,7 @@ def test_a_quantised_tflite_without_a_signature_gets_a_decoder(tmp_path):
     first.invoke()
     raw = first.get_tensor(first.get_output_details()[0]["index"])
     assert raw.dtype == np.int8
-    found = RUNTIMES["tflite"](tmp_path / "decoder.tflite")(
+    found = FORMATS["tflite"].open(tmp_path / "decoder.tflite")(
         {"raw": raw, "image_size": [[100, 200]]}
     )
     assert found["num_detections"] == 1

@@ -8,14 +8,14 @@ import keras
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
-from keras_landmarks._export.runtimes import RUNTIMES
 from PIL import Image
 
 import keras_landmarks
 from keras_landmarks import InputError
-from keras_landmarks._export import proof, writers
+from keras_landmarks._export.formats import FORMATS
+from keras_landmarks._export.tflite import write as tflite
 from keras_landmarks._runtimes.keras_model import KerasRuntime
-from keras_landmarks._tasks.landmarks.predicting import model_inputs
+from keras_landmarks._tasks.landmarks.locating import model_inputs
 from keras_landmarks._workflows.load import open_predictor
 from keras_landmarks._workflows.zoo import zoo_folders
 from keras_landmarks.io import read_scan
@@ -120,7 +120,7 @@ def test_a_lone_named_output_keeps_its_name_and_still_predicts_in_tiles(rng, tmp
     layer = keras.layers.Conv2D(2, 3, padding="same", activation="softmax", name="mask")
     model = keras.Sequential([keras.Input((None, None, 1)), keras.layers.Rescaling(0.01), layer])
     done = keras_landmarks.export(model, tmp_path / "model.tflite", input_shape=(32, 48))
-    assert list(done.outputs) == list(RUNTIMES["tflite"](done.path).outputs) == ["mask"]
+    assert list(done.outputs) == list(FORMATS["tflite"].open(done.path).outputs) == ["mask"]
     Image.fromarray(rng.integers(256, size=(70, 50), dtype=np.uint8)).save(tmp_path / "a.png")
     for source, folder in [(model, "keras"), (done.path, "fixed")]:
         keras_landmarks.predict(source, tmp_path / "a.png", tmp_path / folder)
@@ -129,8 +129,8 @@ def test_a_lone_named_output_keeps_its_name_and_still_predicts_in_tiles(rng, tmp
 
 
 def test_an_export_that_disagrees_leaves_no_file(monkeypatch, tmp_path):
-    write = writers.write_tflite
-    monkeypatch.setattr(writers, "write_tflite", lambda _, path, *a, **k: write(scaling(2), path))
+    write = tflite.write_tflite
+    monkeypatch.setattr(tflite, "write_tflite", lambda _, path, *a, **k: write(scaling(2), path))
     with pytest.raises(InputError, match="differ from Keras"):
         keras_landmarks.export(scaling(1), tmp_path / "model.tflite", format="tflite")
     assert not list(tmp_path.iterdir())
@@ -139,12 +139,12 @@ def test_an_export_that_disagrees_leaves_no_file(monkeypatch, tmp_path):
 def test_a_detector_that_finds_nothing_is_compared_before_decoding(monkeypatch, tmp_path):
     raw = keras.Input((8, None), name="raw")
     model = keras.Model(raw, YoloPoseNMS(1)(keras.layers.Rescaling(0.125)(raw)))
-    convert = proof.convert
+    convert = tflite.convert
 
     def faulty(part):
         return convert(type(part)(lambda x: part.call({"raw": x["raw"] * 0.5}), part.specs))
 
-    monkeypatch.setattr(proof, "convert", faulty)
+    monkeypatch.setattr(tflite, "convert", faulty)
     with pytest.raises(InputError, match="Before decoding"):
         keras_landmarks.export(model, tmp_path / "model.tflite")
     assert not list(tmp_path.iterdir())

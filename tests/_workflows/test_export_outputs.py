@@ -9,7 +9,7 @@ import pytest
 
 import keras_landmarks
 from keras_landmarks import InputError
-from keras_landmarks._export import proof
+from keras_landmarks._export.verify import compare
 from keras_landmarks._files import SCRATCH_PREFIX
 from keras_landmarks._workflows.load import open_predictor
 from keras_landmarks.layers import YoloPoseNMS
@@ -40,15 +40,15 @@ def test_any_name_will_do_and_none_is_written_into_the_files(name, tmp_path):
 @pytest.mark.parametrize("taken", ["model", "model.tflite", "model.decoder.tflite"])
 def test_what_another_export_wrote_meanwhile_is_kept(taken, monkeypatch, tmp_path):
     theirs = tmp_path / taken / "saved_model.pb" if taken == "model" else tmp_path / taken
-    timed = proof.timed
+    timed = compare.timed
 
     def overtaken(*arguments):
         theirs.parent.mkdir(exist_ok=True)
         theirs.write_text("theirs")
         return timed(*arguments)
 
-    monkeypatch.setattr(proof, "timed", overtaken)
-    monkeypatch.setattr(proof, "prove_network", lambda *_: 0)
+    monkeypatch.setattr(compare, "timed", overtaken)
+    monkeypatch.setattr("keras_landmarks._export.tflite.write.check_network", lambda *_: 0)
     raw = keras.Input((8, 4), batch_size=1, name="raw")
     detector = keras.Model(raw, YoloPoseNMS(1)(keras.layers.Rescaling(2.0)(raw)))
     with pytest.raises(InputError, match=f"{taken} already exists"):

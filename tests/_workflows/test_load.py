@@ -118,7 +118,10 @@ def test_a_warmed_model_never_runs_its_layers_in_python_again(build, rng):
         pixels = rng.uniform(size=(batch, height, width, 1))
         inputs = pixels if build is sequential else {"pixels": pixels, "gain": pixels[:, 2:, 2:]}
         cases.append((inputs, model(inputs)))
-    assert keras_landmarks.load(model, warm_up=True) is model
+    own, attributes = model, set(vars(model))
+    model = keras_landmarks.load(own, warm_up=True)
+    assert isinstance(model, type(own)) and keras_landmarks.load(model) is own
+    assert set(vars(own)) == attributes
     calls = Counting.calls
     for inputs, expected in cases:
         predicted = [model.predict(inputs, batch_size) for batch_size in (None, 2)]

@@ -13,7 +13,6 @@ from PIL import Image
 import keras_landmarks
 from keras_landmarks import InputError
 from keras_landmarks._progress import note
-from keras_landmarks._tasks.landmarks.task import TASK as LANDMARKS
 from keras_landmarks._tasks.pixels.task import PixelTask
 from keras_landmarks._tasks.pose.task import PoseTask
 from keras_landmarks._workflows import evaluate, predict
@@ -21,6 +20,7 @@ from keras_landmarks._workflows.ledger import Ledger, digest, options_text
 from tests.phantom_run import run_cli
 from tests.pose_data import write_coco
 from tests.snapshots import before_each_rename
+from tests.tasks import LANDMARKS
 from tests.tiny_runs import FIRST_RELEASE, OnePose, write_squares
 
 MODEL = FIRST_RELEASE / "pixels" / "run"

@@ -14,11 +14,11 @@ import pytest
 import keras_landmarks
 from keras_landmarks import InputError
 from keras_landmarks._files import locked, remove_abandoned_scratch, written_whole
-from keras_landmarks._tasks.pose.task import TASK as POSE
 from keras_landmarks._training.checkpoint import read_position
 from keras_landmarks._workflows import predict
 from tests.phantom_run import run_cli
 from tests.snapshots import before_each_rename
+from tests.tasks import POSE
 from tests.tiny_runs import FIRST_RELEASE, OnePose, weight_difference, write_task
 
 AWKWARD = os.fsdecode(b"study [2024]/Sch\xe4del a:b:c")

@@ -1,6 +1,7 @@
 """What `evaluate` leaves out. The trained model's own record is tested with its run."""
 
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import SimpleITK as sitk
@@ -17,7 +18,8 @@ EXAMPLES = {"landmarks": "*.nii.gz", "pixels": "images/*.tif", "pose": "images/t
 def scored(model, name, data):
     task, sources = TASKS[name], sorted(data.glob(EXAMPLES[name]))
     trained = trained_on(model, {}, task, task.data_settings(data, {}))
-    return [x.name for x, kept in zip(sources, unseen(task, trained, sources), strict=True) if kept]
+    examples = [SimpleNamespace(source=source) for source in sources]
+    return [example.source.name for example in unseen(task, trained, examples)]
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

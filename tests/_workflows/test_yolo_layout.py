@@ -12,7 +12,7 @@ import tensorflow as tf
 import yaml
 
 from keras_landmarks import InputError, add_nms
-from keras_landmarks._export.runtimes import RUNTIMES
+from keras_landmarks._export.formats import FORMATS
 from keras_landmarks._yolo.metadata import read_metadata
 
 HEIGHT, WIDTH, ANCHORS = 320, 640, 120
@@ -131,7 +131,7 @@ def test_a_saved_models_metadata_decides_and_travels_on(folder):
     (folder / "metadata.yaml").write_text(yaml.safe_dump(METADATA | kpt_names))
     output = folder.parent / os.fsdecode(b"f\xfcr.tflite")
     add_nms(folder, output, letterbox=True)
-    run = RUNTIMES["tflite"](output)
+    run = FORMATS["tflite"].open(output)
     assert_finds_it(run({"images": np.zeros((1, HEIGHT, WIDTH, 3), "uint8")}), 4)
     assert run.metadata == {
         "image_size": [HEIGHT, WIDTH],

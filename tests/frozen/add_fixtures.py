@@ -18,7 +18,7 @@ import numpy as np  # noqa: E402
 
 import keras_landmarks  # noqa: E402
 from keras_landmarks._runtimes.keras_model import KerasRuntime  # noqa: E402
-from keras_landmarks._tasks.landmarks.predicting import model_inputs  # noqa: E402
+from keras_landmarks._tasks.landmarks.locating import model_inputs  # noqa: E402
 from keras_landmarks._tasks.registry import TASKS  # noqa: E402
 from keras_landmarks.io import read_rgb, read_scan  # noqa: E402
 from tests.frozen.small_models import SMALL_MODELS  # noqa: E402

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 import keras_landmarks
 from docs.build_api import public_members
 from keras_landmarks._cli import cli
+from keras_landmarks._cli.flags import with_all_flags
 from keras_landmarks._tasks.registry import TASKS
 
 SNAPSHOT = Path(__file__).with_name("api.txt")
@@ -62,7 +63,7 @@ def _result_name(function):
 def command_facts():
     for name, command in cli.commands.items():
         yield f"command {name}"
-        for position, option in enumerate(command.params):
+        for position, option in enumerate(with_all_flags(command).params):
             if isinstance(option, click.Argument):
                 yield f"command {name} argument {position}" + " (required)" * option.required
                 continue

@@ -5,7 +5,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_landmarks._export.runtimes import RUNTIMES
+from keras_landmarks._export.formats import FORMATS
 from keras_landmarks._ops.greedy import kernel_is_exact
 from keras_landmarks.layers import BatchKeypointNMS
 from tests.layer_check import assert_same, check_layer, every_runtime
@@ -218,8 +218,8 @@ def test_predict_and_kerass_own_export_need_no_xla(rng, tmp_path):
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
     (tmp_path / "plain.tflite").write_bytes(converter.convert())
     for runtime in (
-        RUNTIMES["saved_model"](tmp_path / "plain"),
-        RUNTIMES["tflite"](tmp_path / "plain.tflite"),
+        FORMATS["saved_model"].open(tmp_path / "plain"),
+        FORMATS["tflite"].open(tmp_path / "plain.tflite"),
     ):
         assert_same(runtime(dict(zip("abc", case, strict=True))), reference_nms(*case), 0)
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import keras_landmarks
 from keras_landmarks._geometry.affines import compose, depth_inside_mm, index_to_mm
-from keras_landmarks._tasks.landmarks.predicting import model_inputs
+from keras_landmarks._tasks.landmarks.locating import model_inputs
 from keras_landmarks.data import make_phantom
 from keras_landmarks.io import Scan
 from keras_landmarks.layers import VoteAggregation3D

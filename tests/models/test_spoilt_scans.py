@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from keras_landmarks._tasks.landmarks.predicting import model_inputs
+from keras_landmarks._tasks.landmarks.locating import model_inputs
 from keras_landmarks._workflows.load import open_predictor
 from keras_landmarks.io import Scan
 from keras_landmarks.models import _scan_search

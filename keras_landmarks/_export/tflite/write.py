@@ -13,7 +13,6 @@ import numpy as np
 import tensorflow as tf
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._export.formats import ExportJob
 from keras_landmarks._export.tflite.flatbuffer import Flatbuffer
 from keras_landmarks._export.tflite.folding import fold_into_convolutions
 from keras_landmarks._export.tflite.quantization import to_float16, to_int8
@@ -21,7 +20,7 @@ from keras_landmarks._export.tflite.split import Part, split
 from keras_landmarks._export.tracing import call_as_exported
 from keras_landmarks._export.verify.compare import beyond_tolerance, differences
 from keras_landmarks._runtimes.metadata import METADATA_FILE, decoder_path, stored_metadata
-from keras_landmarks._runtimes.predictor import Arrays
+from keras_landmarks._runtimes.predictor import Arrays, Predictor
 from keras_landmarks._runtimes.signature import Specs, described, input_specs, metadata_of
 from keras_landmarks._runtimes.tflite import DECODER_KEY, TFLiteFile, checksum
 
@@ -117,9 +116,11 @@ def _fitted(decoder: Part, network: Flatbuffer) -> Part:
     return Part(decoder.call, specs)
 
 
-def check_network(job: ExportJob, inputs: Arrays, folder: Path) -> float:
+def check_network(
+    model: keras.Model, specs: Specs, reference: Predictor, inputs: Arrays, folder: Path
+) -> float:
     """If a model finds nothing, its outputs show little. This compares its undecoded values."""
-    network, decoder = split(job.model, job.specs)
+    network, decoder = split(model, specs)
     if decoder is None or not network.specs:
         return 0.0
     path = folder / "undecoded.tflite"
@@ -130,6 +131,6 @@ def check_network(job: ExportJob, inputs: Arrays, folder: Path) -> float:
     }
     expected = {name: np.asarray(x) for name, x in network.call(tensors).items()}
     found = differences(TFLiteFile(path).run(inputs), expected)
-    if off := beyond_tolerance(job.reference, found, expected):
+    if off := beyond_tolerance(reference, found, expected):
         raise InputError(f"Before decoding, its values differ from Keras's by {off}.")
     return max(found.values())

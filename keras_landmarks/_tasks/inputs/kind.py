@@ -31,10 +31,10 @@ class InputKind(ABC):
     def lies_in(self, path: Path) -> bool:
         return bool(self.find(path))
 
-    def stem(self, source: Path) -> str:
+    def stem(self, source: Path, /) -> str:
         return source.stem
 
-    def files_of(self, source: Path) -> list[Path]:
+    def files_of(self, source: Path, /) -> list[Path]:
         """All the files whose content makes up the source."""
         return [source]
 

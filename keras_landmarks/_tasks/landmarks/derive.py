@@ -1,6 +1,6 @@
 """Fills a recipe's open values from the scans and their points."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -17,9 +17,6 @@ from keras_landmarks._tasks.landmarks.mean_shape import (
     settles_rotation,
 )
 from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe
-from keras_landmarks._tasks.recipe import Settings
-
-Table = TypeVar("Table", bound=Settings)
 
 # The specimen spans about this many voxels of each stage, if the scans are that fine.
 FINE_VOXELS_ACROSS = 160
@@ -51,13 +48,11 @@ def derive(
         shape = index_to_mm(shape, onto_known) / scale
         # The networks carry on at the scale and crop that they learnt, relative to the specimen.
         stages = {
-            "coarse": _filled(
-                recipe.coarse,
+            "coarse": recipe.coarse.filled(
                 spacing_mm=_round(known.coarse_spacing_mm / scale),
                 crop_size=known.coarse_size,
             ),
-            "fine": _filled(
-                recipe.fine,
+            "fine": recipe.fine.filled(
                 spacing_mm=_round(known.fine_spacing_mm / scale),
                 crop_size=known.fine_size,
             ),
@@ -74,29 +69,25 @@ def derive(
     coarse_mm = recipe.coarse.spacing_mm or _round(max(extent / COARSE_VOXELS_ACROSS, fine_mm))
     partners = mirror_partners(shape, max(spread, 0.015 * extent)) if pose == "aligned" else []
     tables = {
-        "training": _filled(recipe.training, batch_size=int(np.clip(len(names) // 2, 4, 12))),
-        "specimen": _filled(
-            recipe.specimen,
+        "training": recipe.training.filled(batch_size=int(np.clip(len(names) // 2, 4, 12))),
+        "specimen": recipe.specimen.filled(
             pose=pose,
             mirror=[
                 (names[one], names[other]) for one, other in enumerate(partners) if other >= one
             ],
             background_quantile=_background_quantile(cases, coarse_mm),
         ),
-        "coarse": _filled(
-            recipe.coarse,
+        "coarse": recipe.coarse.filled(
             spacing_mm=coarse_mm,
             radius_mm=_round(RADIUS_IN_VOXELS["coarse"] * coarse_mm),
             crop_size=24 if extent / coarse_mm < 26 else 32,
         ),
-        "fine": _filled(
-            recipe.fine,
+        "fine": recipe.fine.filled(
             spacing_mm=fine_mm,
             radius_mm=_round(RADIUS_IN_VOXELS["fine"] * fine_mm),
             crop_size=FINE_CROP,
         ),
-        "augmentation": _filled(
-            recipe.augmentation,
+        "augmentation": recipe.augmentation.filled(
             shear=_round(np.clip(3 * spread / extent, 0.03, 0.08)),
             thick_slices=0.3 if np.median(spacings.max(1)) < 2 * fine_mm else 0.1,
             coarse_decoys=0.06 if len(names) >= MANY_LANDMARKS else 0.15,
@@ -148,10 +139,6 @@ def _partner_indices(pairs: list[tuple[str, str]], names: list[str]) -> list[int
     if all(one == other for one, other in pairs):
         raise InputError("specimen.mirror needs at least one pair of two different landmarks.")
     return partners
-
-
-def _filled(table: Table, **derived: Any) -> Table:
-    return table.model_copy(update={k: v for k, v in derived.items() if getattr(table, k) is None})
 
 
 def _round(value: Any) -> float:

@@ -12,9 +12,9 @@ from keras_landmarks._geometry.affines import index_to_mm
 from keras_landmarks._progress import note
 from keras_landmarks._tasks.examples import Example
 from keras_landmarks._tasks.inputs.scans import SCAN_KINDS, open_source, read_for_model
-from keras_landmarks._tasks.landmarks.metadata import LandmarksMetadata
-from keras_landmarks._tasks.landmarks.orientation import inherited, kinds_among, reorientation_for
+from keras_landmarks._tasks.landmarks.metadata import LandmarksMetadata, LandmarksPredictor
 from keras_landmarks._tasks.landmarks.recipe import LandmarksData
+from keras_landmarks._tasks.landmarks.unoriented import inherited, kinds_among, reorientation_for
 from keras_landmarks.io import Landmarks, ScanHeader, read_landmarks
 from keras_landmarks.io.points.matching import match_by_name, refuse_differing_copies
 from keras_landmarks.io.scan_folders import (
@@ -61,7 +61,8 @@ def training_scans(data: LandmarksData, start: LandmarksMetadata) -> list[Labell
     return cases
 
 
-def evaluation_scans(data: LandmarksData, metadata: LandmarksMetadata) -> list[LabelledScan]:
+def evaluation_scans(data: LandmarksData, predictor: LandmarksPredictor) -> list[LabelledScan]:
+    metadata = predictor.metadata
     labelled = load_labelled(data, metadata.get("names"), metadata)
     placed = labelled_in(labelled.cases)
     if labelled.unlabelled:

@@ -1,102 +1,24 @@
-"""Runs a landmark model, in any runtime, on a scan's file."""
+"""The result file and the report sections of `predict`."""
 
-import warnings
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from keras_landmarks._errors import InputError
-from keras_landmarks._geometry.affines import corners_mm, index_to_mm, voxel_spacing
-from keras_landmarks._geometry.anatomy import MAX_SEARCH_SIDE
-from keras_landmarks._runtimes.predictor import Arrays
-from keras_landmarks._tasks.inputs.scans import load_for_model, open_source
-from keras_landmarks._tasks.landmarks.metadata import LandmarksMetadata, LandmarksPredictor
-from keras_landmarks._tasks.landmarks.orientation import reorientation_for, vouch_for_sides
+from keras_landmarks._tasks.findings import Section, Table
+from keras_landmarks._tasks.inputs.scans import SCAN_KINDS
+from keras_landmarks._tasks.landmarks.locating import Located, locate
+from keras_landmarks._tasks.landmarks.metadata import LandmarksPredictor
 from keras_landmarks._tasks.landmarks.recipe import LandmarksData
-from keras_landmarks.io import Scan
-from keras_landmarks.io.points.read_write import write_landmarks
-from keras_landmarks.io.scans.placement import sizes_text
-from keras_landmarks.io.spatial_types import Landmarks, StoredScan
+from keras_landmarks._tasks.landmarks.scores import assumed_sides, pictures
+from keras_landmarks.io import Landmarks, write_landmarks
 
-# A training scan is up to 40 coarse voxels across. Far from that, the voxel size is in doubt.
-USUAL_COARSE_VOXELS = (22, 52)
-
-
-@dataclass(frozen=True)
-class Located:
-    names: list[str]
-    points_mm: np.ndarray
-    found: np.ndarray
-    scores: np.ndarray
-    radius_mm: np.ndarray
-    #: What the scan's left and right rest on, if not on its file.
-    sides: str = ""
-    #: From where the scan lies in Slicer to where it lay for the model, and `points_mm` do.
-    reorientation: np.ndarray = field(default_factory=lambda: np.eye(4))
-
-    @property
-    def points_to_write(self) -> np.ndarray:
-        """Where Slicer shows the scan, and NaN for those that were not found."""
-        return np.where(
-            self.found[:, None], index_to_mm(self.points_mm, self.reorientation.T), np.nan
-        )
-
-
-def model_inputs(scan: Scan) -> Arrays:
-    return {"images": scan.array[None, ..., None], "affine": scan.affine[None]}
-
-
-def locate(predictor: LandmarksPredictor, path: Path, data: LandmarksData) -> tuple[Scan, Located]:
-    """A model that takes no affine, such as a `VoteLandmarker`, gets the voxels as they are."""
-    metadata, stored = predictor.metadata, open_source(path, data)
-    is_placed = "affine" in predictor.inputs
-    sides = vouch_for_sides(path, stored, data.orientation, metadata) if is_placed else ""
-    reorientation = reorientation_for(path, stored, data.orientation, metadata)
-    scan = load_for_model(path, stored, reorientation, metadata.get("fine_spacing_mm"))
-    widest = np.ptp(corners_mm(scan.array.shape, scan.affine), axis=0).max()
-    limit = MAX_SEARCH_SIDE * metadata.get("coarse_spacing_mm", np.inf)
-    if widest > limit:
-        raise InputError(
-            f"{path} is {widest:.0f} mm across, and this model searches at most {limit:.0f} mm. "
-            f"Check its voxel size, {sizes_text(voxel_spacing(stored.affine))} mm, or crop it."
-        )
-    outputs = {key: value[0] for key, value in predictor(model_inputs(scan)).items()}
-    if not outputs["found"].any():
-        warnings.warn(f"{path}: no point was found. {_why_not(stored, metadata)}", stacklevel=2)
-    count, voxel = len(outputs["points"]), voxel_spacing(scan.affine).prod() ** (1 / 3)
-    return scan, Located(
-        names=metadata.get("names") or [str(index + 1) for index in range(count)],
-        points_mm=index_to_mm(outputs["points"], scan.affine),
-        found=outputs["found"],
-        scores=outputs["scores"],
-        radius_mm=outputs.get("radius_mm", outputs["spread"] * voxel),
-        sides=sides,
-        reorientation=reorientation,
-    )
-
-
-def _why_not(stored: StoredScan, metadata: LandmarksMetadata) -> str:
-    """The likely cause that a model found nothing in a scan."""
-    if "coarse_spacing_mm" in metadata:
-        voxel, fine_mm = voxel_spacing(stored.affine), metadata["fine_spacing_mm"]
-        sides_mm = voxel * stored.shape
-        across = np.cbrt(sides_mm.prod()) / metadata["coarse_spacing_mm"]
-        # 1 mm is what programs write when they do not know.
-        is_default = 1 in voxel and not 0.5 <= fine_mm <= 2
-        if stored.unsized or is_default or across != np.clip(across, *USUAL_COARSE_VOXELS):
-            return (
-                f"Check its voxel size: {sizes_text(voxel)} mm makes the scan "
-                f"{sizes_text(sides_mm)} mm, and the model knows scans of up to "
-                f"{40 * metadata['coarse_spacing_mm']:.3g} mm across, at {fine_mm:g} mm."
-            )
-    return "Check that it shows the model's kind of specimen, with the same kind of contrast."
+RESULT_SUFFIX = ".mrk.json"
 
 
 def predict_scan(
-    predictor: LandmarksPredictor, source: Path, result: Path, data: LandmarksData
-) -> tuple[Scan, Located]:
-    """Writes the points for Slicer, each with its score and radius as its description."""
+    predictor: LandmarksPredictor, source: Path, folder: Path, data: LandmarksData
+) -> list[Section]:
+    stem = SCAN_KINDS.stem(source)
     scan, located = locate(predictor, source, data)
     descriptions = [
         f"score {score:.2f}, radius {radius:.3g} mm" if found else "not found"
@@ -105,5 +27,28 @@ def predict_scan(
         )
     ]
     points = Landmarks(located.names, located.points_to_write)
-    write_landmarks(result, points, descriptions=descriptions)
-    return scan, located
+    write_landmarks(folder / (stem + RESULT_SUFFIX), points, descriptions=descriptions)
+    gallery = pictures(stem, scan, located, None)
+    return [_doubts(stem, located), *assumed_sides({stem: located}), gallery]
+
+
+def _doubts(stem: str, located: Located) -> Table:
+    missing = [name for name, found in zip(located.names, located.found, strict=True) if not found]
+    widest = int(np.argmax(np.where(located.found, located.radius_mm, -1)))
+    doubtful = located.names[widest] if located.found.any() else ""
+    return Table(
+        "Scans",
+        ["scan", "mean radius (mm)", "points found", "most doubtful", "not found"],
+        [
+            [
+                stem,
+                float(located.radius_mm.mean()),
+                int(located.found.sum()),
+                doubtful,
+                ", ".join(missing),
+            ]
+        ],
+        note="A point's radius is meant to hold the true point 9 times in 10. Points that were "
+        "not found are written as not placed.",
+        bars="mean radius (mm)",
+    )

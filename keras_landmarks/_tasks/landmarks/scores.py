@@ -1,6 +1,6 @@
 """Errors against labels, and the report's sections about them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -10,9 +10,9 @@ from keras_landmarks._progress import track
 from keras_landmarks._tasks.findings import Gallery, Picture, Section, Table
 from keras_landmarks._tasks.inputs.scans import SCAN_KINDS
 from keras_landmarks._tasks.landmarks.examples import LabelledScan
+from keras_landmarks._tasks.landmarks.locating import Located, locate
 from keras_landmarks._tasks.landmarks.metadata import LandmarksPredictor
 from keras_landmarks._tasks.landmarks.pictures import LABEL_LEGEND, LEGEND, three_slices
-from keras_landmarks._tasks.landmarks.predicting import Located, locate
 from keras_landmarks._tasks.landmarks.recipe import LandmarksData
 from keras_landmarks._tasks.task import Evaluation
 from keras_landmarks.io import Scan
@@ -33,11 +33,11 @@ MEANINGS = {
 
 
 def score(
-    predictor: LandmarksPredictor, cases: Sequence[LabelledScan], data: LandmarksData
+    predictor: LandmarksPredictor, examples: list[LabelledScan], data: LandmarksData
 ) -> Evaluation:
     """Every labelled point counts, whether it was found or not."""
     results, galleries = [], []
-    for case in track(cases, "Evaluating"):
+    for case in track(examples, "Evaluating"):
         scan, located = locate(predictor, case.source, data)
         if len(located.names) != len(case.points_mm):
             raise InputError(
@@ -47,7 +47,7 @@ def score(
         results.append(located)
         galleries.append(pictures(SCAN_KINDS.stem(case.source), scan, located, case.points_mm))
     errors = np.linalg.norm(
-        [result.points_mm - case.points_mm for result, case in zip(results, cases, strict=True)],
+        [result.points_mm - case.points_mm for result, case in zip(results, examples, strict=True)],
         axis=-1,
     )
     found = np.array([result.found for result in results])
@@ -65,10 +65,10 @@ def score(
         "radius_coverage": float(np.mean(known <= radii[labelled])),
         "mean_radius_mm": float(radii[labelled].mean()),
         **{f"within_{radius}_mm": rate for radius, rate in rates.items()},
-        "scans": len(cases),
+        "scans": len(examples),
         "points": int(labelled.sum()),
     }
-    stems = [SCAN_KINDS.stem(case.source) for case in cases]
+    stems = [SCAN_KINDS.stem(case.source) for case in examples]
     sections: list[Section] = [
         Table(
             "Success rates",
@@ -104,28 +104,6 @@ def pictures(stem: str, scan: Scan, located: Located, labels_mm: np.ndarray | No
         missing = "" if located.found[index] else ", not found"
         shown.append(Picture(caption + missing, pixels, float(ranks[index])))
     return Gallery(title, shown)
-
-
-def doubts(stem: str, located: Located) -> Table:
-    missing = [name for name, found in zip(located.names, located.found, strict=True) if not found]
-    widest = int(np.argmax(np.where(located.found, located.radius_mm, -1)))
-    doubtful = located.names[widest] if located.found.any() else ""
-    return Table(
-        "Scans",
-        ["scan", "mean radius (mm)", "points found", "most doubtful", "not found"],
-        [
-            [
-                stem,
-                float(located.radius_mm.mean()),
-                int(located.found.sum()),
-                doubtful,
-                ", ".join(missing),
-            ]
-        ],
-        note="A point's radius is meant to hold the true point 9 times in 10. Points that were "
-        "not found are written as not placed.",
-        bars="mean radius (mm)",
-    )
 
 
 def assumed_sides(results: Mapping[str, Located]) -> list[Table]:

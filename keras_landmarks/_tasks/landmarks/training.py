@@ -14,12 +14,12 @@ from keras_landmarks._progress import note, track
 from keras_landmarks._tasks.examples import Split
 from keras_landmarks._tasks.landmarks.derive import derive
 from keras_landmarks._tasks.landmarks.examples import LabelledScan
-from keras_landmarks._tasks.landmarks.orientation import kinds_among, to_remember
 from keras_landmarks._tasks.landmarks.recipe import (
     LandmarksRecipe,
     LandmarksTraining,
     Stage,
 )
+from keras_landmarks._tasks.landmarks.unoriented import kinds_among, to_remember
 from keras_landmarks._tasks.landmarks.validation import Validator
 from keras_landmarks._tasks.task import TrainingPlan
 from keras_landmarks.data.scan_dataset import PreparedScans, scan_dataset

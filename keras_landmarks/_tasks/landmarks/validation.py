@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from keras_landmarks._tasks.examples import Sample
 from keras_landmarks._tasks.landmarks.examples import LabelledScan
-from keras_landmarks._tasks.landmarks.predicting import model_inputs
+from keras_landmarks._tasks.landmarks.locating import model_inputs
 from keras_landmarks._tasks.landmarks.radius_calibration import calibrate
 from keras_landmarks.models import ScanLandmarker
 

@@ -9,9 +9,9 @@ from keras_landmarks._tasks.inputs.image_units import read_plain
 from keras_landmarks._tasks.pixels.checks import Survey, raise_first_error, survey, tell
 from keras_landmarks._tasks.pixels.folders import VAL, Pair, find_pairs
 from keras_landmarks._tasks.pixels.masks.coding import Coding, read_mask
-from keras_landmarks._tasks.pixels.masks.for_model import coding_for
-from keras_landmarks._tasks.pixels.metadata import PixelPredictor
+from keras_landmarks._tasks.pixels.metadata import PixelMetadata, PixelPredictor
 from keras_landmarks._tasks.pixels.recipe import PixelData
+from keras_landmarks._tasks.pixels.scored_masks import coding_for
 from keras_landmarks._tasks.pixels.tiles import require_pixel_model
 
 
@@ -30,7 +30,7 @@ class MaskedImage(Example):
         return self.coding.classes(read_mask(self.pair))
 
 
-def training_images(data: PixelData) -> list[MaskedImage]:
+def training_images(data: PixelData, start: PixelMetadata) -> list[MaskedImage]:
     data.refuse_applying_keys()
     found = survey(data)
     raise_first_error(found.findings)

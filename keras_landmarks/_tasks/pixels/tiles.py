@@ -1,6 +1,7 @@
 """The class of every pixel of an image of any size, in bounded memory."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,13 +66,11 @@ def classify_image(
 ) -> np.ndarray:
     """(H, W) uint8. Each tile comes with all that its patches see, so there are no seams."""
     ((name, (shape, _)),) = predictor.inputs.items()
-    size = predictor.metadata.get("patch_size")
+    size: Sequence[int | None] = predictor.metadata.get("patch_size") or [None, None]
     valid = predictor.metadata.get("padding") == "valid"
     axes = [
         _tiles(length, fixed, patch, valid, tile)
-        for length, fixed, patch in zip(
-            pixels.shape[:2], shape[1:3], size or [None, None], strict=True
-        )
+        for length, fixed, patch in zip(pixels.shape[:2], shape[1:3], size, strict=True)
     ]
     labels = np.empty(pixels.shape[:2], np.uint8)
     for rows, columns in itertools.product(*axes):

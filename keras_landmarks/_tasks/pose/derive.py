@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,11 +10,8 @@ from keras_landmarks._progress import note
 from keras_landmarks._tasks.pose.keypoint_names import oks_sigmas
 from keras_landmarks._tasks.pose.mirroring import mirroring
 from keras_landmarks._tasks.pose.recipe import KeypointSettings, PoseRecipe
-from keras_landmarks._tasks.recipe import Settings
 from keras_landmarks.io.images.read import image_size
 from keras_landmarks.io.poses.labels import PoseImage, Skeleton
-
-Table = TypeVar("Table", bound=Settings)
 
 # The side in pixels at which a typical object's keypoints are sharp enough, and cheap to learn.
 GOOD_OBJECT_SIZE = 72
@@ -51,16 +47,14 @@ def derive(recipe: PoseRecipe, skeleton: Skeleton, images: Sequence[PoseImage]) 
     return recipe.model_copy(
         update={
             "keypoints": _keypoints(recipe, skeleton, images),
-            "model": _filled(
-                recipe.model,
+            "model": recipe.model.filled(
                 image_size=size,
                 object_size=round(float(typical * size), 1),
                 widths=widths,
                 blocks=[*STAGE_BLOCKS, 1][: len(widths)],
             ),
-            "suppression": _filled(recipe.suppression, max_detections=max(100, 2 * most)),
-            "augmentation": _filled(
-                recipe.augmentation,
+            "suppression": recipe.suppression.filled(max_detections=max(100, 2 * most)),
+            "augmentation": recipe.augmentation.filled(
                 crop_size=max(crop_size, 4 * last_stride),
                 rotation=30.0 if _upright(images) else 180.0,
             ),
@@ -96,11 +90,6 @@ def _capped(size: int, typical_share: float) -> int:
             f"--set model.image_size={size} keeps it at {typical_share * size:.0f} px."
         )
     return min(size, MAX_IMAGE_SIZE)
-
-
-def _filled(table: Table, **derived: Any) -> Table:
-    open_keys = {key: value for key, value in derived.items() if getattr(table, key) is None}
-    return table.model_copy(update=open_keys)
 
 
 def _object_sides(image: PoseImage) -> np.ndarray:

@@ -12,7 +12,12 @@ from keras_landmarks._tasks.findings import Finding
 from keras_landmarks._tasks.pose.checks import require_stated_size
 from keras_landmarks._tasks.pose.exif_check import orientation_warnings
 from keras_landmarks._tasks.pose.folders import find_splits, split_to_score
-from keras_landmarks._tasks.pose.metadata import PoseMetadata, foreign_skeleton, stored_skeleton
+from keras_landmarks._tasks.pose.metadata import (
+    PoseMetadata,
+    PosePredictor,
+    foreign_skeleton,
+    stored_skeleton,
+)
 from keras_landmarks._tasks.pose.numbering import in_order_of
 from keras_landmarks._tasks.pose.recipe import PoseData
 from keras_landmarks.io.images.read import read_rgb
@@ -39,7 +44,7 @@ def examples_of(labels: PoseLabels, *, is_validation: bool = False) -> list[Pose
     return [PosedImage(x.path, x, labels, is_validation=is_validation) for x in labels.images]
 
 
-def training_poses(data: PoseData) -> list[PosedImage]:
+def training_poses(data: PoseData, start: PoseMetadata) -> list[PosedImage]:
     data.refuse_applying_keys()
     splits = find_splits(data)
     if "train" not in splits:
@@ -51,8 +56,8 @@ def training_poses(data: PoseData) -> list[PosedImage]:
     return examples_of(train) + examples_of(val, is_validation=True)
 
 
-def evaluation_poses(data: PoseData, metadata: PoseMetadata) -> list[PosedImage]:
-    labels = split_to_score(data)
+def evaluation_poses(data: PoseData, predictor: PosePredictor) -> list[PosedImage]:
+    labels, metadata = split_to_score(data), predictor.metadata
     own, skeleton = labels.skeleton, stored_skeleton(metadata)
     if skeleton is None:
         skeleton = foreign_skeleton(metadata, own.keypoint_names, own.class_names)

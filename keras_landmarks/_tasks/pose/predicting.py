@@ -4,8 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_landmarks._tasks.findings import Gallery, Picture, Section
-from keras_landmarks._tasks.pose.derive import Table
+from keras_landmarks._tasks.findings import Gallery, Picture, Section, Table
 from keras_landmarks._tasks.pose.image_ids import coco_identity
 from keras_landmarks._tasks.pose.metadata import PosePredictor, foreign_skeleton, stored_skeleton
 from keras_landmarks._tasks.pose.pictures import REPORT_SIDE, draw_poses

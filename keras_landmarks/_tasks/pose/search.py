@@ -76,7 +76,7 @@ class Search:
                     "--scale 1 keeps their scale, in tiles."
                 )
             return found, whole
-        trained = float(np.clip(whole, *self.training_scales))
+        trained = min(max(whole, self.training_scales[0]), self.training_scales[1])
         factor = _factor(whole, trained)
         options = [(found, whole)]
         if factor > SAME_SIZE and not self._looks_usual(found, whole):

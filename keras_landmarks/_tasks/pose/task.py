@@ -1,33 +1,26 @@
 """The pose task, as the workflows see it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
 from keras_landmarks._tasks.examples import Split
-from keras_landmarks._tasks.findings import Finding, Section
 from keras_landmarks._tasks.inputs.images import ImageFiles
 from keras_landmarks._tasks.inputs.kind import InputKinds
-from keras_landmarks._tasks.pose import scores
 from keras_landmarks._tasks.pose.checks import check_poses
 from keras_landmarks._tasks.pose.comparison import DetectionsComparison
 from keras_landmarks._tasks.pose.detector import THRESHOLDS, image_input, model_inputs
 from keras_landmarks._tasks.pose.examples import PosedImage, evaluation_poses, training_poses
 from keras_landmarks._tasks.pose.folders import find_splits, label_files
-from keras_landmarks._tasks.pose.metadata import PoseMetadata
 from keras_landmarks._tasks.pose.pictures import draw_clutter
 from keras_landmarks._tasks.pose.predicting import PICTURE_SUFFIX, RESULTS_SUFFIX, predict_poses
 from keras_landmarks._tasks.pose.recipe import PoseData, PoseRecipe
-from keras_landmarks._tasks.task import Evaluation, Task, TrainingPlan
+from keras_landmarks._tasks.pose.scores import score
+from keras_landmarks._tasks.task import Task, TrainingPlan
 from keras_landmarks.io.poses.coco import read_coco_results, write_coco_results
-
-if TYPE_CHECKING:
-    import keras
 
 # So many drawings are tried as a probe, until the model finds enough objects in one.
 PROBES, ENOUGH_OBJECTS = 48, 3
@@ -43,31 +36,23 @@ class PoseTask(Task[PosedImage]):
     default_inputs = THRESHOLDS
     comparison = DetectionsComparison()
 
+    check = staticmethod(check_poses)
+    training_examples = staticmethod(training_poses)
+    evaluation_examples = staticmethod(evaluation_poses)
+    evaluate = staticmethod(score)
+    predict = staticmethod(predict_poses)
+
     def recognises(self, path: Path) -> bool:
         return bool(label_files(path))
-
-    def check(self, data: PoseData) -> list[Finding]:
-        return check_poses(data)
-
-    def training_examples(self, data: PoseData, start: PoseMetadata) -> list[PosedImage]:
-        return training_poses(data)
-
-    def evaluation_examples(self, data: PoseData, predictor: Predictor) -> list[PosedImage]:
-        return evaluation_poses(data, predictor.metadata)
 
     def training_sources(self, data: PoseData) -> list[Path]:
         splits = find_splits(data)
         return [image.path for image in splits.get("train", next(iter(splits.values())))().images]
 
-    def plan(self, recipe: PoseRecipe, split: Split, start: keras.Model | None) -> TrainingPlan:
+    def plan(self, recipe: PoseRecipe, split: Split, start: Any) -> TrainingPlan:
         from keras_landmarks._tasks.pose.training import plan_training
 
         return plan_training(recipe, split, start)
-
-    def evaluate(
-        self, predictor: Predictor, examples: list[PosedImage], data: PoseData
-    ) -> Evaluation:
-        return scores.score(predictor, examples, data)
 
     def find_inputs(self, path: Path) -> list[Path]:
         found = self.inputs.find(path)
@@ -77,11 +62,6 @@ class PoseTask(Task[PosedImage]):
 
     def result_names(self, stem: str) -> list[str]:
         return [stem + RESULTS_SUFFIX, stem + PICTURE_SUFFIX]
-
-    def predict(
-        self, predictor: Predictor, source: Path, folder: Path, data: PoseData
-    ) -> list[Section]:
-        return predict_poses(predictor, source, folder, data)
 
     def summarise(self, results: Mapping[Path, list[Path]], folder: Path) -> None:
         files = [file for own in results.values() for file in own if file.suffix == ".json"]

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,15 +9,15 @@ from keras_landmarks._tasks.landmarks.derive import derive
 from keras_landmarks._tasks.landmarks.examples import LabelledScan, load_labelled
 from keras_landmarks._tasks.landmarks.mean_shape import mean_shape, mirror_partners
 from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe
+from keras_landmarks._workflows.splitting import split_examples
 from keras_landmarks.data import write_phantoms
 from keras_landmarks.io import Scan, read_scan, write_scan
-from keras_landmarks.io.points.cells import _split
 
 
 def derived(folder, kept=slice(None), **tables):
     recipe = LandmarksRecipe(task="landmarks", data={"path": folder}, **tables)
     labelled = load_labelled(recipe.data)
-    cases = [LabelledScan(c.source, c.points_path, c.points_mm[kept]) for c in labelled.cases]
+    cases = [replace(c, points_mm=c.points_mm[kept]) for c in labelled.cases]
     return derive(recipe, labelled.names[kept], cases, None)
 
 
@@ -63,11 +64,14 @@ def test_a_scanners_origin_is_no_variation_of_shape(count, rng):
 
 
 def test_a_scan_with_a_rare_landmark_is_trained_on():
-    cases = [LabelledScan(Path(str(index)), Path(), np.full((4, 3), np.nan)) for index in range(4)]
+    cases = [
+        LabelledScan(Path(str(index)), Path(), list("abcd"), np.full((4, 3), np.nan), None)
+        for index in range(4)
+    ]
     for index, case in enumerate(cases):
         case.points_mm[[0, index]] = 1
     recipe = LandmarksRecipe(task="landmarks", data={"path": "."}, training={"held_back": 0.7})
-    trained, _ = _split(cases, recipe)
+    trained = split_examples(cases, recipe.training, None).trained
     assert {"1", "2", "3"} <= {case.source.name for case in trained}
 
 

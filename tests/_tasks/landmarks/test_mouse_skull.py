@@ -5,7 +5,7 @@ import pytest
 import SimpleITK as sitk
 
 import keras_landmarks
-from keras_landmarks._tasks.landmarks.predicting import locate, model_inputs
+from keras_landmarks._tasks.landmarks.locating import locate, model_inputs
 from keras_landmarks._tasks.landmarks.recipe import LandmarksData
 from keras_landmarks._training.recipes import read_recipe
 from keras_landmarks._workflows.load import open_predictor

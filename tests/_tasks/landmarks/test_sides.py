@@ -11,12 +11,12 @@ import tifffile
 
 from keras_landmarks import InputError
 from keras_landmarks._geometry.affines import index_to_mm
+from keras_landmarks._tasks.landmarks import training
 from keras_landmarks._tasks.landmarks.examples import load_labelled
 from keras_landmarks._tasks.landmarks.recipe import LandmarksData, LandmarksRecipe
-from keras_landmarks._tasks.landmarks.task import TASK
-from keras_landmarks._tasks.pixels.training import plan
 from keras_landmarks.data import make_phantom
 from keras_landmarks.io import Landmarks, Scan, read_landmarks, write_landmarks, write_scan
+from tests.tasks import LANDMARKS, evaluation_of, plan_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 #: Two ears, of which the left one is at the lower index.
@@ -52,9 +52,9 @@ def unoriented(path, array=EARS, kind=nib.Nifti1Image):
 
 def predicted(model, path, **options):
     (folder := path.parent / "out").mkdir(exist_ok=True)
-    sections = TASK.predict(model, path, folder, LandmarksData(path=path, **options))
+    sections = LANDMARKS.predict(model, path, folder, LandmarksData(path=path, **options))
     tables = {section.title: section for section in sections}
-    points = read_landmarks(folder / f"{TASK.stem(path)}.mrk.json").points_mm.tolist()
+    points = read_landmarks(folder / f"{LANDMARKS.inputs.stem(path)}.mrk.json").points_mm.tolist()
     return points, str(getattr(tables.get("Scans without an orientation"), "rows", ""))
 
 
@@ -78,7 +78,7 @@ def test_unknown_sides_are_refused_until_stated_or_learnt(tmp_path, kind):
 
     write_landmarks(tmp_path / "a.fcsv", Landmarks(["left", "right"], np.array(points)))
     for model, options in [(taught, {}), (Ears(), {"orientation": "RAS"})]:
-        evaluation = TASK.evaluate(model, LandmarksData(path=tmp_path, **options))
+        evaluation = evaluation_of(LANDMARKS, model, LandmarksData(path=tmp_path, **options))
         assert evaluation.metrics["max_error_mm"] == 0
 
 
@@ -96,8 +96,8 @@ def test_a_stack_lies_as_in_slicer_and_the_report_says_so(tmp_path):
 
 def test_a_model_remembers_the_files_that_it_was_trained_on(tmp_path, monkeypatch):
     warnings.filterwarnings("ignore", ".*lacks an orientation")
-    monkeypatch.setattr(plan, "Validator", Mock())
-    monkeypatch.setattr(plan, "_batches", lambda *_: None)
+    monkeypatch.setattr(training, "Validator", Mock())
+    monkeypatch.setattr(training, "_batches", lambda *_: None)
     for seed in range(2):
         scan, (names, points) = make_phantom(seed, spacing=2)
         unoriented(tmp_path / f"{seed}.nii", scan.array)
@@ -107,8 +107,8 @@ def test_a_model_remembers_the_files_that_it_was_trained_on(tmp_path, monkeypatc
     def planned(start=None, **options):
         small = {"widths": [2, 2], "blocks": [0, 0]}
         data = {"path": tmp_path, **options}
-        return plan.make_plan(
-            LandmarksRecipe(task="landmarks", data=data, coarse=small, fine=small), start
+        return plan_of(
+            LANDMARKS, LandmarksRecipe(task="landmarks", data=data, coarse=small, fine=small), start
         )
 
     plain, mirrored = planned().model, planned(orientation="LAS").rebuild()
@@ -145,7 +145,7 @@ def test_subjects_whose_labels_lie_under_derivatives(tmp_path, below):
         (raw / f"sub-{number}_ct.json").write_text('{"KVP": 120}')
         centroids = [{"direction": ["L", "P", "S"]}, {"label": 20, "X": number, "Y": 2, "Z": 3}]
         (derived / f"sub-{number}_seg-subreg_ctd.json").write_text(json.dumps(centroids))
-    assert TASK.recognises(tmp_path)
+    assert LANDMARKS.recognises(tmp_path)
     for options in (
         {"path": tmp_path},
         {"path": tmp_path / "rawdata"},
@@ -169,4 +169,4 @@ def test_the_files_of_a_scan_include_voxels_in_a_subfolder(tmp_path, suffix):
     (voxels := tmp_path / "raw [1]" / "listed.raw").parent.mkdir()
     voxels.write_bytes(bytes(8))
     (header := tmp_path / f"a{suffix}").write_text("ElementDataFile = raw [1]/listed.raw\n")
-    assert TASK.files_of(header) == [header, voxels]
+    assert LANDMARKS.inputs.files_of(header) == [header, voxels]

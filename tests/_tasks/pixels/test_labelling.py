@@ -9,9 +9,9 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._tasks.pixels.derive import ranges_of
 from keras_landmarks._tasks.pixels.predicting import label_file
 from keras_landmarks._tasks.pixels.recipe import PixelData
-from keras_landmarks._tasks.pixels.task import TASK
 from tests._tasks.pixels.test_survey import blobs, strokes, write
 from tests.deep_images import SPOILS, cells
+from tests.tasks import PIXELS, evaluation_of
 
 
 class Echo:
@@ -124,7 +124,7 @@ def scores(root, mask, seen, options=None, **metadata):
     write(root, [mask])
     Image.fromarray(seen).save(root / "images" / "cell0.png")
     predictor = Echo(answer=lambda x: np.eye(3)[x[..., 0] % 3], **metadata)
-    return TASK.evaluate(predictor, PixelData(path=root, **(options or {}))).metrics
+    return evaluation_of(PIXELS, predictor, PixelData(path=root, **(options or {}))).metrics
 
 
 @pytest.mark.parametrize(

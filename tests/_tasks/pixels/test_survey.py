@@ -3,10 +3,11 @@ import pytest
 import tifffile
 from PIL import Image
 
+from keras_landmarks._tasks.pixels import folders
 from keras_landmarks._tasks.pixels.checks import survey
 from keras_landmarks._tasks.pixels.masks.coding import UNLABELLED, Coding, read_mask
 from keras_landmarks._tasks.pixels.recipe import PixelData
-from keras_landmarks._tasks.pixels.task import TASK, folders
+from tests.tasks import PIXELS
 
 
 def squares(values):
@@ -26,7 +27,7 @@ def write(root, masks, image_folder="images", mask_folder="labels", ending=".png
 
 
 def messages(root, **options):
-    return "\n".join(map(str, TASK.check(PixelData(path=root, **options))))
+    return "\n".join(map(str, PIXELS.check(PixelData(path=root, **options))))
 
 
 @pytest.mark.parametrize(
@@ -71,7 +72,7 @@ def test_colours_are_classes_and_transparency_is_background(tmp_path):
 )
 def test_folder_layouts(images, masks, ending, tmp_path):
     write(tmp_path, [squares([1])] * 2, images, masks, ending)
-    assert TASK.recognises(tmp_path) and not messages(tmp_path)
+    assert PIXELS.recognises(tmp_path) and not messages(tmp_path)
 
 
 def test_val_is_scored_but_never_trained_on(tmp_path):
@@ -86,7 +87,7 @@ def test_val_is_scored_but_never_trained_on(tmp_path):
 def test_text_labels_are_another_tasks(tmp_path):
     write(tmp_path, [])
     (tmp_path / "labels" / "a.txt").touch()
-    assert not TASK.recognises(tmp_path)
+    assert not PIXELS.recognises(tmp_path)
 
 
 def test_every_fault_is_named_at_once(tmp_path):
@@ -280,6 +281,6 @@ def test_results_are_no_inputs(tmp_path):
     write(tmp_path, [squares([1])])
     for name in ("cell0_labels.png", "cell0_overlay.png"):
         (tmp_path / name).touch()
-    assert TASK.find_inputs(tmp_path) == [tmp_path / "images" / "cell0.png"]
+    assert PIXELS.find_inputs(tmp_path) == [tmp_path / "images" / "cell0.png"]
     (tmp_path / "bottle_labels.png").touch()
-    assert TASK.find_inputs(tmp_path) == [tmp_path / "bottle_labels.png"]
+    assert PIXELS.find_inputs(tmp_path) == [tmp_path / "bottle_labels.png"]

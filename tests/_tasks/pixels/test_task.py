@@ -13,8 +13,8 @@ import keras_landmarks
 from keras_landmarks._cli import cli
 from keras_landmarks._errors import InputError
 from keras_landmarks._tasks.pixels.recipe import PixelRecipe
-from keras_landmarks._tasks.pixels.task import TASK
 from tests.patch_reference import classifier, patch_by_patch
+from tests.tasks import PIXELS, plan_of
 
 VALUES = np.uint8([0, 100, 200])
 SMALL = {"training.steps": 150, "training.batch_size": 4, "model.width": 8, "model.patch_size": 23}
@@ -62,8 +62,9 @@ def test_evaluate_scores_the_labels_that_predict_writes(run, data, tmp_path):
 
 def test_fine_tuning_starts_from_the_given_model(run, data):
     start = keras_landmarks.load(run)
-    delivered = TASK.plan(PixelRecipe(data={"path": data}), start).deliver()
-    assert delivered.metadata | {"trained_on": start.metadata["trained_on"]} == start.metadata
+    delivered = plan_of(PIXELS, PixelRecipe(data={"path": data}), start).deliver()
+    stated = {"task": "pixels", "input": "image", "trained_on": start.metadata["trained_on"]}
+    assert delivered.metadata | stated == start.metadata
     assert all(map(np.array_equal, delivered.get_weights(), start.get_weights()))
 
 
@@ -84,7 +85,9 @@ def test_five_stains_train_from_scribbles_and_empty_frames_hold_nothing(rng, tmp
     for index in range(3):
         write(tmp_path / "images" / f"{index}.tif", rng.normal(100 + 80 * truth, 4))
         Image.fromarray(strokes).save(tmp_path / "masks" / f"{index}.png")
-    run = keras_landmarks.train(tmp_path, tmp_path / "run", settings=SMALL, masks="scribbles")
+    # Few crops are burnt out, so the shortest training would see none.
+    settings = SMALL | {"training.steps": 800}
+    run = keras_landmarks.train(tmp_path, tmp_path / "run", settings=settings, masks="scribbles")
 
     write(tmp_path / "empty" / "background.tif", rng.normal(100, 4, truth.shape))
     for name, (level, noise) in {"black": (0, 0), "dark": (30, 5), "burnt": (65535, 0)}.items():
@@ -93,7 +96,7 @@ def test_five_stains_train_from_scribbles_and_empty_frames_hold_nothing(rng, tmp
     inputs = [tmp_path / "images" / "0.tif", tmp_path / "empty"]
     results = keras_landmarks.predict(run, inputs, tmp_path / "out")
     found, background, *empty = (np.array(Image.open(path)) for path in results[::2])
-    assert np.mean(found == 1 + truth) > 0.92
+    assert np.mean(found == 1 + truth) > 0.95
     assert np.mean(background == 2) < 0.02
     assert [np.mean(labels == 2) for labels in empty] == [0] * 3
 

@@ -8,12 +8,12 @@ import keras_landmarks
 from keras_landmarks._errors import InputError
 from keras_landmarks._tasks.pose.folders import split_to_score
 from keras_landmarks._tasks.pose.recipe import PoseData
-from keras_landmarks._tasks.pose.task import TASK
 from tests.pose_data import NAMES, edit_json, write_coco, write_yolo
+from tests.tasks import POSE
 
 
 def findings(path):
-    return [str(finding) for finding in TASK.check(PoseData(path=path))]
+    return [str(finding) for finding in POSE.check(PoseData(path=path))]
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def data(tmp_path):
 def test_clean_data_has_no_findings(data, tmp_path):
     assert findings(data) == findings(write_yolo(tmp_path / "yolo").parent) == []
     assert split_to_score(PoseData(path=data)).source == data / "val.json"
-    assert not TASK.recognises(data / "images")
+    assert not POSE.recognises(data / "images")
 
 
 def remove_image(data):

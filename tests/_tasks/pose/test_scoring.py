@@ -12,9 +12,9 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._tasks.pose.average_precision import score_poses
 from keras_landmarks._tasks.pose.recipe import PoseData
 from keras_landmarks._tasks.pose.tally import tally_poses
-from keras_landmarks._tasks.pose.task import TASK
 from keras_landmarks.io import read_coco, read_yolo_pose
 from tests.pose_data import CLASSES, NAMES, edit_json, write_coco, write_yolo
+from tests.tasks import POSE, evaluation_of
 
 
 def as_detections(image, rng=None):
@@ -48,9 +48,9 @@ def scored_by_pycocotools(model, file, folder, sigmas=None):
     """ap, ap50, ap75 and ar of what `predict` writes."""
     written, data = {}, PoseData(path=folder)
     for image in read_coco(file).images:
-        TASK.predict(model, image.path, folder, data)
-        written[image.path] = [folder / name for name in TASK.result_names(image.path.stem)]
-    TASK.summarise(written, folder)
+        POSE.predict(model, image.path, folder, data)
+        written[image.path] = [folder / name for name in POSE.result_names(image.path.stem)]
+    POSE.summarise(written, folder)
     truth = COCO(str(file))
     truth.dataset.setdefault("info", {})
     plain = COCOeval(truth, truth.loadRes(str(folder / "results.json")), "keypoints")
@@ -78,7 +78,7 @@ def test_coco_through_reader_writer_and_evaluate(people, tmp_path, rng, noisy):
     assert any(image.crowd.any() for image in labels.images)
     detections = [as_detections(image, rng if noisy else None) for image in labels.images]
     model = Replay(detections, labels.skeleton)
-    metrics = TASK.evaluate(model, data).metrics
+    metrics = evaluation_of(POSE, model, data).metrics
     assert 0.1 < metrics["ap"] < 0.95 if noisy else metrics["ap"] == pytest.approx(1)
 
     plain = scored_by_pycocotools(model, people, tmp_path)
@@ -107,7 +107,7 @@ def test_results_score_in_pycocotools_what_evaluate_gave(tmp_path, rng, kind):
         model.metadata = {"class_names": CLASSES[::-1], "keypoint_names": NAMES[::-1]}
         for found in detections:
             found.update(classes=1 - found["classes"], keypoints=found["keypoints"][:, ::-1])
-    metrics = TASK.evaluate(model, PoseData(path=file)).metrics
+    metrics = evaluation_of(POSE, model, PoseData(path=file)).metrics
     assert 0.5 < metrics["ap"] < 0.95
     plain = scored_by_pycocotools(model, file, tmp_path, sigmas=[0.05] * 3)
     assert list(metrics.values())[:4] == pytest.approx(plain, abs=1e-6)
@@ -119,7 +119,7 @@ def test_a_foreign_model_with_more_classes_than_the_labels_is_refused(tmp_path):
     model = Replay(detections, labels.skeleton)
     model.metadata = {}
     with pytest.raises(InputError, match="has 2 classes, but the model finds more"):
-        TASK.evaluate(model, PoseData(path=labels.source))
+        evaluation_of(POSE, model, PoseData(path=labels.source))
 
 
 def test_an_error_of_ten_pixels_at_area_10000_passes_three_thresholds_of_ten(tmp_path):
@@ -156,7 +156,7 @@ def test_keypoints_and_classes_are_matched_by_name(tmp_path, names):
             row.update(category_id=20 - row["category_id"], keypoints=points)
 
     model = Replay([as_detections(image) for image in labels.images], labels.skeleton)
-    metrics = TASK.evaluate(model, PoseData(path=edit_json(file, reverse))).metrics
+    metrics = evaluation_of(POSE, model, PoseData(path=edit_json(file, reverse))).metrics
     assert metrics["ap"] == pytest.approx(1)
 
 
@@ -177,7 +177,7 @@ def test_false_objects_are_counted_where_ap_is_perfect(tmp_path, phantoms):
     file = write_coco(tmp_path, count=4)
     labels = read_coco(file)
     detections = list(map(with_phantoms, map(as_detections, labels.images), phantoms))
-    metrics = TASK.evaluate(Replay(detections, labels.skeleton), PoseData(path=file)).metrics
+    metrics = evaluation_of(POSE, Replay(detections, labels.skeleton), PoseData(path=file)).metrics
     assert metrics["ap50"] == pytest.approx(1)
     assert (metrics["objects"], metrics["missed_objects"], metrics["mean_error_px"]) == (5, 0, 0)
     assert metrics["false_objects"] == sum(phantoms)
@@ -206,7 +206,7 @@ def test_yolo_labels_are_also_scored_as_ultralytics_does(tmp_path, capsys, chang
     area = 0.53 * labels.images[1].areas[0]
     detections[1]["keypoints"][..., 0] += np.sqrt(-np.log(0.72) * 8 * sigma**2 * area)
     model = Replay(detections, replace(labels.skeleton, sigmas=[0.05] * 3))
-    metrics = TASK.evaluate(model, PoseData(path=file)).metrics
+    metrics = evaluation_of(POSE, model, PoseData(path=file)).metrics
     assert (metrics["ap"], metrics["ap_ultralytics"]) == (0, pytest.approx(0.5))
     assert ("sigmas differ" in capsys.readouterr().err) == bool(changes)
 
@@ -218,8 +218,8 @@ def test_an_area_of_one_is_scored_by_the_box_with_a_warning(tmp_path, capsys):
     for found in detections:
         found["keypoints"][..., :2] += 1
     model, data = Replay(detections, labels.skeleton), PoseData(path=file)
-    expected = TASK.evaluate(model, data).metrics
+    expected = evaluation_of(POSE, model, data).metrics
     edit_json(file, lambda coco: [row.update(area=1) for row in coco["annotations"]])
-    assert TASK.evaluate(model, data).metrics == pytest.approx(expected)
+    assert evaluation_of(POSE, model, data).metrics == pytest.approx(expected)
     assert expected["ap50"] == pytest.approx(1)
     assert "scored by the box" in capsys.readouterr().err

@@ -8,7 +8,6 @@ from PIL import Image
 import keras_landmarks
 from keras_landmarks._runtimes.keras_model import KerasRuntime
 from keras_landmarks._tasks.pose.recipe import PoseRecipe
-from keras_landmarks._tasks.pose.task import TASK
 from keras_landmarks._workflows.zoo import ZOO
 from keras_landmarks.io.images.read import read_rgb
 from keras_landmarks.io.poses.coco import read_coco, read_coco_results
@@ -17,6 +16,7 @@ from keras_landmarks.models import resnet
 from tests.conftest import skip_unless_required
 from tests.pose_data import HEIGHT, WIDTH, draw_scene, edit_json, write_coco, write_yolo
 from tests.pose_frames import empty_frames
+from tests.tasks import POSE, plan_of
 
 SMALL = {
     "model.widths": [16, 24],
@@ -115,7 +115,7 @@ def test_fine_tuning_to_another_skeleton_keeps_all_but_the_heads(run, tmp_path):
 
     start = keras_landmarks.load(run)
     recipe = PoseRecipe(data={"path": edit_json(write_coco(tmp_path), shorten)})
-    plan = TASK.plan(recipe, start)
+    plan = plan_of(POSE, recipe, start)
     assert plan.model.output["keypoints"].shape[2] == 1
     assert plan.model.backbone is not start.backbone
     np.testing.assert_equal(plan.model.backbone.get_weights(), start.backbone.get_weights())
@@ -131,7 +131,7 @@ def test_objects_that_are_points_still_teach(tmp_path, side):
             row.update(keypoints=[20, 30, 2], bbox=[20, 30, side, side], area=side)
 
     data = {"path": edit_json(write_coco(tmp_path), as_points)}
-    plan = TASK.plan(PoseRecipe(data=data, model={"widths": [4, 4], "width": 4}), None)
+    plan = plan_of(POSE, PoseRecipe(data=data, model={"widths": [4, 4], "width": 4}), None)
     images, labels = first_batch(plan)
     nothing = {key: np.full_like(x, -1 if key == "classes" else 0) for key, x in labels.items()}
     taught, empty = (plan.model.network_loss(images, x, training=True) for x in (labels, nothing))
@@ -144,7 +144,7 @@ def test_a_recipe_can_name_pretrained_weights(tmp_path):
         weights = resnet(weights=model["pretrained"], stride=(4, 8)).get_weights()
     except keras_landmarks.InputError as error:
         skip_unless_required(str(error))
-    plan = TASK.plan(PoseRecipe(data={"path": write_coco(tmp_path)}, model=model), None)
+    plan = plan_of(POSE, PoseRecipe(data={"path": write_coco(tmp_path)}, model=model), None)
     np.testing.assert_equal(plan.deliver().backbone.get_weights(), weights)
     assert np.isfinite(plan.model.network_loss(*first_batch(plan), training=True))
 
@@ -157,4 +157,4 @@ def test_the_zoo_model_meets_its_card(shared_data):
     assert metrics["ap"] >= 0.50
     assert metrics == pytest.approx(stated, abs=0.005, rel=0.02)
     runtime = KerasRuntime(model)
-    assert runtime(TASK.probe(runtime))["num_detections"].all()
+    assert runtime(POSE.probe(runtime))["num_detections"].all()

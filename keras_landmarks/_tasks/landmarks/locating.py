@@ -1,0 +1,92 @@
+"""Runs a landmark model, in any runtime, on a scan's file."""
+
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from keras_landmarks._errors import InputError
+from keras_landmarks._geometry.affines import corners_mm, index_to_mm, voxel_spacing
+from keras_landmarks._geometry.anatomy import MAX_SEARCH_SIDE
+from keras_landmarks._runtimes.predictor import Arrays
+from keras_landmarks._tasks.inputs.scans import load_for_model, open_source
+from keras_landmarks._tasks.landmarks.metadata import LandmarksMetadata, LandmarksPredictor
+from keras_landmarks._tasks.landmarks.recipe import LandmarksData
+from keras_landmarks._tasks.landmarks.unoriented import reorientation_for, vouch_for_sides
+from keras_landmarks.io import Scan
+from keras_landmarks.io.scans.placement import sizes_text
+from keras_landmarks.io.spatial_types import StoredScan
+
+# A training scan is up to 40 coarse voxels across. Far from that, the voxel size is in doubt.
+USUAL_COARSE_VOXELS = (22, 52)
+
+
+@dataclass(frozen=True)
+class Located:
+    names: list[str]
+    points_mm: np.ndarray
+    found: np.ndarray
+    scores: np.ndarray
+    radius_mm: np.ndarray
+    #: What the scan's left and right rest on, if not on its file.
+    sides: str = ""
+    #: From where the scan lies in Slicer to where it lay for the model, and `points_mm` do.
+    reorientation: np.ndarray = field(default_factory=lambda: np.eye(4))
+
+    @property
+    def points_to_write(self) -> np.ndarray:
+        """Where Slicer shows the scan, and NaN for those that were not found."""
+        return np.where(
+            self.found[:, None], index_to_mm(self.points_mm, self.reorientation.T), np.nan
+        )
+
+
+def model_inputs(scan: Scan) -> Arrays:
+    return {"images": scan.array[None, ..., None], "affine": scan.affine[None]}
+
+
+def locate(predictor: LandmarksPredictor, path: Path, data: LandmarksData) -> tuple[Scan, Located]:
+    """A model that takes no affine, such as a `VoteLandmarker`, gets the voxels as they are."""
+    metadata, stored = predictor.metadata, open_source(path, data)
+    is_placed = "affine" in predictor.inputs
+    sides = vouch_for_sides(path, stored, data.orientation, metadata) if is_placed else ""
+    reorientation = reorientation_for(path, stored, data.orientation, metadata)
+    scan = load_for_model(path, stored, reorientation, metadata.get("fine_spacing_mm"))
+    widest = np.ptp(corners_mm(scan.array.shape, scan.affine), axis=0).max()
+    limit = MAX_SEARCH_SIDE * metadata.get("coarse_spacing_mm", np.inf)
+    if widest > limit:
+        raise InputError(
+            f"{path} is {widest:.0f} mm across, and this model searches at most {limit:.0f} mm. "
+            f"Check its voxel size, {sizes_text(voxel_spacing(stored.affine))} mm, or crop it."
+        )
+    outputs = {key: value[0] for key, value in predictor(model_inputs(scan)).items()}
+    if not outputs["found"].any():
+        warnings.warn(f"{path}: no point was found. {_why_not(stored, metadata)}", stacklevel=2)
+    count, voxel = len(outputs["points"]), voxel_spacing(scan.affine).prod() ** (1 / 3)
+    return scan, Located(
+        names=metadata.get("names") or [str(index + 1) for index in range(count)],
+        points_mm=index_to_mm(outputs["points"], scan.affine),
+        found=outputs["found"],
+        scores=outputs["scores"],
+        radius_mm=outputs.get("radius_mm", outputs["spread"] * voxel),
+        sides=sides,
+        reorientation=reorientation,
+    )
+
+
+def _why_not(stored: StoredScan, metadata: LandmarksMetadata) -> str:
+    """The likely cause that a model found nothing in a scan."""
+    if "coarse_spacing_mm" in metadata:
+        voxel, fine_mm = voxel_spacing(stored.affine), metadata["fine_spacing_mm"]
+        sides_mm = voxel * stored.shape
+        across = np.cbrt(sides_mm.prod()) / metadata["coarse_spacing_mm"]
+        # 1 mm is what programs write when they do not know.
+        is_default = 1 in voxel and not 0.5 <= fine_mm <= 2
+        if stored.unsized or is_default or across != np.clip(across, *USUAL_COARSE_VOXELS):
+            return (
+                f"Check its voxel size: {sizes_text(voxel)} mm makes the scan "
+                f"{sizes_text(sides_mm)} mm, and the model knows scans of up to "
+                f"{40 * metadata['coarse_spacing_mm']:.3g} mm across, at {fine_mm:g} mm."
+            )
+    return "Check that it shows the model's kind of specimen, with the same kind of contrast."
