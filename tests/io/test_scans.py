@@ -1,5 +1,7 @@
+import errno
 import gzip
 import itertools
+import resource
 import subprocess
 import sys
 import tracemalloc
@@ -138,6 +140,29 @@ def test_a_file_cut_anywhere_is_refused(tmp_path, scan, suffix):
         for options in ({}, {"max_voxels": 100}):
             with pytest.raises(InputError, match=r"cut\."):
                 read_scan(path, **options)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_full_disk_keeps_the_old_file(tmp_path, scan, suffix):
+    write_scan(path := tmp_path / f"a{suffix}", scan)
+    content, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    for room in (100, len(content) - 3):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            with pytest.raises(OSError) as caught:
+                write_scan(path, scan)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert (caught.value.errno, caught.value.filename) == (errno.EFBIG, str(path))
+        assert list(tmp_path.iterdir()) == [path]
+        assert path.read_bytes() == content
+
+
+@pytest.mark.parametrize("name", ["A.NRRD", "A.Mha", "A.Nii.Gz", "%d/100%.mha", "a\\b %s/c.nrrd"])
+def test_a_scan_is_written_under_exactly_its_name(tmp_path, scan, name):
+    write_scan(path := tmp_path / name, scan)
+    assert list(path.parent.iterdir()) == [path]
+    assert_same(read_scan(path), scan)
 
 
 def test_gzip_members_are_joined_and_checksums_checked(tmp_path, scan):

@@ -6,7 +6,6 @@ once that is known to be whole: it pads missing pixels, and can abort the proces
 
 import math
 import re
-import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose
 from keras_landmarks.io.limits import MAX_VOXELS_IN_MEMORY
+from keras_landmarks.io.scans.simple_itk import name_for_itk
 from keras_landmarks.io.scans.voxel_stream import truncated
 from keras_landmarks.io.spatial_types import refuse_oversized
 
@@ -124,7 +124,7 @@ def decode(path: Path, shape: tuple[int, ...]) -> np.ndarray:
             f"{path} must be decoded whole, and the limit for that is {MAX_VOXELS_IN_MEMORY:,} "
             "voxels. Export it with one slice a file."
         )
-    with _faults_named(path), _name_for_itk(path) as name:
+    with _faults_named(path), name_for_itk(path) as name:
         pixels = sitk.GetArrayFromImage(sitk.ReadImage(name, imageIO="GDCMImageIO"))
     if pixels.ndim != 3:
         raise InputError(f"{path} holds colour pixels. A scan has one grey value a voxel.")
@@ -139,7 +139,7 @@ def assumed_affine(path: Path) -> np.ndarray:
 
     reader = sitk.ImageFileReader()
     reader.SetImageIO("GDCMImageIO")
-    with _faults_named(path), _name_for_itk(path) as name:
+    with _faults_named(path), name_for_itk(path) as name:
         reader.SetFileName(name)
         reader.ReadImageInformation()
     matrix = np.reshape(reader.GetDirection(), (3, 3)) * reader.GetSpacing()
@@ -188,17 +188,6 @@ def _name_special_layouts(path: Path, header: Any) -> None:
             f"{path} is one of several multi-frame files that make up a scan (a concatenation). "
             "Convert them to one NIfTI or NRRD file."
         )
-
-
-@contextmanager
-def _name_for_itk(path: Path) -> Iterator[str]:
-    """SimpleITK aborts the process on a name that is not UTF-8, so it gets a link to that."""
-    if not re.search("[\ud800-\udfff]", str(path)):
-        yield str(path)
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        (link := Path(folder) / "slice.dcm").symlink_to(path.resolve())
-        yield str(link)
 
 
 def _refuse_missing_pixels(path: Path, header: Any, pixels: Any, count: int) -> None:

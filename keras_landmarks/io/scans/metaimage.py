@@ -2,7 +2,6 @@
 
 import re
 import warnings
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +16,8 @@ from keras_landmarks.io.scans.text_header import (
     units_to_mm,
     warn_of_late_keys,
 )
-from keras_landmarks.io.scans.voxel_stream import (
-    FROM_THE_END,
-    rescaled,
-    stream_slices,
-    write_slices,
-)
-from keras_landmarks.io.spatial_types import STACK, Scan, StoredScan, three_sizes
+from keras_landmarks.io.scans.voxel_stream import FROM_THE_END, rescaled, stream_slices
+from keras_landmarks.io.spatial_types import STACK, StoredScan, three_sizes
 from keras_landmarks.io.text import plain
 
 _DTYPES = {
@@ -86,36 +80,6 @@ def open_metaimage(path: Path) -> StoredScan:
 def metaimage_voxel_file(path: Path) -> Path:
     with header_faults_named(path, "MetaImage"):
         return _read_header(path)[1]
-
-
-def write_metaimage(path: Path, scan: Scan) -> None:
-    """Compressed, which gives the voxels a checksum."""
-    spacing = voxel_spacing(scan.affine)
-    fields = {
-        "ObjectType": ["Image"],
-        "NDims": [3],
-        "BinaryData": [True],
-        "BinaryDataByteOrderMSB": [False],
-        "CompressedData": [True],
-        "TransformMatrix": (scan.affine[:3, :3] / spacing).T.ravel(),
-        "Offset": scan.affine[:3, 3],
-        "ElementSpacing": spacing,
-        "DimSize": scan.shape,
-        "ElementType": [name for name, code in _DTYPES.items() if code == scan.array.dtype][:1],
-    }
-    with path.open("wb") as file:
-        for key, values in fields.items():
-            file.write(f"{key} = {' '.join(map(str, values))}\n".encode())
-        # ITK needs the compressed size in the header, so room is left for it.
-        file.write(b"CompressedDataSize = ")
-        blank = file.tell()
-        file.write(b" " * 12 + b"\nElementDataFile = LOCAL\n")
-        start, stream = file.tell(), zlib.compressobj(1)
-        write_slices(lambda content: file.write(stream.compress(content)), scan.array)
-        file.write(stream.flush())
-        size = file.tell() - start
-        file.seek(blank)
-        file.write(b"%d" % size)
 
 
 def _read_header(path: Path) -> tuple[dict[str, str], Path, int]:

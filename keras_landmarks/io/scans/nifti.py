@@ -1,6 +1,7 @@
 """NIfTI-1, NIfTI-2 and their forerunner Analyze, gzipped or not. NIfTI's world is RAS."""
 
 import gzip
+import itertools
 import struct
 import warnings
 import zlib
@@ -13,13 +14,7 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose, corners_mm, has_right_angles, voxel_spacing
 from keras_landmarks.io.scans.placement import sizes_text
 from keras_landmarks.io.scans.text_header import units_to_mm
-from keras_landmarks.io.scans.voxel_stream import (
-    is_gzip,
-    rescaled,
-    stream_slices,
-    truncated,
-    write_slices,
-)
+from keras_landmarks.io.scans.voxel_stream import is_gzip, rescaled, stream_slices, truncated
 from keras_landmarks.io.spatial_types import (
     ANALYZE,
     MM_PER_UNIT,
@@ -31,70 +26,51 @@ from keras_landmarks.io.spatial_types import (
 
 HEADER_SUFFIXES, IMG_SUFFIXES = (".hdr", ".hdr.gz"), (".img", ".img.gz")
 
-_NIFTI1_BYTES, _NIFTI2_BYTES = 348, 540
-#: Magic -> the first byte at which voxels may lie. With "ni" they are in a file of their own.
-_FIRST_VOXEL_BYTES = {b"n+1": _NIFTI1_BYTES + 4, b"n+2": _NIFTI2_BYTES + 4, b"ni1": 0, b"ni2": 0}
-#: Field -> (offset, struct format) in NIfTI-1, and the same in NIfTI-2.
-_FIELDS = {
-    "magic": ((344, "3s"), (4, "3s")),
-    "dim": ((40, "8h"), (16, "8q")),
-    "datatype": ((70, "h"), (12, "h")),
-    "bitpix": ((72, "h"), (14, "h")),
-    "pixdim": ((76, "8f"), (104, "8d")),
-    "vox_offset": ((108, "f"), (168, "q")),
-    "scaling": ((112, "2f"), (176, "2d")),
-    "analyze_unit": ((56, "4s"), (0, "0s")),
-    "units": ((123, "B"), (500, "i")),
-    "codes": ((252, "2h"), (344, "2i")),
-    "quaternion": ((256, "3f"), (352, "3d")),
-    "qoffset": ((268, "3f"), (376, "3d")),
-    "srow": ((280, "12f"), (400, "12d")),
-}
-_DTYPES = {
-    2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8",
-    1280: "u8",
-}  # fmt: skip
-_MM_PER_UNIT = {1: 1000.0, 3: 0.001}
-_MILLIMETRES = 2
+#: The first byte at which voxels may start, by magic string. "ni" means a separate `.img` file.
+_FIRST_VOXEL_BYTES = {b"n+1": 352, b"n+2": 544, b"ni1": 0, b"ni2": 0}
+_MM_PER_UNIT_CODE = {1: 1000.0, 3: 0.001}
 _SCANNER_CODE = 1
 
 
 def open_nifti(path: Path) -> StoredScan:
-    """One `.nii` file, or either of a `.hdr` and its `.img`."""
+    """Opens a `.nii` file, or a `.hdr` and `.img` pair given the path of either."""
+    import nibabel  # Imported here because it is slow to load.
+
     header_file, source = nifti_files(path)
-    order, header = _read_header(header_file, is_pair=header_file != source)
-    rank, *sizes = header["dim"]
-    (datatype,), (offset,), (magic,) = header["datatype"], header["vox_offset"], header["magic"]
+    is_one_file = source == header_file
+    header, magic = _read_header(header_file, is_pair=not is_one_file)
+    (rank, *sizes), offset = header["dim"].tolist(), header["vox_offset"].item()
     if not (1 <= rank <= len(sizes) and 0 <= offset < 2**40):
         raise InputError(f"{path} is damaged: it states {rank} axes, from byte {offset} on.")
-    shape = three_sizes(path, sizes[:rank])
-    if datatype not in _DTYPES:
+    shape, datatype = three_sizes(path, sizes[:rank]), int(header["datatype"])
+    dtype = nibabel.nifti1.data_type_codes.dtype.get(datatype)
+    if dtype is None or dtype.kind not in "iuf" or dtype.itemsize > 8:
         raise InputError(
             f"{path} holds colour, complex or other unusual voxels (NIfTI data type {datatype}). "
             "Save it with one grey value a voxel."
         )
-    is_one_file = source == header_file
     stored = stream_slices(
         source,
         shape,
-        np.dtype(order + _DTYPES[datatype]),
-        # An .img starts with a voxel, which may look like gzip's mark.
+        header.get_data_dtype(),
+        # The first voxel of an .img file can happen to equal gzip's magic number.
         compressed=(is_one_file or source.suffix.lower() == ".gz") and is_gzip(source),
         skip=max(int(offset), _FIRST_VOXEL_BYTES[magic] if is_one_file else 0),
         header=header_file,
     )
-    # SPM keeps an Analyze file's scale where NIfTI later put it.
-    slices = rescaled(stored, *header["scaling"])
+    # This also suits Analyze, because SPM stores its scale factor where NIfTI later put it.
+    slices = rescaled(stored, float(header["scl_slope"]), float(header["scl_inter"]))
     is_analyze = magic not in _FIRST_VOXEL_BYTES
-    unit = 1.0 if is_analyze else _MM_PER_UNIT.get(header["units"][0] & 7, 1.0)
-    if not is_analyze and max(header["codes"]) > 0:
+    unit = 1.0 if is_analyze else _MM_PER_UNIT_CODE.get(int(header["xyzt_units"]) & 7, 1.0)
+    steps = np.multiply(header["pixdim"][1:4].tolist(), unit)
+    if not is_analyze and max(header["qform_code"], header["sform_code"]) > 0:
         with np.errstate(all="ignore"):
-            return StoredScan(shape, _affine(path, header, shape, unit), slices)
-    steps = np.multiply(header["pixdim"][1:4], unit)
+            return StoredScan(shape, _affine(path, header, shape, unit, steps), slices)
     is_stated = np.isfinite(steps) & (steps != 0)
     affine = compose(np.diag(np.where(is_stated, steps, 1)))
-    word = header["analyze_unit"][0].decode("latin-1").strip("\0 .").lower()
-    # Few programs fill that field, and some leave rubbish in it.
+    analyze = np.frombuffer(header.binaryblock, nibabel.analyze.header_dtype, count=1)
+    word = analyze["vox_units"].item().decode("latin-1").strip("\0 .").lower()
+    # Few programs fill in Analyze's unit, and some leave rubbish there.
     if is_analyze and all(is_stated) and word in MM_PER_UNIT:
         affine = units_to_mm(path, [word]) @ affine
     return StoredScan(shape, affine, slices, ANALYZE if is_analyze else "NIfTI", not all(is_stated))
@@ -123,73 +99,59 @@ def is_nifti_header(path: Path) -> bool:
 
 
 def write_nifti(path: Path, scan: Scan) -> None:
-    """Writes NIfTI-1 with an sform alone, which can hold any affine."""
+    """Writes NIfTI-1 with an sform and no qform, because only an sform can hold any affine."""
+    import nibabel
+
     if not has_right_angles(scan.affine):
         warnings.warn(
             f"{path.name} is sheared, and Slicer and other programs built on ITK refuse or move "
             "such a NIfTI file. Write it as .nrrd or .mha for them.",
             stacklevel=3,
         )
-    dtype = scan.array.dtype
-    values: dict[str, Any] = {
-        "magic": [b"n+1"],
-        "dim": [3, *scan.shape, 1, 1, 1, 1],
-        "datatype": [code for code, name in _DTYPES.items() if name == dtype],
-        "bitpix": [8 * dtype.itemsize],
-        "pixdim": [1, *voxel_spacing(scan.affine), 1, 1, 1, 1],
-        "vox_offset": [_NIFTI1_BYTES + 4],
-        "scaling": [1, 0],
-        "units": [_MILLIMETRES],
-        "codes": [0, _SCANNER_CODE],
-        "srow": (RAS_TO_LPS @ scan.affine)[:3].ravel(),
-    }
-    header = bytearray(struct.pack("<i", _NIFTI1_BYTES) + bytes(_NIFTI1_BYTES))
-    for name, value in values.items():
-        offset, layout = _FIELDS[name][0]
-        struct.pack_into("<" + layout, header, offset, *value)
+    image = nibabel.Nifti1Image(scan.array, None, dtype=scan.array.dtype)
+    image.header.set_sform(RAS_TO_LPS @ scan.affine, _SCANNER_CODE)
+    image.header.set_zooms(voxel_spacing(scan.affine))
+    image.header.set_xyzt_units("mm")
     compressed = path.suffix.lower() == ".gz"
     with gzip.GzipFile(path, "wb", 1, mtime=0) if compressed else path.open("wb") as file:
-        file.write(header)
-        write_slices(file.write, scan.array)
+        image.to_stream(file)
 
 
-def _read_header(path: Path, *, is_pair: bool) -> tuple[str, dict[str, tuple[Any, ...]]]:
+def _read_header(path: Path, *, is_pair: bool) -> tuple[Any, bytes]:
+    """Returns nibabel's header and its magic string. Analyze is read with the NIfTI-1 layout."""
+    from nibabel import Nifti1Header, Nifti2Header
+
     try:
         with gzip.open(path) if is_gzip(path) else path.open("rb") as file:
-            content = file.read(_NIFTI2_BYTES)
+            content = file.read(Nifti2Header.sizeof_hdr)
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise truncated(path) from None
-    for order in "<>":
-        for version, size in enumerate((_NIFTI1_BYTES, _NIFTI2_BYTES)):
-            if not content.startswith(struct.pack(order + "i", size)):
-                continue
-            if len(content) < size:
+    for kind, order in itertools.product((Nifti1Header, Nifti2Header), "<>"):
+        if content.startswith(struct.pack(order + "i", kind.sizeof_hdr)):
+            if len(content) < kind.sizeof_hdr:
                 raise truncated(path)
-            header = {
-                name: struct.unpack_from(order + places[version][1], content, places[version][0])
-                for name, places in _FIELDS.items()
-            }
-            if is_pair or _FIRST_VOXEL_BYTES.get(header["magic"][0]):
-                return order, header
+            # nibabel's check would silently repair fields that we must report.
+            header = kind(content[: kind.sizeof_hdr], order, check=False)
+            magic = header["magic"].item()[:3]
+            if is_pair or _FIRST_VOXEL_BYTES.get(magic):
+                return header, magic
     raise InputError(f"{path} is damaged, or is not a NIfTI file: it has no NIfTI header.")
 
 
 def _affine(
-    path: Path, header: dict[str, tuple[Any, ...]], shape: tuple[int, ...], unit: float
+    path: Path, header: Any, shape: tuple[int, ...], unit: float, pixdim: np.ndarray
 ) -> np.ndarray:
-    """Of the two forms, this chooses as ITK does, so that Slicer's points line up."""
+    """Chooses between the qform and the sform as ITK does, so that Slicer's points line up."""
     to_mm = compose(np.eye(3) * unit) @ RAS_TO_LPS
-    qform_code, sform_code = header["codes"]
-    sform = to_mm @ np.vstack([np.reshape(header["srow"], (3, 4)), [0, 0, 0, 1]])
-    qform = to_mm @ _qform(header)
+    qform_code, sform_code = int(header["qform_code"]), int(header["sform_code"])
+    sform, qform = to_mm @ header.get_sform(), to_mm @ _qform(header)
     # Between forms that are all but equal, the sform is the more precise.
     limits = 1e-4 * np.append(voxel_spacing(sform), unit)
     is_trusted = sform_code == _SCANNER_CODE or (np.abs(sform - qform) <= limits).all()
     uses_sform = qform_code <= 0 or (sform_code > 0 and is_trusted and has_right_angles(sform))
     used, affine = ("sform", sform) if uses_sform else ("qform", qform)
 
-    own, pixdim = voxel_spacing(affine), np.multiply(header["pixdim"][1:4], unit)
-    doubts = ""
+    own, doubts = voxel_spacing(affine), ""
     if not np.allclose(own, pixdim, rtol=1e-3, atol=0):
         doubts = (
             f", with voxels of {sizes_text(own)} mm. The header's pixdim says "
@@ -215,13 +177,13 @@ def _affine(
     return affine
 
 
-def _qform(header: dict[str, tuple[Any, ...]]) -> np.ndarray:
-    vector = np.array(header["quaternion"])
+def _qform(header: Any) -> np.ndarray:
+    """`header.get_qform` raises on a negative pixdim or a long quaternion, which ITK accepts."""
+    from nibabel.quaternions import quat2mat
+
+    vector = np.array([header[f"quatern_{part}"] for part in "bcd"], float)
     scalar_squared = 1 - vector @ vector
-    if scalar_squared < 1e-7:
-        scalar_squared, vector = 0.0, vector / np.linalg.norm(vector)
-    cross = np.cross(np.eye(3), vector)
-    rotation = np.eye(3) + 2 * np.sqrt(scalar_squared) * cross + 2 * cross @ cross
-    handedness, *spacing = header["pixdim"][:4]
+    rotation = quat2mat([0 if scalar_squared < 1e-7 else np.sqrt(scalar_squared), *vector])
+    handedness, *spacing = header["pixdim"][:4].tolist()
     steps = np.abs(spacing) * [1, 1, -1 if handedness < 0 else 1]
-    return compose(rotation * steps, header["qoffset"])
+    return compose(rotation * steps, [header[f"qoffset_{axis}"] for axis in "xyz"])

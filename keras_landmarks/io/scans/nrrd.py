@@ -1,6 +1,5 @@
 """NRRD, with the voxels attached (`.nrrd`) or detached (`.nhdr`), raw or gzipped."""
 
-import gzip
 import itertools
 import re
 import warnings
@@ -19,8 +18,8 @@ from keras_landmarks.io.scans.text_header import (
     units_to_mm,
     warn_of_late_keys,
 )
-from keras_landmarks.io.scans.voxel_stream import stream_slices, write_slices
-from keras_landmarks.io.spatial_types import RAS_TO_LPS, STACK, Scan, StoredScan, three_sizes
+from keras_landmarks.io.scans.voxel_stream import stream_slices
+from keras_landmarks.io.spatial_types import RAS_TO_LPS, STACK, StoredScan, three_sizes
 from keras_landmarks.io.text import plain
 
 _C_TYPES = {
@@ -89,27 +88,6 @@ def open_nrrd(path: Path) -> StoredScan:
 def nrrd_voxel_file(path: Path) -> Path:
     with header_faults_named(path, "NRRD"):
         return _read_header(path)[1]
-
-
-def write_nrrd(path: Path, scan: Scan) -> None:
-    *directions, origin = (f"({','.join(map(str, row))})" for row in scan.affine[:3].T.tolist())
-    name = scan.array.dtype.name
-    header = [
-        "NRRD0004",
-        f"type: { {'float32': 'float', 'float64': 'double'}.get(name, name) }",
-        "dimension: 3",
-        "space: left-posterior-superior",
-        f"sizes: {' '.join(map(str, scan.shape))}",
-        f"space directions: {' '.join(directions)}",
-        "kinds: domain domain domain",
-        "endian: little",
-        "encoding: gzip",
-        f"space origin: {origin}",
-    ]
-    with path.open("wb") as file:
-        file.write("\n".join(header).encode() + b"\n\n")
-        with gzip.GzipFile("", "wb", 1, file, mtime=0) as voxels:
-            write_slices(voxels.write, scan.array)
 
 
 def _read_header(path: Path) -> tuple[dict[str, str], Path, int]:

@@ -16,7 +16,7 @@ from keras_landmarks.io.images.tiff_file import TIFF_SUFFIXES
 from keras_landmarks.io.limits import MAX_VOXELS_IN_MEMORY
 from keras_landmarks.io.scans.dicom import open_multi_frame, open_series
 from keras_landmarks.io.scans.dicom_file import is_dicom
-from keras_landmarks.io.scans.metaimage import metaimage_voxel_file, open_metaimage, write_metaimage
+from keras_landmarks.io.scans.metaimage import metaimage_voxel_file, open_metaimage
 from keras_landmarks.io.scans.nifti import (
     HEADER_SUFFIXES,
     IMG_SUFFIXES,
@@ -24,8 +24,9 @@ from keras_landmarks.io.scans.nifti import (
     open_nifti,
     write_nifti,
 )
-from keras_landmarks.io.scans.nrrd import nrrd_voxel_file, open_nrrd, write_nrrd
+from keras_landmarks.io.scans.nrrd import nrrd_voxel_file, open_nrrd
 from keras_landmarks.io.scans.placement import Spacing, with_orientation, with_spacing
+from keras_landmarks.io.scans.simple_itk import write_with_itk
 from keras_landmarks.io.scans.slice_stack import numbered_runs, open_slice_folder
 from keras_landmarks.io.scans.tiff_stack import open_tiff_stack
 from keras_landmarks.io.scans.voxel_stream import damage_named_first
@@ -43,8 +44,8 @@ _OPENERS = {
 _WRITERS = {
     ".nii.gz": write_nifti,
     ".nii": write_nifti,
-    ".nrrd": write_nrrd,
-    ".mha": write_metaimage,
+    ".nrrd": write_with_itk,
+    ".mha": write_with_itk,
 }
 VOLUME_SUFFIXES = tuple(_OPENERS)
 #: Exports nest a series in folders for the patient, the study and so on.

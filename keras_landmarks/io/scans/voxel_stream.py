@@ -106,12 +106,6 @@ def damage_named_first(path: Path) -> Iterator[None]:
         raise
 
 
-def write_slices(write: Callable[[bytes], object], array: np.ndarray) -> None:
-    """Writes an (I, J, K) array little-endian, first axis fastest, without a copy of it all."""
-    for plane in array.T:
-        write(plane.astype(array.dtype.newbyteorder("<")).tobytes())
-
-
 @contextmanager
 def _opened(path: Path, start: int, *, compressed: bool) -> Iterator[Callable[[int], bytes]]:
     with path.open("rb") as file:
