@@ -1,7 +1,6 @@
 """What the readers give, and the one place where RAS meets LPS."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks.io.limits import MAX_SCAN_SIDE, MAX_SCAN_VOXELS
+from keras_landmarks.io.problems import warn
 
 #: Kinds of `StoredScan.unoriented`. Bare voxels under a text header are a stack too.
 STACK, ANALYZE = "slice stack", "Analyze"
@@ -142,6 +142,6 @@ def to_lps(path: Path, points: np.ndarray, stated: Iterable[str], given: str | N
     if system.upper() not in ("LPS", "RAS"):
         raise InputError(f"{path}: the coordinate system must be LPS or RAS, not {system!r}.")
     if given and system.upper() != given.upper():
-        warnings.warn(f"{path} says that it is {system}, so {given} is not applied.", stacklevel=2)
+        warn(f"{path} says that it is {system}, so {given} is not applied.")
     # Adding zero turns -0.0 into 0.0.
     return points * (RAS_TO_LPS.diagonal()[:3] if system.upper() == "RAS" else 1.0) + 0.0

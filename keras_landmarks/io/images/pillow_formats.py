@@ -25,7 +25,7 @@ from keras_landmarks.io.images.raster import (
     refuse_oversized_image,
 )
 from keras_landmarks.io.limits import DEFLATE_BEST_RATIO
-from keras_landmarks.io.scans.voxel_stream import truncated
+from keras_landmarks.io.problems import truncated
 
 _STRIP = 512
 # Image.open would apply Pillow's own limit, which is global and lies below a phone's photographs.

@@ -1,6 +1,5 @@
 """Photographs and micrographs as arrays, upright and in the file's own bit depth."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +12,7 @@ from keras_landmarks.io.images.pillow_formats import open_picture
 from keras_landmarks.io.images.raster import ExifOrientation, Raster, StoredImage, stack_error
 from keras_landmarks.io.images.tiff import open_tiff_image
 from keras_landmarks.io.images.tiff_file import TIFF_SUFFIXES
+from keras_landmarks.io.problems import warn
 
 IMAGE_SUFFIXES = (".png", *TIFF_SUFFIXES, ".jpg", ".jpeg", ".bmp", ".webp")
 
@@ -76,14 +76,11 @@ def read_rgb(path: Path | str) -> np.ndarray:
     """
     raster = read_raster(path)
     if hidden := hidden_by_alpha(raster):
-        warnings.warn(f"{path} {hidden}", stacklevel=2)
+        warn(f"{path} {hidden}")
     channels = raster.channels
     if (count := channels.shape[-1]) > 3:
         done = "only those are used" if raster.is_rgb else "they are merged into those in turn"
-        warnings.warn(
-            f"{path} has {count} channels. The model takes red, green and blue, so {done}.",
-            stacklevel=2,
-        )
+        warn(f"{path} has {count} channels. The model takes red, green and blue, so {done}.")
     return np.ascontiguousarray(as_rgb(to_8_bits(channels[..., :3] if raster.is_rgb else channels)))
 
 

@@ -20,7 +20,7 @@ from keras_landmarks.io.images.raster import (
     stack_error,
 )
 from keras_landmarks.io.images.tiff_file import open_tiff, refuse_missing_pixels
-from keras_landmarks.io.scans.voxel_stream import truncated
+from keras_landmarks.io.problems import truncated
 
 # tifffile's letters for an axis of channels, and for one of which the file says nothing.
 _CHANNEL_AXES, _UNNAMED_AXES = "CSE", "QI"

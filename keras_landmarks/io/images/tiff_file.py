@@ -7,7 +7,7 @@ import numpy as np
 import tifffile
 
 from keras_landmarks.io.limits import DEFLATE_BEST_RATIO, MAX_IMAGE_PIXELS
-from keras_landmarks.io.scans.voxel_stream import truncated
+from keras_landmarks.io.problems import truncated
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 

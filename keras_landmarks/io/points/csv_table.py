@@ -1,7 +1,6 @@
 """A plain table with one point a row, which includes the control point table of Slicer."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from keras_landmarks.io.points.cells import (
 )
 from keras_landmarks.io.points.csv_text import csv_text, from_text_cell
 from keras_landmarks.io.points.slicer_markups import NOT_PLACED, SYSTEM_CODES
+from keras_landmarks.io.problems import warn
 from keras_landmarks.io.spatial_types import (
     MM_PER_UNIT,
     Landmarks,
@@ -214,10 +214,9 @@ def _heed_remarks(path: Path, remarks: list[Row], *, system: str | None, states_
             said, read, line = min(units), "millimetres", "# Units = "
         else:
             continue
-        warnings.warn(
+        warn(
             f"{path}, line {row.line} mentions {said}, but the points are read as {read}. "
-            f"A line '{line}...' above the header settles it.",
-            stacklevel=2,
+            f"A line '{line}...' above the header settles it."
         )
 
 

@@ -1,6 +1,5 @@
 """3D Slicer's older `.fcsv`, from Slicer 3 on."""
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from keras_landmarks.io.points.cells import (
 )
 from keras_landmarks.io.points.csv_text import csv_text, from_text_cell
 from keras_landmarks.io.points.slicer_markups import SYSTEM_CODES
+from keras_landmarks.io.problems import warn
 from keras_landmarks.io.spatial_types import Landmarks, to_lps
 from keras_landmarks.io.text import plain
 
@@ -61,8 +61,7 @@ def read_fcsv(path: Path, coordinate_system: str | None) -> Landmarks:
         points = to_lps(path, points, stated, coordinate_system)
     for count, *_ in header.get("numpoints", []):
         if count.isdecimal() and float(count) > len(rows):
-            message = f"{path} has numPoints = {count}, but {len(rows)} points. Is it truncated?"
-            warnings.warn(message, stacklevel=2)
+            warn(f"{path} has numPoints = {count}, but {len(rows)} points. Is it truncated?")
     return Landmarks([from_text_cell(row.cells[columns.index("label")]) for row in rows], points)
 
 

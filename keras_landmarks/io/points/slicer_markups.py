@@ -1,7 +1,6 @@
 """3D Slicer's `.mrk.json`."""
 
 import re
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import write_json
 from keras_landmarks._geometry.affines import depth_inside_mm, voxel_spacing
+from keras_landmarks.io.problems import warn
 from keras_landmarks.io.spatial_types import MM_PER_UNIT, Landmarks, ScanHeader, to_lps
 from keras_landmarks.io.text import json_label, json_point
 
@@ -40,8 +40,7 @@ def parse_markups(
     names, points, units = [], [np.empty((0, 3))], []
     for markup in _objects(path, content, "markups"):
         if str(markup.get("type")).lower() in _SHAPES:
-            message = f"{path}: its {markup['type']} holds no landmarks, and is left out."
-            warnings.warn(message, stacklevel=2)
+            warn(f"{path}: its {markup['type']} holds no landmarks, and is left out.")
             continue
         controls = _objects(path, markup, "controlPoints")
         names += [json_label(path, control.get("label")) for control in controls]
@@ -99,15 +98,14 @@ def _scale(path: Path, points: np.ndarray, unit: str, grid: Grid) -> float:
         longest_side = (voxel_spacing(scan.affine) * scan.shape).max()
         if np.abs(points * size).max() > _COLLAPSED * longest_side:
             return size
-    warnings.warn(
+    warn(
         f"{path} has the coordinateUnits {unit[:40]!r}, but Slicer writes its display unit there "
         "and never scales the numbers. They are read as written, as millimetres. "
         + (
             "They do not lie on their scan in either unit."
             if scan
             else "With their scan beside them (scan= in Python), the scan decides."
-        ),
-        stacklevel=2,
+        )
     )
     return 1
 

@@ -5,7 +5,6 @@ frames, and spreads a missing slice over the whole scan.
 """
 
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +13,7 @@ import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose, voxel_spacing
+from keras_landmarks.io.problems import truncated, warn
 from keras_landmarks.io.scans.dicom_file import (
     DicomFile,
     Frame,
@@ -23,7 +23,6 @@ from keras_landmarks.io.scans.dicom_file import (
     read_header,
     stream_frames,
 )
-from keras_landmarks.io.scans.voxel_stream import truncated
 from keras_landmarks.io.spatial_types import STACK, StoredScan
 
 #: How far a slice may lie from its even place, in slices. One missing slice gives 1/3 or more.
@@ -50,10 +49,7 @@ def open_multi_frame(path: Path) -> StoredScan:
     if not frames:
         affine = assumed_affine(path)
         steps = voxel_spacing(affine)
-        warnings.warn(
-            f"{path} does not say where each frame lies. They are taken as one even stack.",
-            stacklevel=2,
-        )
+        warn(f"{path} does not say where each frame lies. They are taken as one even stack.")
         # ITK gives 1 for a size that it does not find.
         return StoredScan(shape, affine, lambda: iter(decode(path, shape)), STACK, 1 in steps)
     frames, affine = _in_order(path, _only_stack(path, frames))
@@ -89,7 +85,7 @@ def open_series(folder: Path) -> StoredScan:
             frames[0].series,
             (*frames[0].size, 1),
         ):
-            warnings.warn(f"{path} does not say where it lies, and is left out.", stacklevel=2)
+            warn(f"{path} does not say where it lies, and is left out.")
     _warn_of_value_table(folder, [files[frame.path] for frame in frames])
     return StoredScan(
         (*frames[0].size, len(frames)),
@@ -123,7 +119,7 @@ def _refuse_emptied_slices(slices: list[Path], others: list[Path]) -> None:
 
 def _warn_of_value_table(source: Path, files: list[DicomFile]) -> None:
     if any(file.has_value_table for file in files):
-        warnings.warn(f"{source} has a modality LUT, which is not applied.", stacklevel=2)
+        warn(f"{source} has a modality LUT, which is not applied.")
 
 
 def _stacks(frames: list[Frame]) -> list[list[Frame]]:

@@ -17,8 +17,8 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose
 from keras_landmarks.io.limits import MAX_VOXELS_IN_MEMORY
+from keras_landmarks.io.problems import truncated
 from keras_landmarks.io.scans.simple_itk import name_for_itk
-from keras_landmarks.io.scans.voxel_stream import truncated
 from keras_landmarks.io.spatial_types import refuse_oversized
 
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")

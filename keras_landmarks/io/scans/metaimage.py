@@ -1,13 +1,13 @@
 """ITK's MetaImage, with the voxels attached (`.mha`) or detached (`.mhd`). Its world is LPS."""
 
 import re
-import warnings
 from pathlib import Path
 
 import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose, voxel_spacing
+from keras_landmarks.io.problems import warn
 from keras_landmarks.io.scans.text_header import (
     detached_file,
     header_faults_named,
@@ -105,16 +105,14 @@ def _warn_of_keys_that_itk_ignores(path: Path, spellings: list[str]) -> None:
     for spelling in spellings:
         key = _KEYS.get(plain(spelling))
         if key in ("ElementDirection", "ElementOrigin"):
-            warnings.warn(
+            warn(
                 f"{path} states {key}, which is ignored, as in ITK 5. Its TransformMatrix and "
-                "Offset place it.",
-                stacklevel=2,
+                "Offset place it."
             )
         elif key in _PLACING and spelling not in _SPELLINGS:
-            warnings.warn(
+            warn(
                 f"{path}: {spelling!r} is read as {key}. Slicer and other programs built on ITK "
-                "pass over that spelling, so points placed or shown there will not line up.",
-                stacklevel=2,
+                "pass over that spelling, so points placed or shown there will not line up."
             )
 
 
@@ -127,10 +125,9 @@ def _unoriented(path: Path, fields: dict[str, str], affine: np.ndarray) -> str:
     if "TransformMatrix" not in fields:
         return STACK if letters in _UPRIGHT else "MetaImage"
     if letters not in _UPRIGHT and np.allclose(affine[:3, :3], np.diag(voxel_spacing(affine))):
-        warnings.warn(
+        warn(
             f"{path}: its AnatomicalOrientation, {letters}, contradicts its TransformMatrix. The "
-            "matrix is used, as in Slicer. Check the scan's left and right.",
-            stacklevel=2,
+            "matrix is used, as in Slicer. Check the scan's left and right."
         )
     return ""
 

@@ -12,9 +12,10 @@ import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose, corners_mm, has_right_angles, voxel_spacing
+from keras_landmarks.io.problems import truncated, warn
 from keras_landmarks.io.scans.placement import sizes_text
 from keras_landmarks.io.scans.text_header import units_to_mm
-from keras_landmarks.io.scans.voxel_stream import is_gzip, rescaled, stream_slices, truncated
+from keras_landmarks.io.scans.voxel_stream import is_gzip, rescaled, stream_slices
 from keras_landmarks.io.spatial_types import (
     ANALYZE,
     MM_PER_UNIT,
@@ -173,7 +174,7 @@ def _affine(
             "so other programs may place this scan differently"
         )
     if doubts:
-        warnings.warn(f"{path}: using the {used}{doubts}.", stacklevel=2)
+        warn(f"{path}: using the {used}{doubts}.")
     return affine
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import warnings
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose
+from keras_landmarks.io.problems import warn
 from keras_landmarks.io.scans.text_header import (
     detached_file,
     header_faults_named,
@@ -161,10 +161,9 @@ def _upright_grid(
     lows, spacing = numbers("axis mins"), numbers("spacings")
     spanned = (numbers("axis maxs") - lows) / np.maximum(np.subtract(shape, is_node), 1)
     if (np.isnan(spacing) & np.isfinite(spanned) & (spanned != 1)).any():
-        warnings.warn(
+        warn(
             f"{path} gives its voxel size by axis mins and axis maxs. Slicer and other programs "
-            "built on ITK take 1 mm instead, so points placed or shown there will not line up.",
-            stacklevel=2,
+            "built on ITK take 1 mm instead, so points placed or shown there will not line up."
         )
     spacing = np.where(np.isnan(spacing), spanned, spacing)
     return spacing, np.nan_to_num(lows + np.where(is_node, 0, spacing / 2))

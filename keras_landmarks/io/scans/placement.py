@@ -1,7 +1,6 @@
 """What the user may state about a scan whose file does not: its voxel size and its orientation."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import axis_directions, axis_letters, compose, voxel_spacing
+from keras_landmarks.io.problems import warn
 from keras_landmarks.io.spatial_types import ANALYZE, STACK, StoredScan
 
 Spacing = float | Sequence[float] | None
@@ -32,20 +32,16 @@ def with_spacing(path: Path, stored: StoredScan, spacing: Spacing) -> StoredScan
     own = voxel_spacing(stored.affine)
     if spacing is None:
         if stored.unsized:
-            warnings.warn(
+            warn(
                 f"{path} states no voxel size, which is taken as {sizes_text(own)} mm. "
-                + GIVE_SPACING,
-                stacklevel=2,
+                + GIVE_SPACING
             )
         return stored
     steps = given_steps(path, spacing)
     if stored.unsized:
         return stored._replace(affine=stored.affine @ compose(np.diag(steps / own)), unsized=False)
     if not np.allclose(own, steps, rtol=0.01, atol=0):
-        warnings.warn(
-            f"{path} states voxels of {sizes_text(own)} mm, so --spacing is not applied to it.",
-            stacklevel=2,
-        )
+        warn(f"{path} states voxels of {sizes_text(own)} mm, so --spacing is not applied to it.")
     return stored
 
 
@@ -59,10 +55,9 @@ def reorientation_to(path: Path, stored: StoredScan, orientation: str | None) ->
     if stored.unoriented:
         return compose(wanted.T @ axis_directions(shown))
     if shown != orientation.upper():
-        warnings.warn(
+        warn(
             f"{path} states that its axes run towards {shown}, so --orientation is not applied "
-            "to it.",
-            stacklevel=2,
+            "to it."
         )
     return np.eye(4)
 
@@ -72,7 +67,7 @@ def with_orientation(path: Path, stored: StoredScan, orientation: str | None) ->
         # Programs disagree on its left and right, so no default is anyone's convention.
         raise InputError(no_orientation(path, stored))
     if orientation is None and stored.unoriented not in ("", STACK):
-        warnings.warn(no_orientation(path, stored), stacklevel=2)
+        warn(no_orientation(path, stored))
     return stored._replace(affine=reorientation_to(path, stored, orientation) @ stored.affine)
 
 

@@ -5,7 +5,6 @@ Columns, rows and slices run along L, P and S from the origin, which is how Slic
 
 import itertools
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +14,7 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks.io.images.read import find_images, image_size, read_raster
 from keras_landmarks.io.images.tiff_file import TIFF_SUFFIXES
+from keras_landmarks.io.problems import warn
 from keras_landmarks.io.scans.placement import Spacing
 from keras_landmarks.io.scans.tiff_stack import (
     FEWEST_SLICES,
@@ -54,7 +54,7 @@ def open_slice_folder(folder: Path, spacing: Spacing) -> StoredScan:
     paths = [path for _, path in run]
     if left_out := sorted(set(find_images(folder)) - set(paths)):
         names = ", ".join(path.name for path in left_out[:5])
-        warnings.warn(f"{folder}: left out {names}, not named like the slices.", stacklevel=2)
+        warn(f"{folder}: left out {names}, not named like the slices.")
     size = image_size(paths[0])
     if paths[0].suffix.lower() in TIFF_SUFFIXES:
         with opened_tiff(paths[0]) as tiff:

@@ -2,7 +2,6 @@
 
 import difflib
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose
 from keras_landmarks.io.limits import MAX_HEADER_BYTES
-from keras_landmarks.io.scans.voxel_stream import truncated
+from keras_landmarks.io.problems import truncated, warn
 from keras_landmarks.io.spatial_types import MM_PER_UNIT
 from keras_landmarks.io.text import plain
 
@@ -46,9 +45,7 @@ def known_fields(
             unknown[plain(spelling).rstrip("0123456789")] = spelling
             continue
         if fields.get(key, value).split() != value.split():
-            warnings.warn(
-                f"{path} states {key} twice. The last is used, and Slicer may differ.", stacklevel=2
-            )
+            warn(f"{path} states {key} twice. The last is used, and Slicer may differ.")
         fields[key] = value
     absent = [spelling for spelling, key in keys.items() if key not in fields]
     for name, spelling in unknown.items():
@@ -68,10 +65,7 @@ def warn_of_late_keys(path: Path, start: int, keys: Mapping[str, str]) -> None:
         lines = [line for line in header_lines(path, file) if not line.startswith(("#", "//"))]
     spellings = (plain(re.split("[=:]", line)[0]) for line in lines)
     if late := [keys[spelling] for spelling in spellings if spelling in keys]:
-        warnings.warn(
-            f"{path} states {late[0]} after the end of its header, where it is not read.",
-            stacklevel=2,
-        )
+        warn(f"{path} states {late[0]} after the end of its header, where it is not read.")
 
 
 def detached_file(header: Path, name: str) -> Path:
@@ -91,12 +85,11 @@ def units_to_mm(path: Path, units: Sequence[str]) -> np.ndarray:
     scales = [MM_PER_UNIT.get(unit.lower()) for unit in units]
     stated = ", ".join(dict.fromkeys(units))
     if None in scales:
-        warnings.warn(f"{path} is measured in {stated}. That is taken as mm.", stacklevel=2)
+        warn(f"{path} is measured in {stated}. That is taken as mm.")
     elif set(scales) - {1.0}:
-        warnings.warn(
+        warn(
             f"{path} is measured in {stated}, which is converted to mm. Slicer and other programs "
-            "built on ITK ignore this unit, so points placed or shown there will not line up.",
-            stacklevel=2,
+            "built on ITK ignore this unit, so points placed or shown there will not line up."
         )
     return compose(np.eye(3) * [scale or 1.0 for scale in scales or [1.0]])
 

@@ -3,7 +3,6 @@
 ImageJ keeps measured values under a palette or an inversion, which are only its way to show them.
 """
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,8 +15,9 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose
 from keras_landmarks.io.images.tiff import read_page
 from keras_landmarks.io.images.tiff_file import open_tiff, refuse_missing_pixels
+from keras_landmarks.io.problems import truncated, warn
 from keras_landmarks.io.scans.placement import GIVE_SPACING, Spacing, given_steps, sizes_text
-from keras_landmarks.io.scans.voxel_stream import rescaled, stream_slices, truncated
+from keras_landmarks.io.scans.voxel_stream import rescaled, stream_slices
 from keras_landmarks.io.spatial_types import MM_PER_UNIT, STACK, StoredScan, refuse_oversized
 
 FEWEST_SLICES = 3
@@ -92,10 +92,9 @@ def stack_affine(path: Path, tiff: tifffile.TiffFile | None, spacing: Spacing) -
     if spacing is not None:
         steps = given_steps(path, spacing)
         if is_stated.all() and not np.allclose(stated, steps, rtol=0.01, atol=0):
-            warnings.warn(
+            warn(
                 f"{path} states voxels of {sizes_text(stated)} mm. The {sizes_text(steps)} mm of "
-                "--spacing are used instead.",
-                stacklevel=2,
+                "--spacing are used instead."
             )
         return compose(np.diag(steps))
     if not is_stated.all():
@@ -112,9 +111,7 @@ def value_scaling(path: Path, tiff: tifffile.TiffFile) -> tuple[float, float]:
     if stated.get("cf") == _STRAIGHT_LINE:
         return float(stated.get("c1", 1)), float(stated.get("c0", 0))
     if "cf" in stated and "c0" in stated:
-        warnings.warn(
-            f"{path} has a calibration curve from ImageJ, which is not applied.", stacklevel=2
-        )
+        warn(f"{path} has a calibration curve from ImageJ, which is not applied.")
     return 1.0, 0.0
 
 
@@ -179,7 +176,7 @@ def _refuse_other_axes(path: Path, tiff: tifffile.TiffFile, count: int) -> None:
     axes = _long_axes(tiff)
     others = " and ".join(f"{axes[a]} {name}" for a, name in _NOT_SLICES.items() if a in axes)
     if _has_unnamed_slices(tiff):
-        warnings.warn(f"{path} calls its pages {others}. They are taken as slices.", stacklevel=2)
+        warn(f"{path} calls its pages {others}. They are taken as slices.")
     elif others:
         raise InputError(
             f"{path} holds {others}, which are not slices. Save one grey 3D stack. If they are "
@@ -211,10 +208,9 @@ def _stated_spacing(path: Path, tiff: tifffile.TiffFile) -> np.ndarray:
         # It writes the micro sign as a Java escape.
         units = [unit.lower().replace("\\u00b5", "u").replace("\\u03bc", "u") for unit in units]
         if any(stated.get(f"{axis}origin") for axis in "xyz"):
-            warnings.warn(
+            warn(
                 f"{path} has an origin set in ImageJ, which is ignored, as in Slicer. Points are "
-                "measured from the first voxel.",
-                stacklevel=2,
+                "measured from the first voxel."
             )
     steps = np.abs(sizes) * [MM_PER_UNIT.get(unit.lower(), np.nan) for unit in units]
     return steps[[1, 0, 2]] if _is_transposed(tiff) else steps

@@ -4,7 +4,6 @@ ITK holds a compressed scan whole, and fills a truncated one with zeros. This do
 """
 
 import math
-import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks.io.limits import DEFLATE_BEST_RATIO
+from keras_landmarks.io.problems import truncated, warn
 
 _CHUNK_BYTES = 1 << 18
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
@@ -23,12 +23,6 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _MOST_SPARE_BYTES = 1 << 27
 #: As a header's count of bytes to skip: the voxels are the last bytes.
 FROM_THE_END = -1
-
-
-def truncated(path: Path) -> InputError:
-    return InputError(
-        f"{path} is truncated or damaged: it holds less than its header says. Copy it again."
-    )
 
 
 def is_gzip(path: Path) -> bool:
@@ -130,10 +124,9 @@ def _warn_of_spare_voxels(header: Path, shape: tuple[int, ...], needed: int, spa
     """Headers are often typed by hand, and a wrong size or type reads as noise."""
     # A few bytes more are a line end or padding.
     if spare >= max(math.prod(sorted(shape)[:2]), 16):
-        warnings.warn(
+        warn(
             f"{header} describes {needed:,} bytes of voxels, but there are {needed + spare:,}. "
-            "Check its sizes and its type.",
-            stacklevel=2,
+            "Check its sizes and its type."
         )
 
 
