@@ -30,10 +30,7 @@ _STRIP_VALUES = 1 << 22
 def to_8_bits(pixels: np.ndarray) -> np.ndarray:
     if pixels.dtype == np.uint8:
         return pixels
-    narrow = np.empty(pixels.shape, np.uint8)
-    for index, row in enumerate(_rescaled_rows(pixels, black_and_white(pixels), (0, 255))):
-        narrow[index] = row.round()
-    return narrow
+    return _rescaled(pixels, black_and_white(pixels), (0, 255), np.uint8)
 
 
 def to_input_range(pixels: np.ndarray, input_range: Sequence[float]) -> np.ndarray:
@@ -48,10 +45,7 @@ def to_input_range(pixels: np.ndarray, input_range: Sequence[float]) -> np.ndarr
     black, white = black_and_white(pixels)
     if low < 0 and pixels.dtype.kind == "f" and -_MOST_NORMALISED < black < 0:
         low, high = black, white
-    scaled = np.empty(pixels.shape, np.float32)
-    for index, row in enumerate(_rescaled_rows(pixels, (black, white), (low, high))):
-        scaled[index] = row
-    return scaled
+    return _rescaled(pixels, (black, white), (low, high), np.float32)
 
 
 def black_and_white(pixels: np.ndarray) -> tuple[float, float]:
@@ -97,10 +91,9 @@ def _brightest_measured(pixels: np.ndarray, sign: int) -> float:
 
 def _brightest_levels(pixels: np.ndarray, sign: int) -> tuple[np.ndarray, int]:
     """Distinct levels of `sign * pixels`, brightest first, and how many of those are in doubt."""
-    peak = max(_least(corners).max(initial=-np.inf) for corners in _windows(pixels, sign))
+    peak = max(least.max(initial=-np.inf) for least, _ in _windows(pixels, sign))
     levels = np.empty(0, np.float32)
-    for corners in _windows(pixels, sign):
-        least = _least(corners)
+    for least, corners in _windows(pixels, sign):
         floor = levels[0] if len(levels) == LEVELS else -np.inf
         # Where padding was blended into the picture, its edge has levels of every kind.
         fresh = least[(least > floor) & reduce(np.logical_and, [x != peak for x in corners])]
@@ -113,7 +106,7 @@ def _brightest_levels(pixels: np.ndarray, sign: int) -> tuple[np.ndarray, int]:
     return levels[::-1].astype(float), doubted
 
 
-def _windows(pixels: np.ndarray, sign: int) -> Iterator[list[np.ndarray]]:
+def _windows(pixels: np.ndarray, sign: int) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
     """The four corners of each 2 x 2 window, a strip at a time. What is not finite is darkest."""
     step = max(_STRIP_VALUES // pixels[0].size, 1)
     for top in range(0, max(len(pixels) - 1, 1), step):
@@ -124,19 +117,18 @@ def _windows(pixels: np.ndarray, sign: int) -> Iterator[list[np.ndarray]]:
         rows, columns = (
             [slice(-1), slice(1, None)] if length > 1 else [slice(1)] for length in strip.shape[:2]
         )
-        yield [strip[row, column] for row in rows for column in columns]
+        corners = [strip[row, column] for row in rows for column in columns]
+        yield reduce(np.minimum, corners), corners
 
 
-def _least(corners: list[np.ndarray]) -> np.ndarray:
-    return reduce(np.minimum, corners)
-
-
-def _rescaled_rows(
-    pixels: np.ndarray, used: tuple[float, float], wanted: tuple[float, float]
-) -> Iterator[np.ndarray]:
-    """By rows, so that no further copy of a large image exists. NaN is black."""
+def _rescaled(
+    pixels: np.ndarray, used: tuple[float, float], wanted: tuple[float, float], dtype: type
+) -> np.ndarray:
+    """Works a row at a time, to avoid another full copy of a large image. NaN becomes black."""
     (black, white), (low, high) = used, wanted
-    scale = np.float32((high - low) / (white - black))
-    for row in pixels:
+    scale, scaled = np.float32((high - low) / (white - black)), np.empty(pixels.shape, dtype)
+    for index, row in enumerate(pixels):
         levels = np.nan_to_num(row.astype(np.float32), nan=black).clip(black, white) - black
-        yield levels * scale + low
+        levels = levels * scale + low
+        scaled[index] = levels.round() if dtype is np.uint8 else levels
+    return scaled

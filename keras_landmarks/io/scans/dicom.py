@@ -23,6 +23,7 @@ from keras_landmarks.io.scans.dicom_file import (
     read_header,
     stream_frames,
 )
+from keras_landmarks.io.scans.voxel_stream import first_bytes
 from keras_landmarks.io.spatial_types import STACK, StoredScan
 
 #: How far a slice may lie from its even place, in slices. One missing slice gives 1/3 or more.
@@ -109,8 +110,7 @@ def _refuse_emptied_slices(slices: list[Path], others: list[Path]) -> None:
     for path in others:
         if path.name.startswith(".") or not path.is_file() or ending(path) not in endings:
             continue
-        with path.open("rb") as file:
-            start = file.read(_MARK_ENDS)
+        start = first_bytes(path, _MARK_ENDS)
         is_blank = not start.rstrip(b"DIC").strip(b"\0")
         is_lost = is_blank and ("0" in pattern(path) or not are_numbered)
         if not start.endswith(b"DICM") and (is_lost or pattern(path) in patterns):

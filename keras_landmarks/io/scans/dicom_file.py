@@ -19,6 +19,7 @@ from keras_landmarks._geometry.affines import compose
 from keras_landmarks.io.limits import MAX_VOXELS_IN_MEMORY
 from keras_landmarks.io.problems import truncated
 from keras_landmarks.io.scans.simple_itk import name_for_itk
+from keras_landmarks.io.scans.voxel_stream import first_bytes
 from keras_landmarks.io.spatial_types import refuse_oversized
 
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
@@ -66,7 +67,7 @@ def is_dicom(path: Path) -> bool:
     """Whether a file looks like a DICOM image. Scanners often leave the suffix out."""
     if path.name.startswith(".") or not path.is_file():
         return False
-    start = _first_bytes(path)
+    start = first_bytes(path)
     marked = start[128:132] == b"DICM" or path.suffix.lower() in DICOM_SUFFIXES
     return marked and not _NOT_A_SCAN.search(start)
 
@@ -74,7 +75,7 @@ def is_dicom(path: Path) -> bool:
 def read_header(path: Path) -> DicomFile:
     import pydicom  # Slow to import, and needed for DICOM alone.
 
-    if _DEFLATED in _first_bytes(path):
+    if _DEFLATED in first_bytes(path):
         raise InputError(f"{path} is deflated as a whole. Export it again, without that option.")
     with _faults_named(path), warnings.catch_warnings(action="ignore"):
         header = pydicom.dcmread(path, defer_size=1024, force=True)
@@ -205,11 +206,6 @@ def _refuse_missing_pixels(path: Path, header: Any, pixels: Any, count: int) -> 
         is_whole = count <= size * ratio and not ends_in_tag
     if not is_whole:
         raise truncated(path)
-
-
-def _first_bytes(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(512)
 
 
 @contextmanager

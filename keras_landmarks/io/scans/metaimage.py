@@ -50,8 +50,8 @@ _UPRIGHT = ("RAI", "???", "")
 
 
 def open_metaimage(path: Path) -> StoredScan:
+    fields, source, start = read_metaimage_header(path)
     with header_faults_named(path, "MetaImage"):
-        fields, source, start = _read_header(path)
         sizes = [int(size) for size in fields["DimSize"].split()]
         shape = three_sizes(path, sizes)
         if int(fields.get("NDims", len(sizes))) != len(sizes):
@@ -77,15 +77,10 @@ def open_metaimage(path: Path) -> StoredScan:
         return StoredScan(shape, affine, slices, _unoriented(path, fields, affine), unsized)
 
 
-def metaimage_voxel_file(path: Path) -> Path:
-    with header_faults_named(path, "MetaImage"):
-        return _read_header(path)[1]
-
-
-def _read_header(path: Path) -> tuple[dict[str, str], Path, int]:
+def read_metaimage_header(path: Path) -> tuple[dict[str, str], Path, int]:
     """The fields, the file that holds the voxels, and the byte at which its content starts."""
     pairs: list[tuple[str, str]] = []
-    with path.open("rb") as file:
+    with header_faults_named(path, "MetaImage"), path.open("rb") as file:
         lines = header_lines(path, file)
         while not pairs or plain(pairs[-1][0]) != "elementdatafile":
             key, *value = re.split("[=:]", next(lines), maxsplit=1)

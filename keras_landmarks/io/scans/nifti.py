@@ -15,7 +15,7 @@ from keras_landmarks._geometry.affines import compose, corners_mm, has_right_ang
 from keras_landmarks.io.problems import truncated, warn
 from keras_landmarks.io.scans.placement import sizes_text
 from keras_landmarks.io.scans.text_header import units_to_mm
-from keras_landmarks.io.scans.voxel_stream import is_gzip, rescaled, stream_slices
+from keras_landmarks.io.scans.voxel_stream import first_bytes, is_gzip, rescaled, stream_slices
 from keras_landmarks.io.spatial_types import (
     ANALYZE,
     MM_PER_UNIT,
@@ -94,8 +94,7 @@ def is_nifti_header(path: Path) -> bool:
     """Whether a `.hdr` is meant for a scan. Pictures and other programs' notes end so too."""
     if not path.is_file():
         return False
-    with path.open("rb") as file:
-        start = file.read(4)
+    start = first_bytes(path, 4)
     return b"\0" in start or len(start) < 4 or is_gzip(path)
 
 

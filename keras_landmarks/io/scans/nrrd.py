@@ -57,8 +57,8 @@ _SPATIAL_KINDS = ("domain", "space", "none", "???")
 
 
 def open_nrrd(path: Path) -> StoredScan:
+    fields, source, start = read_nrrd_header(path)
     with header_faults_named(path, "NRRD"):
-        fields, source, start = _read_header(path)
         sizes = [int(size) for size in fields["sizes"].split()]
         shape = three_sizes(path, sizes)
         if int(fields.get("dimension", len(sizes))) != len(sizes):
@@ -85,14 +85,9 @@ def open_nrrd(path: Path) -> StoredScan:
         return StoredScan(shape, affine, slices, _unoriented(fields, unsized), unsized)
 
 
-def nrrd_voxel_file(path: Path) -> Path:
-    with header_faults_named(path, "NRRD"):
-        return _read_header(path)[1]
-
-
-def _read_header(path: Path) -> tuple[dict[str, str], Path, int]:
+def read_nrrd_header(path: Path) -> tuple[dict[str, str], Path, int]:
     """The fields, the file that holds the voxels, and the byte at which its content starts."""
-    with path.open("rb") as file:
+    with header_faults_named(path, "NRRD"), path.open("rb") as file:
         lines = header_lines(path, file)
         if not next(lines).startswith("NRRD"):
             raise InputError(f"{path} is damaged, or is not a NRRD file: it has no NRRD header.")

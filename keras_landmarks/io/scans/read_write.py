@@ -16,7 +16,7 @@ from keras_landmarks.io.images.tiff_file import TIFF_SUFFIXES
 from keras_landmarks.io.limits import MAX_VOXELS_IN_MEMORY
 from keras_landmarks.io.scans.dicom import open_multi_frame, open_series
 from keras_landmarks.io.scans.dicom_file import is_dicom
-from keras_landmarks.io.scans.metaimage import metaimage_voxel_file, open_metaimage
+from keras_landmarks.io.scans.metaimage import open_metaimage, read_metaimage_header
 from keras_landmarks.io.scans.nifti import (
     HEADER_SUFFIXES,
     IMG_SUFFIXES,
@@ -24,7 +24,7 @@ from keras_landmarks.io.scans.nifti import (
     open_nifti,
     write_nifti,
 )
-from keras_landmarks.io.scans.nrrd import nrrd_voxel_file, open_nrrd
+from keras_landmarks.io.scans.nrrd import open_nrrd, read_nrrd_header
 from keras_landmarks.io.scans.placement import Spacing, with_orientation, with_spacing
 from keras_landmarks.io.scans.simple_itk import write_with_itk
 from keras_landmarks.io.scans.slice_stack import numbered_runs, open_slice_folder
@@ -137,14 +137,10 @@ def scan_files(path: Path) -> list[Path]:
         return sorted(f for f in files if f.is_file() and f.suffix not in (".json", ".html"))
     opener = _OPENERS.get(suffix_among(path, _OPENERS))
     with system_errors_named(path), warnings.catch_warnings(action="ignore"):
-        if opener is open_nifti:
-            header, voxels = nifti_files(path)
-        elif opener:
-            find = nrrd_voxel_file if opener is open_nrrd else metaimage_voxel_file
-            header, voxels = path, find(path)
-        else:
-            header = voxels = path
-    return list(dict.fromkeys([header, voxels]))
+        if opener in (open_nrrd, open_metaimage):
+            read_header = read_nrrd_header if opener is open_nrrd else read_metaimage_header
+            return list(dict.fromkeys([path, read_header(path)[1]]))
+        return list(dict.fromkeys(nifti_files(path)))
 
 
 def write_scan(path: str | Path, scan: Scan) -> None:
@@ -162,7 +158,7 @@ def write_scan(path: str | Path, scan: Scan) -> None:
     """
     path = Path(path)
     array, affine = np.asarray(scan.array), np.asarray(scan.affine, float)
-    if suffix_among(path, _WRITERS) not in _WRITERS:
+    if not (suffix := suffix_among(path, _WRITERS)):
         raise InputError(f"{path}: a scan's name must end in one of {', '.join(_WRITERS)}.")
     if array.ndim != 3 or affine.shape != (4, 4) or array.dtype.kind not in "buif":
         raise InputError(
@@ -172,9 +168,7 @@ def write_scan(path: str | Path, scan: Scan) -> None:
     _check_grid(path, array.shape, affine)
     storable = {"b1": "u1", "f2": "f4"}.get(array.dtype.str[1:], array.dtype.str[1:])
     with written_whole(path) as temporary:
-        _WRITERS[suffix_among(path, _WRITERS)](
-            temporary, Scan(array.astype(storable, copy=False), affine)
-        )
+        _WRITERS[suffix](temporary, Scan(array.astype(storable, copy=False), affine))
 
 
 def suffix_among(path: Path, suffixes: Iterable[str]) -> str:

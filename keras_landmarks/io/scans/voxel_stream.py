@@ -25,9 +25,13 @@ _MOST_SPARE_BYTES = 1 << 27
 FROM_THE_END = -1
 
 
-def is_gzip(path: Path) -> bool:
+def first_bytes(path: Path, count: int = 512) -> bytes:
     with path.open("rb") as file:
-        return file.read(2) == _GZIP_MAGIC
+        return file.read(count)
+
+
+def is_gzip(path: Path) -> bool:
+    return first_bytes(path).startswith(_GZIP_MAGIC)
 
 
 def stream_slices(
