@@ -3,25 +3,17 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, FiniteFloat
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import write_text
-from keras_landmarks.io.poses.coco_keys import (
-    Annotation,
-    Annotations,
-    Image,
-    Index,
-    parse,
-    read_skeleton,
-)
+from keras_landmarks.io.poses.coco_keys import Annotation, Annotations, Index, parse, read_skeleton
 from keras_landmarks.io.poses.labels import (
-    PoseImage,
     PoseLabels,
     Remarks,
     Skeleton,
@@ -29,23 +21,17 @@ from keras_landmarks.io.poses.labels import (
     refuse_faults,
     refuse_too_many_keypoints,
 )
-from keras_landmarks.io.poses.placeholders import NO_SIDE, labelled_points, settle_objects
+from keras_landmarks.io.poses.placeholders import (
+    NO_SIDE,
+    StoredObject,
+    labelled_points,
+    settle_objects,
+)
 
 # An area is believed from this share of its box, up to this many squares of the box's longer side.
 MIN_AREA_SHARE, MAX_AREA_SQUARES = 0.02, 2
 # A coordinate beyond this is a damaged number.
 MAX_COORDINATE = 1e9
-
-
-class _Object(NamedTuple):
-    """The box and the area are NaN where the file gives none."""
-
-    box: np.ndarray
-    keypoints: np.ndarray
-    label: int
-    crowd: bool
-    area: float
-    place: str
 
 
 class _Result(BaseModel):
@@ -109,16 +95,14 @@ def read_coco(path: Path | str, *, images: Path | str | None = None) -> PoseLabe
     refuse_faults(path, "COCO", faults)
 
     count = len(skeleton.keypoint_names)
-    objects = [
-        _with_rectangles(by_image[str(image.id)], rectangles[str(image.id)], image, count, remarks)
-        for image in content.images
-    ]
     paths = _locate(path, [image.file_name for image in content.images], images)
-    settled = settle_objects(
-        [_pose_image(*one, count) for one in zip(content.images, paths, objects, strict=True)],
-        [[found.place for found in own] for own in objects],
-        remarks,
-    )
+    stored = []
+    for image, image_path in zip(content.images, paths, strict=True):
+        poses, boxes = by_image[str(image.id)], rectangles[str(image.id)]
+        size = (image.height, image.width) if image.height and image.width else None
+        objects = _with_rectangles(poses, boxes, image.file_name, count, remarks)
+        stored.append((image.id, image_path, size, objects))
+    settled = settle_objects(stored, count, remarks)
     warnings = []
     if left_out:
         warnings.append(f"{left_out} annotations of categories without keypoints are left out.")
@@ -170,7 +154,7 @@ def read_coco_results(path: Path | str) -> list[dict[str, Any]]:
 
 def _object(
     annotation: Annotation, label: int, skeleton: Skeleton, place: str, remarks: Remarks
-) -> _Object:
+) -> StoredObject:
     """A ValueError's text says what is wrong."""
     own = skeleton.class_keypoints[label]
     values = np.array(annotation.keypoints or [0] * 3 * len(own), float)
@@ -202,7 +186,7 @@ def _object(
     if annotation.face_kpts:
         remarks.add("has face, hand and foot keypoints under other keys. They are not read", place)
     crowd = bool(annotation.iscrowd or annotation.ignore)
-    return _Object(box, keypoints, label, crowd, _area(annotation, box, place, remarks), place)
+    return StoredObject(box, keypoints, label, place, crowd, _area(annotation, box, place, remarks))
 
 
 def _box(annotation: Annotation) -> np.ndarray:
@@ -236,12 +220,12 @@ def _area(annotation: Annotation, box: np.ndarray, place: str, remarks: Remarks)
 
 
 def _with_rectangles(
-    poses: list[_Object],
-    rectangles: Sequence[np.ndarray],
-    image: Image,
+    poses: list[StoredObject],
+    rectangles: list[np.ndarray],
+    place: str,
     count: int,
     remarks: Remarks,
-) -> list[_Object]:
+) -> list[StoredObject]:
     """Label Studio writes the objects' boxes apart, and all of an image's keypoints as one pose."""
     if len(rectangles) == len(poses) == 1:
         return [poses[0]._replace(box=rectangles[0])]
@@ -249,23 +233,10 @@ def _with_rectangles(
         remarks.add(
             "has several objects, but Label Studio's COCO export keeps one pose an image, which "
             "may mix them. Export the project as YOLO to keep them all",
-            image.file_name,
+            place,
         )
     bare = np.full((count, 2), np.nan)
-    return poses + [_Object(box, bare, 0, False, np.nan, image.file_name) for box in rectangles]
-
-
-def _pose_image(image: Image, path: Path, objects: list[_Object], count: int) -> PoseImage:
-    return PoseImage(
-        id=image.id,
-        path=path,
-        size=(image.height, image.width) if image.height and image.width else None,
-        boxes=np.array([found.box for found in objects], float).reshape(-1, 4),
-        keypoints=np.array([found.keypoints for found in objects], float).reshape(-1, count, 2),
-        classes=np.array([found.label for found in objects], np.int32),
-        crowd=np.array([found.crowd for found in objects], bool),
-        areas=np.array([found.area for found in objects], float),
-    )
+    return poses + [StoredObject(box, bare, 0, place) for box in rectangles]
 
 
 def _locate(path: Path, file_names: list[str], folder: Path | str | None) -> list[Path]:

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +18,21 @@ NO_SIDE = 1.01
 MIN_SPAN = 0.1
 # Where nothing has a size, an object is this share of its image's longer side.
 POINT_SHARE, MIN_POINT_SIDE = 1 / 16, 16
+
+
+class StoredObject(NamedTuple):
+    """One object as its file gives it, at `place`. A missing box or area is NaN."""
+
+    box: np.ndarray
+    keypoints: np.ndarray
+    label: int
+    place: str
+    crowd: bool = False
+    area: float = np.nan
+
+
+#: An image's id, path and (height, width), and its objects.
+ImageLabels = tuple[int | str, Path, tuple[int, int] | None, Sequence[StoredObject]]
 
 
 def labelled_points(
@@ -42,33 +59,36 @@ def labelled_points(
     return np.where((labelled & ~placeholders)[:, None], points, np.nan)
 
 
-def settle_objects(
-    images: Sequence[PoseImage], places: Sequence[Sequence[str]], remarks: Remarks
-) -> list[PoseImage]:
-    """Each object once, and with a size. A box or an area that the file does not give is NaN.
-
-    `places` says where in its file each object of each image is written.
-    """
-    kept = [_without_repeats(*pair, remarks) for pair in zip(images, places, strict=True)]
+def settle_objects(stored: Sequence[ImageLabels], count: int, remarks: Remarks) -> list[PoseImage]:
+    """Removes repeated objects, and gives each a size. Every object has `count` keypoints."""
+    kept = [_without_repeats(labels, count, remarks) for labels in stored]
     images = [image for image, _ in kept]
     usual = _usual_extents(images, partial=False) or _usual_extents(images, partial=True)
     guess = None if usual else _point_side(images)
-    return [_sized(image, own, usual, guess, remarks) for image, own in kept]
+    return [_sized(image, places, usual, guess, remarks) for image, places in kept]
 
 
 def _without_repeats(
-    image: PoseImage, places: Sequence[str], remarks: Remarks
-) -> tuple[PoseImage, Sequence[str]]:
-    first: dict[tuple[int, bool, bytes], int] = {}
-    for row, points in enumerate(image.keypoints):
-        numbers = points if np.isfinite(points).any() else image.boxes[row]
-        key = (image.classes[row], image.crowd[row], numbers.tobytes())
-        if first.setdefault(key, row) != row:
-            remarks.add("repeats an earlier object of its image. It counts once", places[row])
-    rows = list(first.values())
-    arrays = ("boxes", "keypoints", "classes", "crowd", "areas")
-    once = replace(image, **{name: getattr(image, name)[rows] for name in arrays})
-    return once, [places[row] for row in rows]
+    labels: ImageLabels, count: int, remarks: Remarks
+) -> tuple[PoseImage, list[str]]:
+    image_id, path, size, objects = labels
+    first: dict[tuple[int, bool, bytes], StoredObject] = {}
+    for found in objects:
+        numbers = found.keypoints if np.isfinite(found.keypoints).any() else found.box
+        if first.setdefault((found.label, found.crowd, numbers.tobytes()), found) is not found:
+            remarks.add("repeats an earlier object of its image. It counts once", found.place)
+    kept = first.values()
+    image = PoseImage(
+        id=image_id,
+        path=path,
+        size=size,
+        boxes=np.array([found.box for found in kept], float).reshape(-1, 4),
+        keypoints=np.array([found.keypoints for found in kept], float).reshape(-1, count, 2),
+        classes=np.array([found.label for found in kept], np.int32),
+        crowd=np.array([found.crowd for found in kept], bool),
+        areas=np.array([found.area for found in kept], float),
+    )
+    return image, [found.place for found in kept]
 
 
 def _outlines(image: PoseImage) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,6 @@ from keras_landmarks._errors import InputError
 from keras_landmarks.io.images.read import image_size, is_image
 from keras_landmarks.io.limits import MAX_LABEL_BYTES, MAX_POINTS_BYTES
 from keras_landmarks.io.poses.labels import (
-    PoseImage,
     PoseLabels,
     Remarks,
     Skeleton,
@@ -19,7 +18,7 @@ from keras_landmarks.io.poses.labels import (
     refuse_faults,
     refuse_too_many_keypoints,
 )
-from keras_landmarks.io.poses.placeholders import labelled_points, settle_objects
+from keras_landmarks.io.poses.placeholders import StoredObject, labelled_points, settle_objects
 from keras_landmarks.io.poses.yolo_description import Description, describe, read_skeleton
 from keras_landmarks.io.splits import SPLIT_WORDS
 from keras_landmarks.io.text import read_text
@@ -28,6 +27,9 @@ from keras_landmarks.io.text import read_text
 MAX_FRACTION = 2.0
 # Ultralytics reads these, and nothing here does.
 OTHER_IMAGE_SUFFIXES = (".avif", ".dng", ".heic", ".heif", ".jp2", ".mpo")
+
+#: A line of a label file: the class, the box as centre and size, and (K, 2 or 3) keypoints.
+Row = tuple[int, np.ndarray, np.ndarray]
 
 
 def yolo_pose_splits(path: Path | str) -> list[str]:
@@ -71,7 +73,7 @@ def read_yolo_pose(path: Path | str, *, split: str = "train") -> PoseLabels:
         image_paths += _listed_images(place, roots) if place.is_file() else _images_under(place)
     if not image_paths:
         raise InputError(f"{path} names {entries} as its {split} split, which holds no image.")
-    images, places, bare, num_objects = [], [], [], 0
+    stored, bare, num_objects = [], [], 0
     for image_id, image_path in enumerate(image_paths, 1):
         size, label_path = image_size(image_path), _label_path(image_path)
         if label_path.is_file():
@@ -81,13 +83,13 @@ def read_yolo_pose(path: Path | str, *, split: str = "train") -> PoseLabels:
             bare.append(label_path)
         num_objects += len(rows)
         refuse_too_many_keypoints(path, num_objects, len(skeleton.keypoint_names))
-        images.append(_pose_image(image_id, image_path, size, rows, description, skeleton, remarks))
-        places.append(list(rows))
+        objects = [_object(row, at, size, skeleton, remarks) for at, row in rows.items()]
+        stored.append((image_id, image_path, size, objects))
     warnings = [
         f"{len(bare)} images have no label file, such as {label_path}, and count as empty."
         for label_path in bare[:1]
     ]
-    images = settle_objects(images, places, remarks)
+    images = settle_objects(stored, len(skeleton.keypoint_names), remarks)
     sigmas = skeleton.sigmas or _ultralytics_sigmas(description, skeleton)
     return PoseLabels(path, skeleton, images, warnings + remarks.warnings(), sigmas)
 
@@ -160,7 +162,7 @@ def _label_path(image: Path) -> Path:
     return upper_case if upper_case.is_file() and not usual.is_file() else usual
 
 
-def _read_rows(path: Path, description: Description, skeleton: Skeleton) -> dict[str, np.ndarray]:
+def _read_rows(path: Path, description: Description, skeleton: Skeleton) -> dict[str, Row]:
     """Each row under the name of its place."""
     num_classes = len(skeleton.class_names)
     count, depth = description.kpt_shape
@@ -189,45 +191,26 @@ def _read_rows(path: Path, description: Description, skeleton: Skeleton) -> dict
             elif (row[5 + len(skeleton.class_keypoints[int(row[0])]) * depth :] > 0).any():
                 cause = "has more keypoints than kpt_names gives its class"
             else:
-                rows[f"line {number} of {path}"] = row
+                rows[f"line {number} of {path}"] = int(row[0]), row[1:5], row[5:].reshape(-1, depth)
                 continue
         faults[cause].append(f"line {number}")
     refuse_faults(path, "YOLO-pose", faults)
     return rows
 
 
-def _pose_image(
-    image_id: int,
-    path: Path,
-    size: tuple[int, int],
-    rows: dict[str, np.ndarray],
-    description: Description,
-    skeleton: Skeleton,
-    remarks: Remarks,
-) -> PoseImage:
+def _object(
+    row: Row, place: str, size: tuple[int, int], skeleton: Skeleton, remarks: Remarks
+) -> StoredObject:
+    label, fractions, values = row
     scale = np.array(size[::-1])
-    boxes = np.empty((len(rows), 4))
-    keypoints = np.full((len(rows), len(skeleton.keypoint_names), 2), np.nan)
-    for index, (place, row) in enumerate(rows.items()):
-        centre, extent = row[1:3] * scale, row[3:5] * scale
-        boxes[index] = [*(centre - extent / 2), *(centre + extent / 2)]
-        own = skeleton.class_keypoints[int(row[0])]
-        values = row[5:].reshape(description.kpt_shape)[: len(own)]
-        points = values[:, :2]
-        seen = values[:, 2] if values.shape[1] == 3 else (points >= 0).all(1) & points.any(1)
-        # The placeholder -1 is no fraction of the image.
-        pixels = np.where((points == -1).all(axis=1, keepdims=True), points, points * scale)
-        stated = boxes[index] if row[1:5].any() else np.full(4, np.nan)
-        keypoints[index, own] = labelled_points(
-            np.column_stack([pixels, seen]), stated, place, remarks
-        )
-    return PoseImage(
-        id=image_id,
-        path=path,
-        size=size,
-        boxes=boxes,
-        keypoints=keypoints,
-        classes=np.array([row[0] for row in rows.values()], np.int32),
-        crowd=np.zeros(len(rows), bool),
-        areas=np.full(len(rows), np.nan),
-    )
+    centre, extent = fractions[:2] * scale, fractions[2:] * scale
+    box = np.concatenate([centre - extent / 2, centre + extent / 2])
+    own = skeleton.class_keypoints[label]
+    points, third = values[: len(own), :2], values[: len(own), 2:]
+    seen = third if third.size else (points >= 0).all(1) & points.any(1)
+    # (-1, -1) is a placeholder, so it is not scaled like a fraction of the image.
+    pixels = np.where((points == -1).all(axis=1, keepdims=True), points, points * scale)
+    stated = box if fractions.any() else np.full(4, np.nan)
+    keypoints = np.full((len(skeleton.keypoint_names), 2), np.nan)
+    keypoints[own] = labelled_points(np.column_stack([pixels, seen]), stated, place, remarks)
+    return StoredObject(box, keypoints, label, place)
