@@ -41,7 +41,7 @@ def test_16_bit_colour_in_separate_planes(options, rng, tmp_path):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_images_are_turned_upright(orientation, rng, tmp_path):
+def test_the_exif_orientation_is_applied(orientation, rng, tmp_path):
     pixels = rng.integers(256, size=(5, 7, 3), dtype="uint8")
     exif = Image.Exif()
     exif[274] = orientation

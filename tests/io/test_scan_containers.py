@@ -31,8 +31,9 @@ def random_scan(seed, dtype, *, oblique=True):
     steps = rng.uniform(0.02, 3, 3).round(3)
     if not oblique:
         return Scan(array, compose(np.diag(steps)))
-    turn = np.linalg.qr(rng.normal(size=(3, 3)))[0]
-    return Scan(array, compose(turn * np.linalg.det(turn) * steps, rng.uniform(-99, 99, 3)))
+    rotation = np.linalg.qr(rng.normal(size=(3, 3)))[0]
+    rotation *= np.linalg.det(rotation)
+    return Scan(array, compose(rotation * steps, rng.uniform(-99, 99, 3)))
 
 
 def volumes(folder, scan):

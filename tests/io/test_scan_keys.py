@@ -14,7 +14,7 @@ from tests.io.test_scans import assert_same, itk_affine, tiny
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 SIZED = "ElementSpacing = 2 3 4\n"
-TURNED = "space directions: (0,2,0) (-3,0,0) (0,0,4)\n"
+ROTATED = "space directions: (0,2,0) (-3,0,0) (0,0,4)\n"
 
 
 def header(folder, lines):
@@ -37,10 +37,10 @@ def header(folder, lines):
         SIZED + "CenterOfRotation = 1 2 3\nRotation = 0 1 0 -1 0 0 0 0 1",
         "spacings: -2 3 4\naxis mins: 1 2 3\naxis maxs: 50 50 50",
         "spacings: 2 3 4\naxis mins: 1 2 3\ncenters: node cell node\nthicknesses: 9 9 9",
-        f"space dimension: 3\n{TURNED}space origin: (1,2,3)",
-        f"space: LAS\n{TURNED}space origin: (1,2,3)\nold min: 0\nold max: 3\nsample units: HU",
-        f"space: scanner-xyz\n{TURNED}measurement frame: (0,1,0) (1,0,0) (0,0,1)",
-        f"space: RAS\n{TURNED}space origin: (nan,nan,nan)",
+        f"space dimension: 3\n{ROTATED}space origin: (1,2,3)",
+        f"space: LAS\n{ROTATED}space origin: (1,2,3)\nold min: 0\nold max: 3\nsample units: HU",
+        f"space: scanner-xyz\n{ROTATED}measurement frame: (0,1,0) (1,0,0) (0,0,1)",
+        f"space: RAS\n{ROTATED}space origin: (nan,nan,nan)",
     ],
 )
 def test_a_header_lies_as_in_itk(tmp_path, lines):
@@ -71,7 +71,7 @@ def test_what_itk_passes_over_is_named(tmp_path, lines, warning):
     [
         "space: RAS\nspace directions: none none none",
         'spacings: 1 1 1\nunits: "pixel" "pixel" "pixel"',
-        f'space dimension: 3\n{TURNED}space units: "Pixels" "Pixels" "Pixels"',
+        f'space dimension: 3\n{ROTATED}space units: "Pixels" "Pixels" "Pixels"',
     ],
 )
 def test_other_ways_to_state_no_voxel_size(tmp_path, lines):
@@ -79,7 +79,7 @@ def test_other_ways_to_state_no_voxel_size(tmp_path, lines):
     assert voxel_spacing(scan.affine).tolist() == [0.5] * 3
 
 
-@pytest.mark.parametrize("lines", [SIZED, f"space: RAS\n{TURNED}"])
+@pytest.mark.parametrize("lines", [SIZED, f"space: RAS\n{ROTATED}"])
 def test_a_header_that_was_saved_with_a_byte_order_mark(tmp_path, lines):
     clean = read_scan(path := header(tmp_path, lines.strip()))
     path.write_bytes("\N{BOM}".encode() + path.read_bytes())
@@ -122,9 +122,9 @@ def test_imagej_rescales_its_values_by_a_line(tmp_path, intercept, slope):
         read_scan(write_imagej(tmp_path / "a.tif", **line | {"cf": 4}), spacing=1)
 
 
-def test_a_voxel_size_turns_with_the_pages(tmp_path):
+def test_a_voxel_size_follows_the_orientation_of_the_pages(tmp_path):
     sizes = {"axes": "ZYX", "PhysicalSizeX": 1000, "PhysicalSizeY": 2000, "PhysicalSizeZ": 3000}
-    turned = [(274, "H", 1, 6, False)]
-    tifffile.imwrite(path := tmp_path / "a.ome.tif", ARRAY.T, metadata=sizes, extratags=turned)
+    tags = [(274, "H", 1, 6, False)]
+    tifffile.imwrite(path := tmp_path / "a.ome.tif", ARRAY.T, metadata=sizes, extratags=tags)
     scan = read_scan(path)
     assert (scan.shape, voxel_spacing(scan.affine).tolist()) == ((6, 5, 7), [2, 1, 3])

@@ -19,8 +19,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*lacks an orientation")
 
 SUFFIXES = [".nii", ".nii.gz", ".nrrd", ".mha"]
 FLIP = np.diag([-1.0, -1, 1, 1])
-TURN = np.linalg.qr(np.random.default_rng(1).normal(size=(3, 3)))[0]
-OBLIQUE = compose(TURN * [0.5, 0.7, 2.0], [10, -20, 30])
+ROTATION = np.linalg.qr(np.random.default_rng(1).normal(size=(3, 3)))[0]
+OBLIQUE = compose(ROTATION * [0.5, 0.7, 2.0], [10, -20, 30])
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from PIL.WebPImagePlugin import WebPImageFile
 
 from keras_landmarks._errors import InputError
 from keras_landmarks.io.images.raster import (
-    TURNS,
+    EXIF_ORIENTATIONS,
     UPRIGHT,
     Raster,
     StoredImage,
@@ -58,11 +58,11 @@ def open_picture(path: Path, palette_indices: bool) -> Iterator[StoredImage]:
         if getattr(image, "is_animated", False):
             raise InputError(f"{path} is an animation. Save each frame as a file of its own.")
         # PNG's own getexif would decode the whole image in search of a late chunk.
-        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+        tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
         yield StoredImage(
             image.height,
             image.width,
-            TURNS.get(orientation, UPRIGHT),
+            EXIF_ORIENTATIONS.get(tag, UPRIGHT),
             lambda: _decode(path, image, palette_indices),
         )
 

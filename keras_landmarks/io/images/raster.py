@@ -19,7 +19,7 @@ ExifOrientation = tuple[bool, int, int]
 
 UPRIGHT: ExifOrientation = (False, 1, 1)
 #: By EXIF's and TIFF's orientation.
-TURNS: dict[int, ExifOrientation] = {
+EXIF_ORIENTATIONS: dict[int, ExifOrientation] = {
     2: (False, 1, -1),
     3: (False, -1, -1),
     4: (False, -1, 1),
@@ -53,8 +53,8 @@ class Raster:
             return self.samples[..., :count]
         return np.delete(self.samples, self.alphas, axis=-1)
 
-    def upright(self, turn: ExifOrientation) -> "Raster":
-        return replace(self, samples=np.ascontiguousarray(turned(self.samples, turn)))
+    def upright(self, orientation: ExifOrientation) -> "Raster":
+        return replace(self, samples=np.ascontiguousarray(turned(self.samples, orientation)))
 
 
 @dataclass(frozen=True)
@@ -63,13 +63,13 @@ class StoredImage:
 
     height: int
     width: int
-    turn: ExifOrientation
+    orientation: ExifOrientation
     decode: Callable[[], Raster]
     from_pages: bool = False
 
 
-def turned(pixels: np.ndarray, turn: ExifOrientation) -> np.ndarray:
-    swap, row_step, column_step = turn
+def turned(pixels: np.ndarray, orientation: ExifOrientation) -> np.ndarray:
+    swap, row_step, column_step = orientation
     return (pixels.swapaxes(0, 1) if swap else pixels)[::row_step, ::column_step]
 
 

@@ -32,14 +32,14 @@ def is_image(path: Path) -> bool:
 def image_size(path: Path | str) -> tuple[int, int]:
     """(height, width) of the upright image, from its header."""
     with _opened(Path(path), palette_indices=False) as stored:
-        swap, _, _ = stored.turn
+        swap, _, _ = stored.orientation
         return (stored.width, stored.height) if swap else (stored.height, stored.width)
 
 
 def exif_orientation(path: Path) -> ExifOrientation:
     """How the stored pixels become upright: whether the axes swap, then each axis's step."""
     with _opened(path, palette_indices=False) as stored:
-        return stored.turn
+        return stored.orientation
 
 
 def read_raster(path: Path | str, *, palette_indices: bool = False, pages: bool = False) -> Raster:
@@ -51,9 +51,9 @@ def read_raster(path: Path | str, *, palette_indices: bool = False, pages: bool 
     with _opened(Path(path), palette_indices) as stored:
         if stored.from_pages and not pages:
             raise stack_error(Path(path))
-        raster, turn = stored.decode(), stored.turn
+        raster, orientation = stored.decode(), stored.orientation
     del stored  # It holds the decoder's copy of the pixels.
-    return raster.upright(turn)
+    return raster.upright(orientation)
 
 
 def read_image(path: Path | str, *, palette_indices: bool = False) -> np.ndarray:

@@ -11,7 +11,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from keras_landmarks._errors import InputError
 from keras_landmarks.io.images.raster import (
-    TURNS,
+    EXIF_ORIENTATIONS,
     UPRIGHT,
     ExifOrientation,
     Raster,
@@ -40,7 +40,7 @@ def open_tiff_image(path: Path, palette_indices: bool) -> Iterator[StoredImage]:
             yield StoredImage(
                 page.imagelength,
                 page.imagewidth,
-                _turn(page),
+                _orientation(page),
                 lambda: _meant(page.asarray(), page, palette_indices),
             )
         else:
@@ -50,7 +50,7 @@ def open_tiff_image(path: Path, palette_indices: bool) -> Iterator[StoredImage]:
 def read_page(path: Path, page: tifffile.TiffPage, *, palette_indices: bool = False) -> np.ndarray:
     """One page of a stack as (H, W, C), upright and without alpha."""
     _check_page(path, page)
-    return _meant(page.asarray(), page, palette_indices).upright(_turn(page)).channels
+    return _meant(page.asarray(), page, palette_indices).upright(_orientation(page)).channels
 
 
 def _check_page(path: Path, page: tifffile.TiffPage) -> None:
@@ -114,7 +114,7 @@ def _channel_pages(
         samples = series.asarray().reshape(shape).transpose(order)
         return Raster(_from_black(samples, page), False, from_pages=from_pages)
 
-    return StoredImage(height, width, _turn(page), decode, from_pages)
+    return StoredImage(height, width, _orientation(page), decode, from_pages)
 
 
 def _meant(stored: np.ndarray, page: tifffile.TiffPage, palette_indices: bool) -> Raster:
@@ -157,5 +157,5 @@ def _from_black(samples: np.ndarray, page: tifffile.TiffPage) -> np.ndarray:
     return white - samples if samples.dtype.kind == "u" else ~samples
 
 
-def _turn(page: tifffile.TiffPage) -> ExifOrientation:
-    return TURNS.get(page.tags.valueof("Orientation", 1), UPRIGHT)
+def _orientation(page: tifffile.TiffPage) -> ExifOrientation:
+    return EXIF_ORIENTATIONS.get(page.tags.valueof("Orientation", 1), UPRIGHT)

@@ -165,7 +165,7 @@ def _affine(
         affine = affine @ compose(np.diag(stretch))
 
     gap = np.linalg.norm(corners_mm(shape, sform) - corners_mm(shape, qform), axis=1).max()
-    # A float32 quaternion near a half turn is good to about a thousandth of a radian.
+    # Near a rotation of 180 degrees, a float32 quaternion is accurate to about 0.001 radians.
     forms_agree = gap <= 1e-3 * np.linalg.norm(voxel_spacing(sform) * shape)
     if min(qform_code, sform_code) > 0 and not forms_agree:
         doubts += (
