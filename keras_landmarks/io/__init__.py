@@ -1,4 +1,4 @@
-"""Files <-> arrays. Scans and their points are in LPS. Nothing here imports Keras or TensorFlow."""
+"""Reads and writes files, with scans and points in LPS. Imports neither Keras nor TensorFlow."""
 
 from keras_landmarks.io.images.read import read_rgb
 from keras_landmarks.io.points.read_write import read_landmarks, write_landmarks

@@ -1,4 +1,4 @@
-"""The largest files that are read. Each limit lies above real use, and the manual lists it."""
+"""Size limits for the files that are read. Each is above real use, and the manual lists it."""
 
 MAX_SCAN_SIDE = 16_384
 #: 4096 cubed. Shrinking reads a slice at a time, so a file may be larger than memory.
@@ -7,7 +7,7 @@ MAX_VOXELS_IN_MEMORY = 2**32
 #: The text at the start of a NRRD or MetaImage file.
 MAX_HEADER_BYTES = 4_000_000
 
-#: Masks and the slices of a stack are images too.
+#: The image limits also apply to masks and to the slices of a stack.
 MAX_IMAGE_SIDE = 65_535
 #: 16,384 squared. A phone's largest photographs have 200 million.
 MAX_IMAGE_PIXELS = 2**28
@@ -15,12 +15,12 @@ MAX_CHANNELS = 256
 #: Pixels times channels.
 MAX_IMAGE_VALUES = 2**31
 
-#: The points of one scan, or the YOLO labels of one image.
+#: For one points file, or the YOLO label file of one image.
 MAX_POINTS_BYTES = 16_000_000
-#: A kilometre. A coordinate beyond it is a damaged number.
+#: One kilometre. A larger coordinate can only be a damaged number.
 MAX_COORDINATE_MM = 1_000_000
 
-#: The labels of a whole split. COCO's largest keypoint file has 240 MB.
+#: For the labels of a whole split. COCO's largest keypoint file has 240 MB.
 MAX_LABEL_BYTES = 1_000_000_000
 MAX_YAML_BYTES = 500_000
 MAX_KEYPOINTS = 1000
@@ -28,5 +28,5 @@ MAX_POSE_CLASSES = 10_000
 #: Objects times keypoints, labelled or not. COCO-WholeBody has 35 million.
 MAX_KEYPOINTS_IN_ALL = 100_000_000
 
-#: The most bytes that one byte of gzip, zlib or PNG can stand for.
+#: One byte of gzip, zlib or PNG data decompresses to at most this many bytes.
 DEFLATE_BEST_RATIO = 1032

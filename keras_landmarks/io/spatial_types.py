@@ -1,4 +1,4 @@
-"""What the readers give, and the one place where RAS meets LPS."""
+"""The types that the scan and points readers return, and the conversion from RAS to LPS."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +11,7 @@ from keras_landmarks._errors import InputError
 from keras_landmarks.io.limits import MAX_SCAN_SIDE, MAX_SCAN_VOXELS
 from keras_landmarks.io.problems import warn
 
-#: Kinds of `StoredScan.unoriented`. Bare voxels under a text header are a stack too.
+#: Values of `StoredScan.unoriented`. A NRRD or MetaImage file without geometry counts as a stack.
 STACK, ANALYZE = "slice stack", "Analyze"
 
 RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
@@ -30,11 +30,11 @@ MM_PER_UNIT = {
 
 
 class NotPointsError(InputError):
-    """A `.csv` or `.json` file that holds something else, as such files in a folder often do."""
+    """Raised for a `.csv` or `.json` file that holds other data, as is common in a data folder."""
 
 
 class Scan(NamedTuple):
-    """Voxels, and where they lie.
+    """A 3D array of voxels, with the affine that places it in space.
 
     Attributes:
         array: (I, J, K), in the file's own axis order.
@@ -86,7 +86,7 @@ class Landmarks(NamedTuple):
 
     @property
     def labelled(self) -> np.ndarray:
-        """(K,) whether each point has a position."""
+        """A (K,) mask of the points that have a position."""
         return np.isfinite(self.points_mm).all(axis=-1)
 
 
@@ -96,14 +96,14 @@ class StoredScan(NamedTuple):
     shape: tuple[int, ...]
     affine: np.ndarray
     slices: Callable[[], Iterator[np.ndarray]]
-    #: The kind of file, if it does not say which way its axes run. `affine` is then Slicer's guess.
+    #: The kind of file if it states no orientation, else "". `affine` is then Slicer's guess.
     unoriented: str = ""
-    #: Whether the file leaves a voxel's size open, which `affine` then has as 1.
+    #: Whether the file states no voxel size. `affine` then assumes 1 mm.
     unsized: bool = False
 
 
 def three_sizes(path: Path, sizes: list[int]) -> tuple[int, ...]:
-    """The shape of a file that holds one 3D volume, with or without further axes of length 1."""
+    """Returns the shape of a file's one 3D volume. Any further axes must have length 1."""
     if len(sizes) < 3 or any(size != 1 for size in sizes[3:]):
         raise InputError(
             f"{path} is {len(sizes)}D ({' x '.join(map(str, sizes))}), but a scan must be one 3D "
@@ -122,14 +122,13 @@ def refuse_oversized(path: Path, shape: tuple[int, ...]) -> None:
 
 
 def mm_per_unit(path: Path, unit: str) -> float:
-    """For the unit that a points file states."""
     if unit.strip().lower() not in MM_PER_UNIT:
         raise InputError(f"{path} is measured in {unit[:40]!r}. Expected mm, um, cm or m.")
     return MM_PER_UNIT[unit.strip().lower()]
 
 
 def to_lps(path: Path, points: np.ndarray, stated: Iterable[str], given: str | None) -> np.ndarray:
-    """Converts from the coordinate system that the file states, or else the one the user gave."""
+    """Converts points to LPS from the system that the file states, or else the one `given`."""
     systems = sorted({system.strip().upper() for system in stated} - {""})
     if len(systems) > 1:
         raise InputError(f"{path} states more than one coordinate system: {', '.join(systems)}.")

@@ -1,4 +1,4 @@
-"""Text files of points and labels."""
+"""Reading the text and JSON files that hold points and labels."""
 
 import json
 import re
@@ -43,7 +43,7 @@ def read_json(path: Path, limit: int, **options: Any) -> Any:
 
 
 def read_points_json(path: Path) -> Any:
-    """Keys come back in `plain` form, so that a respelt one cannot fall back on a default."""
+    """Returns keys in `plain` form, so that another spelling of a key is not taken as absent."""
 
     def plain_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         content: dict[str, Any] = {}
@@ -61,12 +61,12 @@ def json_label(path: Path, label: Any) -> str:
         raise InputError(f"{path}: a point's label must be text, not {label!r:.60}.")
     if isinstance(label, float):
         return str(label).removesuffix(".0")
-    # JSON can spell half of a surrogate pair, which no text file can hold.
+    # JSON can encode half of a surrogate pair, which could not be written to a UTF-8 file.
     return "" if label is None else str(label).encode(errors="backslashreplace").decode()
 
 
 def json_point(path: Path, label: Any, values: Any) -> np.ndarray:
-    """Three numbers, which scripts may have written as strings, or as NA for a missing point."""
+    """Parses three numbers. Scripts may write them as strings, or as NA for a missing point."""
     if values in ([None] * 3, ["NA"] * 3):
         return np.full(3, np.nan)
     try:
@@ -80,7 +80,7 @@ def json_point(path: Path, label: Any, values: Any) -> np.ndarray:
 
 
 def plain(name: str) -> str:
-    """A key or column name without letter case, spaces or punctuation."""
+    """Returns a key or column name in lower case, without spaces or punctuation."""
     return re.sub(r"[\W_]", "", name.lower())
 
 

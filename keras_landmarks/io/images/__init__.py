@@ -1,1 +1,1 @@
-"""Photographs and micrographs."""
+"""Readers for 2D images, such as photographs and micrographs."""

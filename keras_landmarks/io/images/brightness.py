@@ -1,9 +1,9 @@
-"""Which values of a deep image are black and white, whatever else the file holds.
+"""Finds the black and white levels of an image with more than 8 bits, ignoring artefacts.
 
-Hot pixels and lines are narrow, so the darkest value of each 2 x 2 window leaves them out. Padding
-and burnt-out areas may be of any size, but hold one value each, so counting each level once and
-passing over the brightest few leaves them out too. A small bright object has many levels, and
-stays. `_export/encoded_images.py` has the same rule as a graph.
+Hot pixels and lines are narrow, so taking the minimum of each 2 x 2 window removes them. Padding
+and saturated areas can be any size but have one value each, so they are removed by listing the
+distinct levels and skipping the brightest few. A small bright object has many levels, so it still
+counts. `_export/encoded_images.py` implements the same rule as a graph.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,17 +12,17 @@ from functools import reduce
 import numpy as np
 
 CAMERA_BITS = (8, 10, 12, 14, 16)
-#: The two ways in which programs widen an 8-bit image, and the share of levels that shows it.
+#: Programs widen 8 bits to 16 by one of these factors. This share of levels must be multiples.
 WIDENINGS, WIDENED_SHARE = (256, 257), 0.7
-#: How many of the brightest levels are looked at. The top quarter may be no measurements.
+#: How many of the brightest levels are examined. The top 1 / DOUBTED of them may be artefacts.
 LEVELS, DOUBTED = 32, 4
 SATURATED = 2**16 - 1
 
-# Fractions below this are normalised values that overshoot 1, and no counts.
+# Fractional values below this are normalised values that overshoot 1, not camera counts.
 _MOST_NORMALISED = 16
-# Values are centred on 0 if this share of their range is negative.
+# Values count as centred on 0 if more than this share of their range is negative.
 _NEGATIVE_SHARE = 0.1
-# A level that lies this many of the usual steps beyond the others is no measurement.
+# A level that is more than this many average steps above the next one is an artefact.
 _WIDEST_STEP = 4
 _STRIP_VALUES = 1 << 22
 
@@ -34,10 +34,10 @@ def to_8_bits(pixels: np.ndarray) -> np.ndarray:
 
 
 def to_input_range(pixels: np.ndarray, input_range: Sequence[float]) -> np.ndarray:
-    """(H, W, C) of any dtype -> float32 in which black and white have a model's values for them.
+    """Scales an (H, W, C) image to float32, with black and white at the ends of `input_range`.
 
-    A range beyond 8 bits is in a camera's own units, so a deep image stays as it is stored. So do
-    normalised floats that are centred on 0 already, where the model's are too.
+    A range above 255 is in camera units, so an image of more than 8 bits keeps its values.
+    Normalised floats that are centred on 0 also keep theirs, if `input_range` starts below 0.
     """
     low, high = input_range
     if pixels.dtype != np.uint8 and high > 255:
@@ -49,7 +49,7 @@ def to_input_range(pixels: np.ndarray, input_range: Sequence[float]) -> np.ndarr
 
 
 def black_and_white(pixels: np.ndarray) -> tuple[float, float]:
-    """The range that an image uses. Most cameras fill only some of a file's 16 bits."""
+    """Returns the range that an image uses. Most cameras fill only some of a file's 16 bits."""
     if pixels.dtype == np.uint8:
         return 0.0, 255.0
     if pixels.dtype.kind != "u" and (pixels < 0).any():
@@ -67,16 +67,16 @@ def black_and_white(pixels: np.ndarray) -> tuple[float, float]:
 
 
 def full_scale(brightest: float) -> float:
-    """The value of white in the units in which `brightest` was measured."""
+    """Returns the value of white, in the units in which `brightest` was measured."""
     if brightest <= 1 or (brightest < _MOST_NORMALISED and brightest % 1):
         return max(brightest, 1.0)
     return next((2.0**bits - 1 for bits in CAMERA_BITS if brightest < 2**bits), brightest)
 
 
 def measured_range(pixels: np.ndarray) -> tuple[float, float]:
-    """The darkest and the brightest value of (H, W, C) that is a measurement."""
+    """Returns the darkest and brightest values of an (H, W, C) image, ignoring artefacts."""
     low, high = -_brightest_measured(pixels, -1), _brightest_measured(pixels, 1)
-    # In pure noise, the windows' darkest values can all lie below their brightest.
+    # In pure noise, the highest window minimum can be below the lowest window maximum.
     return min(low, high), max(low, high)
 
 
@@ -90,16 +90,16 @@ def _brightest_measured(pixels: np.ndarray, sign: int) -> float:
 
 
 def _brightest_levels(pixels: np.ndarray, sign: int) -> tuple[np.ndarray, int]:
-    """Distinct levels of `sign * pixels`, brightest first, and how many of those are in doubt."""
+    """Returns the top distinct levels of `sign * pixels`, and how many may be artefacts."""
     peak = max(least.max(initial=-np.inf) for least, _ in _windows(pixels, sign))
     levels = np.empty(0, np.float32)
     for least, corners in _windows(pixels, sign):
         floor = levels[0] if len(levels) == LEVELS else -np.inf
-        # Where padding was blended into the picture, its edge has levels of every kind.
+        # Skip windows that touch the peak value, as blended edges of padding add false levels.
         fresh = least[(least > floor) & reduce(np.logical_and, [x != peak for x in corners])]
         levels = np.union1d(levels, fresh)[-LEVELS:]
     doubted = len(levels) // DOUBTED
-    # In a drawing of a few flat tones every tone counts, unless it is the file's ceiling.
+    # In a drawing with a few flat tones, every tone counts, unless it is saturated.
     if doubted or (peak == SATURATED and len(levels) > 1):
         doubted += 1
     levels = np.append(levels, peak if np.isfinite(peak) else 0)
@@ -107,7 +107,7 @@ def _brightest_levels(pixels: np.ndarray, sign: int) -> tuple[np.ndarray, int]:
 
 
 def _windows(pixels: np.ndarray, sign: int) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
-    """The four corners of each 2 x 2 window, a strip at a time. What is not finite is darkest."""
+    """Yields each 2 x 2 window's minimum and corners, in strips. NaN and inf count as darkest."""
     step = max(_STRIP_VALUES // pixels[0].size, 1)
     for top in range(0, max(len(pixels) - 1, 1), step):
         strip = pixels[top : top + step + 1].astype(np.float32)

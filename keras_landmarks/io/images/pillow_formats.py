@@ -1,4 +1,4 @@
-"""PNG, JPEG, BMP and WebP files."""
+"""Reads PNG, JPEG, BMP and WebP files with Pillow."""
 
 import math
 import re
@@ -28,7 +28,7 @@ from keras_landmarks.io.limits import DEFLATE_BEST_RATIO
 from keras_landmarks.io.problems import truncated
 
 _STRIP = 512
-# Image.open would apply Pillow's own limit, which is global and lies below a phone's photographs.
+# `Image.open` would apply Pillow's global size limit, which is too low for a phone's photographs.
 _READERS: dict[bytes, type[ImageFile]] = {
     rb"\x89PNG": PngImageFile,
     rb"\xff\xd8\xff": JpegImageFile,
@@ -43,7 +43,7 @@ _OTHER_FORMATS = {
 }
 _VIDEO_START = rb"....(ftyp|moov|mdat)|RIFF....AVI |\x1aE\xdf\xa3|\0\0\x01[\xba\xb3]|FLV|0&\xb2u"
 _VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mts", ".h264", ".wmv")
-#: A pixel takes a bit before deflating, and a JPEG block of 64 pixels takes a bit.
+#: The best possible compression: one bit for a pixel before deflating, or for an 8 x 8 JPEG block.
 _MOST_PIXELS_A_BYTE = {"PNG": 8 * DEFLATE_BEST_RATIO, "JPEG": 8 * 64, "BMP": 8 * DEFLATE_BEST_RATIO}
 
 
@@ -57,7 +57,7 @@ def open_picture(path: Path, palette_indices: bool) -> Iterator[StoredImage]:
             raise truncated(path)
         if getattr(image, "is_animated", False):
             raise InputError(f"{path} is an animation. Save each frame as a file of its own.")
-        # PNG's own getexif would decode the whole image in search of a late chunk.
+        # PNG's own `getexif` would decode the whole image to look for EXIF data after the pixels.
         tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
         yield StoredImage(
             image.height,
@@ -75,7 +75,7 @@ def _identified(path: Path, file: IO[bytes]) -> ImageFile:
         if re.match(pattern, start, re.DOTALL):
             try:
                 return reader(file)
-            except SyntaxError as error:  # Pillow's word for a header that it cannot parse
+            except SyntaxError as error:  # Pillow raises this for a header that it cannot parse.
                 raise damaged from error
     for pattern, name in _OTHER_FORMATS.items():
         if re.match(pattern, start, re.DOTALL):
@@ -108,7 +108,7 @@ def _decode(path: Path, image: ImageFile, palette_indices: bool) -> Raster:
 
 
 def _as_array(image: Image.Image, mode: str) -> np.ndarray:
-    """In strips, because np.array(image) holds three more copies of a large image at once."""
+    """Copies in strips, because `np.array(image)` holds three more copies of the image at once."""
     pixels = np.empty((image.height, image.width, Image.getmodebands(mode)), np.uint8)
     for top in range(0, image.height, _STRIP):
         strip = image.crop((0, top, image.width, min(top + _STRIP, image.height)))

@@ -1,4 +1,4 @@
-"""What the readers of each image format give."""
+"""The types that the reader of each image format returns."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,11 +14,11 @@ from keras_landmarks.io.limits import (
     MAX_IMAGE_VALUES,
 )
 
-#: Whether to swap the axes, then the step along rows, and along columns.
+#: How to make an image upright: whether to swap its axes, then the row and column steps (1 or -1).
 ExifOrientation = tuple[bool, int, int]
 
 UPRIGHT: ExifOrientation = (False, 1, 1)
-#: By EXIF's and TIFF's orientation.
+#: Keyed by the value of the EXIF or TIFF orientation tag.
 EXIF_ORIENTATIONS: dict[int, ExifOrientation] = {
     2: (False, 1, -1),
     3: (False, -1, -1),
@@ -32,17 +32,17 @@ EXIF_ORIENTATIONS: dict[int, ExifOrientation] = {
 
 @dataclass(frozen=True)
 class Raster:
-    """An image's samples, with what its file says that they are."""
+    """An image's pixel values, and what its file says that their channels mean."""
 
-    #: (H, W, S).
+    #: (H, W, S), where S counts all channels, including alpha.
     samples: np.ndarray
-    #: Whether the first three are red, green and blue. Otherwise they are grey, or stains.
+    #: Whether the first three channels are RGB. Otherwise they are grey, or microscopy stains.
     is_rgb: bool
-    #: Which samples are alpha.
+    #: The indices of the alpha channels.
     alphas: tuple[int, ...] = ()
-    #: (N, 3) colours, if the samples are indices into them. A transparent one is black.
+    #: (N, 3) colours, if the samples are palette indices. A transparent colour is black.
     palette: np.ndarray | None = None
-    #: Whether the samples were pages, of which the file does not say that they are channels.
+    #: Whether the channels are TIFF pages that the file does not declare to be channels.
     from_pages: bool = False
 
     @property
@@ -59,7 +59,7 @@ class Raster:
 
 @dataclass(frozen=True)
 class StoredImage:
-    """An open file: what its header says, and a way to decode it."""
+    """An open image file: the facts from its header, and a function that decodes its pixels."""
 
     height: int
     width: int

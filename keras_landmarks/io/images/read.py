@@ -1,4 +1,4 @@
-"""Photographs and micrographs as arrays, upright and in the file's own bit depth."""
+"""Reads photographs and micrographs as upright arrays, in the file's own bit depth."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,12 +16,12 @@ from keras_landmarks.io.problems import warn
 
 IMAGE_SUFFIXES = (".png", *TIFF_SUFFIXES, ".jpg", ".jpeg", ".bmp", ".webp")
 
-# Less than this share of an image is the soft edge of a cut-out.
+# Alpha that hides less than this share of an image is only the soft edge of a cut-out.
 _NOTABLE_SHARE = 0.05
 
 
 def find_images(folder: Path | str) -> list[Path]:
-    """The image files directly inside `folder`, by name. Hidden files are left out."""
+    """Lists the image files directly inside `folder`, sorted by name, except hidden ones."""
     return sorted(path for path in Path(folder).iterdir() if is_image(path))
 
 
@@ -30,43 +30,42 @@ def is_image(path: Path) -> bool:
 
 
 def image_size(path: Path | str) -> tuple[int, int]:
-    """(height, width) of the upright image, from its header."""
+    """Returns the (height, width) of the upright image, reading only its header."""
     with _opened(Path(path), palette_indices=False) as stored:
         swap, _, _ = stored.orientation
         return (stored.width, stored.height) if swap else (stored.height, stored.width)
 
 
 def exif_orientation(path: Path) -> ExifOrientation:
-    """How the stored pixels become upright: whether the axes swap, then each axis's step."""
     with _opened(path, palette_indices=False) as stored:
         return stored.orientation
 
 
 def read_raster(path: Path | str, *, palette_indices: bool = False, pages: bool = False) -> Raster:
-    """The upright image in the file's own dtype.
+    """Reads an image, upright and in the file's own dtype.
 
-    A palette is looked up, unless `palette_indices` asks for the stored values, which carry the
-    meaning of a label image. With `pages`, a TIFF's pages are channels unless it says otherwise.
+    Palette indices become colours, unless `palette_indices` keeps them, as a label image needs.
+    With `pages`, a TIFF's pages are read as channels unless the file says that they are not.
     """
     with _opened(Path(path), palette_indices) as stored:
         if stored.from_pages and not pages:
             raise stack_error(Path(path))
         raster, orientation = stored.decode(), stored.orientation
-    del stored  # It holds the decoder's copy of the pixels.
+    del stored  # Frees the decoder's copy of the pixels.
     return raster.upright(orientation)
 
 
 def read_image(path: Path | str, *, palette_indices: bool = False) -> np.ndarray:
-    """Every sample of the upright image as (H, W, S), alpha included."""
+    """Reads the upright image as (H, W, S), with all of its channels, including alpha."""
     return read_raster(path, palette_indices=palette_indices).samples
 
 
 def read_rgb(path: Path | str) -> np.ndarray:
     """Reads an image as `PoseDetector` takes it: upright, RGB and 8-bit.
 
-    The EXIF orientation is applied, alpha is dropped and grey is repeated. A TIFF's stains become
-    red, green and blue in turn. A deeper image is scaled by the bits that it uses, so 4095 is white
-    from a 12-bit camera. Hot pixels and padding do not count towards those bits.
+    The EXIF orientation is applied, alpha is dropped and grey is repeated. A TIFF's stain channels
+    cycle through red, green and blue. An image of more than 8 bits is scaled by the bits that it
+    uses, ignoring hot pixels and padding, so 4095 is white for a 12-bit camera.
 
     Args:
         path: A PNG, JPEG, TIFF, BMP or WebP file.
@@ -85,7 +84,7 @@ def read_rgb(path: Path | str) -> np.ndarray:
 
 
 def as_rgb(pixels: np.ndarray) -> np.ndarray:
-    """Grey is repeated, and stains are red, green and blue in turn."""
+    """Repeats a grey channel, or cycles through red, green and blue for other channel counts."""
     count = pixels.shape[-1]
     if count in (1, 3):
         return pixels if count == 3 else np.repeat(pixels, 3, axis=-1)
@@ -93,7 +92,7 @@ def as_rgb(pixels: np.ndarray) -> np.ndarray:
 
 
 def hidden_by_alpha(raster: Raster) -> str:
-    """Ends a sentence about the file, if leaving its alpha out shows or loses anything."""
+    """Returns a warning to follow the file's name if dropping alpha changes the picture, or ""."""
     if not raster.alphas:
         return ""
     step = max(max(raster.samples.shape[:2]) // 256, 1)

@@ -1,4 +1,4 @@
-"""A TIFF file as one image, whose channels are the samples of a page, or pages of their own."""
+"""Reads a TIFF file as one image. Its channels may be within one page, or on separate pages."""
 
 import re
 from collections.abc import Iterator
@@ -22,9 +22,9 @@ from keras_landmarks.io.images.raster import (
 from keras_landmarks.io.images.tiff_file import open_tiff, refuse_missing_pixels
 from keras_landmarks.io.problems import truncated
 
-# tifffile's letters for an axis of channels, and for one of which the file says nothing.
+# tifffile's letters for channel axes, and for axes that the file does not name.
 _CHANNEL_AXES, _UNNAMED_AXES = "CSE", "QI"
-# Left to itself, tifffile stores (H, W, 2) as H pages that are 2 wide. No picture is so narrow.
+# By default, tifffile stores (H, W, 2) as H pages of width 2. No real picture is this narrow.
 _NARROWEST_PAGE = 16
 
 
@@ -41,16 +41,16 @@ def open_tiff_image(path: Path, palette_indices: bool) -> Iterator[StoredImage]:
                 page.imagelength,
                 page.imagewidth,
                 _orientation(page),
-                lambda: _meant(page.asarray(), page, palette_indices),
+                lambda: _page_raster(page.asarray(), page, palette_indices),
             )
         else:
             yield _channel_pages(path, tiff, series)
 
 
 def read_page(path: Path, page: tifffile.TiffPage, *, palette_indices: bool = False) -> np.ndarray:
-    """One page of a stack as (H, W, C), upright and without alpha."""
+    """Reads one page of a stack as (H, W, C), upright and without alpha."""
     _check_page(path, page)
-    return _meant(page.asarray(), page, palette_indices).upright(_orientation(page)).channels
+    return _page_raster(page.asarray(), page, palette_indices).upright(_orientation(page)).channels
 
 
 def _check_page(path: Path, page: tifffile.TiffPage) -> None:
@@ -66,7 +66,7 @@ def _check_page(path: Path, page: tifffile.TiffPage) -> None:
 
 
 def _main_series(path: Path, tiff: tifffile.TiffFile) -> tifffile.TiffPageSeries:
-    """Thumbnails, the levels of a pyramid and transparency masks are no further images."""
+    """Returns the file's one image, skipping thumbnails, pyramid levels and transparency masks."""
     pictures = [series for series in tiff.series if not series.keyframe.is_mask] or tiff.series
     first, *others = [series for series in pictures if not series.keyframe.is_reduced] or pictures
     area = first.keyframe.imagelength * first.keyframe.imagewidth
@@ -76,7 +76,7 @@ def _main_series(path: Path, tiff: tifffile.TiffFile) -> tifffile.TiffPageSeries
 
 
 def _refuse_missing_pages(path: Path, tiff: tifffile.TiffFile) -> None:
-    """Of a file that was cut short, tifffile gives the pages that are left."""
+    """tifffile silently returns the remaining pages of a truncated file."""
     tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
     link = tiff.filehandle.read(tiff.tiff.offsetsize)
     next_page = int.from_bytes(link, "little" if tiff.byteorder == "<" else "big")
@@ -117,7 +117,7 @@ def _channel_pages(
     return StoredImage(height, width, _orientation(page), decode, from_pages)
 
 
-def _meant(stored: np.ndarray, page: tifffile.TiffPage, palette_indices: bool) -> Raster:
+def _page_raster(stored: np.ndarray, page: tifffile.TiffPage, palette_indices: bool) -> Raster:
     samples = np.atleast_3d(np.moveaxis(stored, 0, -1) if page.axes[0] == "S" else stored)
     is_rgb = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
     colours = 3 if is_rgb else 1
@@ -127,7 +127,7 @@ def _meant(stored: np.ndarray, page: tifffile.TiffPage, palette_indices: bool) -
         index for index, kind in enumerate(extras, colours) if kind != EXTRASAMPLE.UNSPECIFIED
     )
     if is_rgb and samples.shape[-1] == 4 and not alphas and not np.ptp(samples[..., 3]):
-        samples = samples[..., :3]  # A filler that rounds a pixel up to four bytes.
+        samples = samples[..., :3]  # The fourth sample only pads a pixel to four bytes.
     if page.photometric == PHOTOMETRIC.PALETTE:
         table = np.asarray(page.colormap).T
         palette = (table >> 8 if table.max() > 255 else table).astype(np.uint8)
@@ -136,7 +136,7 @@ def _meant(stored: np.ndarray, page: tifffile.TiffPage, palette_indices: bool) -
             return Raster(samples, False, alphas, palette)
         coloured = np.dstack([palette[samples[..., 0]], samples[..., 1:].astype(np.uint8)])
         return Raster(coloured, True, tuple(index + 2 for index in alphas))
-    if palette_indices:  # A label image keeps its values: ImageJ shows masks inverted.
+    if palette_indices:  # Labels are never inverted, though ImageJ marks its masks as inverted.
         samples = samples * np.uint8(255) if samples.dtype == bool else samples
         return Raster(samples, is_rgb, alphas)
     levels = _from_black(samples, page)
@@ -146,7 +146,7 @@ def _meant(stored: np.ndarray, page: tifffile.TiffPage, palette_indices: bool) -
 
 
 def _from_black(samples: np.ndarray, page: tifffile.TiffPage) -> np.ndarray:
-    """Values that rise towards white, and fill at least 8 bits."""
+    """Converts values so that black is lowest, and stretches fewer than 8 bits to 8."""
     white = 2**page.bitspersample - 1 if isinstance(page.bitspersample, int) else 255
     if samples.dtype.kind in "bu" and white < 255:
         samples, white = (samples * np.float32(255 / white)).round().astype(np.uint8), 255

@@ -1,4 +1,4 @@
-"""What TIFF images and TIFF stacks share: opening a file without trusting its header."""
+"""Opens TIFF images and TIFF stacks without trusting the sizes in their headers."""
 
 import math
 from pathlib import Path
@@ -21,12 +21,12 @@ _BEST_RATIOS: dict[int, float] = {
 
 
 def open_tiff(path: Path) -> tifffile.TiffFile:
-    """One file alone. Microscopes' metadata would have every plane that it claims listed."""
+    """Ignores microscope metadata, from which tifffile would list every plane that it claims."""
     return tifffile.TiffFile(path, is_ome=False, is_mmstack=False, is_ndtiff=False)
 
 
 def refuse_missing_pixels(path: Path, page: tifffile.TiffPage, *, planes: int = 1) -> None:
-    """tifffile makes room for all that a header claims, and fills absent strips with zeros."""
+    """tifffile would allocate all that a header claims, and fill missing strips with zeros."""
     most_bits = 8 * path.stat().st_size * _BEST_RATIOS.get(page.compression, math.inf)
     if (
         planes * page.size * int(np.min(page.bitspersample)) > most_bits

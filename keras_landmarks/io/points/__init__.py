@@ -1,1 +1,1 @@
-"""Points files, one format a module. `read_write` chooses the module for a path."""
+"""Points file formats, one in each module. `read_write` chooses the module for a path."""

@@ -1,4 +1,4 @@
-"""Rows of cells and the numbers in them, as spreadsheets in any locale save them."""
+"""Parses rows of cells and the numbers in them, as spreadsheets in any locale save them."""
 
 import csv
 import io
@@ -41,7 +41,7 @@ class Row(NamedTuple):
 
 
 def read_rows(path: Path) -> list[Row]:
-    """The rows that are not empty, split at the separator that reveals the most points."""
+    """Returns the non-empty rows, split at whichever separator yields the most points."""
     text = read_text(path, MAX_POINTS_BYTES)
     if not text.strip():
         raise InputError(f"{path} is empty.")
@@ -63,7 +63,7 @@ def is_missing(cell: str) -> bool:
 
 
 def read_coordinates(path: Path, rows: Sequence[Row], columns: Sequence[int]) -> np.ndarray:
-    """(rows, 3), with NaN where all three cells are empty or NA."""
+    """Returns (rows, 3) coordinates, with NaN where all three cells are empty or NA."""
     points = np.full((len(rows), 3), np.nan)
     numbers = []
     if rows and plain(rows[-1].filled[0]) in _SUMMARIES:
@@ -84,7 +84,7 @@ def read_coordinates(path: Path, rows: Sequence[Row], columns: Sequence[int]) ->
 
 
 def settings(rows: Iterable[Row]) -> dict[str, list[list[str]]]:
-    """Lines like `# name = a,b,c`: the plain name -> each such line's values, without padding."""
+    """Parses `# name = a,b,c` lines. Maps each `plain` name to a list of values for each line."""
     found: dict[str, list[list[str]]] = {}
     for row in rows:
         name, _, values = "=".join(row.cells).lstrip("=").replace(":", "=").partition("=")

@@ -1,4 +1,4 @@
-"""A plain table with one point a row, which includes the control point table of Slicer."""
+"""Reads and writes tables with one point in each row, such as Slicer's control point table."""
 
 import re
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ from keras_landmarks.io.spatial_types import (
 )
 from keras_landmarks.io.text import plain
 
-#: The names of the coordinate columns, and the system that they state.
+#: The letters of the three coordinate columns, and the coordinate system that they imply.
 _AXES = {"lps": "LPS", "ras": "RAS", "xyz": ""}
 _AXIS_HEADING = re.compile(r"([a-z])(?:[\W_]+(\w+)\W*)?")
 _LABELS = (
@@ -39,12 +39,12 @@ _SPECIMENS = (
     "specimen", "specimenid", "scan", "scanid", "subject", "subjectid", "patient", "patientid",
     "file", "filename",
 )  # fmt: skip
-#: Columns that tell several sets of points apart.
+#: Headings of columns that separate several sets of points within one file.
 _SETS = ("t", "time", "timepoint", "frame", "rater", "observer", "repeat", "replicate")
 _SYSTEMS = ("coordinatesystem", "coordsystem", "coordsys")
 _UNITS = ("unit", "units", "coordinateunits")
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
-#: A column of yes and no -> the answer that a placed point has.
+#: The headings of yes-or-no columns, and the answer that means that a point is placed.
 _PLACED_IF = {"defined": True, "placed": True, "found": True, "missing": False}
 _STATUSES = ("status", "positionstatus", *_PLACED_IF)
 _SYSTEM_WORD = re.compile(r"(?<![A-Za-z])(LPS|RAS)(?![A-Za-z])")
@@ -66,7 +66,7 @@ def read_csv(path: Path, coordinate_system: str | None) -> Landmarks:
         raise NotPointsError(f"{path} holds several specimens. Give each a points file.")
 
     def stated(*names: str) -> list[str]:
-        """What a column says, or a line like `# name = value`."""
+        """Returns the values of a column with one of these names, and of `# name = value` lines."""
         lines = [line[0] for name in names for line in settings(remarks).get(name, [])]
         return [value for value in [*column(*names), *lines] if not is_missing(value)]
 
@@ -80,7 +80,7 @@ def read_csv(path: Path, coordinate_system: str | None) -> Landmarks:
     systems = [SYSTEM_CODES.get(system, system) for system in stated(*_SYSTEMS)]
     systems += [_AXES[axes], *in_headings, *_system_columns(header, rows).values()]
     points = to_lps(path, points, systems, coordinate_system)
-    _heed_remarks(
+    _check_titles(
         path,
         remarks,
         system=None if any(systems) else coordinate_system,
@@ -90,7 +90,7 @@ def read_csv(path: Path, coordinate_system: str | None) -> Landmarks:
 
 
 def write_csv(path: Path, landmarks: Landmarks, descriptions: Sequence[str]) -> None:
-    """Slicer's layout, whose column names state the coordinate system."""
+    """Writes Slicer's table layout, whose column names state the coordinate system."""
     rows = zip(landmarks.names, landmarks.points_mm, landmarks.labelled, descriptions, strict=True)
     table = [
         [name, *(point if placed else [""] * 3), int(placed), text]
@@ -100,7 +100,7 @@ def write_csv(path: Path, landmarks: Landmarks, descriptions: Sequence[str]) -> 
 
 
 def _axis_headings(row: Row) -> list[tuple[str, str]]:
-    """Each cell's axis letter and unit, as in `X (mm)`. Either may be empty."""
+    """Returns each cell's axis letter and unit, as in `X (mm)`. Either may be empty."""
     matches = (_AXIS_HEADING.fullmatch(cell.lower().lstrip("# ")) for cell in row.cells)
     return [(match[1], match[2] or "") if match else ("", "") for match in matches]
 
@@ -111,13 +111,13 @@ def _named_axes(row: Row) -> list[str]:
 
 
 def _split_at_header(path: Path, rows: list[Row]) -> tuple[list[Row], Row, list[Row]]:
-    """The titles and comments, the header, and the points. A header is made up for a bare list."""
+    """Returns the titles and comments, the header (made up if there is none) and the points."""
     for index, header in enumerate(rows):
         if _named_axes(header):
             below = [row for row in rows[index + 1 :] if row.cells != header.cells]
             remarks = rows[:index] + [row for row in below if _is_comment(row)]
             below = [row for row in below if not _is_comment(row)]
-            # NumPy starts a header with "# ", which is no column.
+            # NumPy starts a header with "# ", which is not a column.
             if header.cells[0] == "#" and all(len(x.cells) < len(header.cells) for x in below):
                 header = Row(header.line, header.cells[1:])
             return remarks, header, below
@@ -128,7 +128,7 @@ def _split_at_header(path: Path, rows: list[Row]) -> tuple[list[Row], Row, list[
     if all(is_number(cell) or is_missing(cell) for row in rows for cell in row.cells[-3:]):
         if widths == {3}:
             return comments, Row(0, ["x", "y", "z"]), rows
-        # Four numbers are a label and a point only if the first ones count upwards.
+        # Four numbers are a label and a point only if the first column counts upwards.
         counting = all(map(str.isdecimal, firsts)) and sorted(set(firsts), key=float) == firsts
         if widths == {4} and (counting or not all(map(is_number, firsts))):
             return comments, Row(0, ["label", "x", "y", "z"]), rows
@@ -138,7 +138,7 @@ def _split_at_header(path: Path, rows: list[Row]) -> tuple[list[Row], Row, list[
 
 
 def _is_comment(row: Row) -> bool:
-    is_label = row.filled[0][1:].isdecimal() and len(row.cells) > 3  # such as #7, not placed
+    is_label = row.filled[0][1:].isdecimal() and len(row.cells) > 3  # An unplaced point, "#7".
     return row.filled[0].startswith("#") and not (row.holds_a_point or is_label)
 
 
@@ -158,7 +158,7 @@ def _coordinate_columns(path: Path, header: Row) -> tuple[str, list[int], list[s
 
 
 def _scales(path: Path, in_headings: list[str], elsewhere: list[str]) -> list[float]:
-    """Millimetres per unit along each axis."""
+    """Returns the millimetres per unit along each axis."""
     scales = []
     for heading in in_headings:
         units = sorted({heading, *elsewhere} - {""}) or ["mm"]
@@ -169,7 +169,7 @@ def _scales(path: Path, in_headings: list[str], elsewhere: list[str]) -> list[fl
 
 
 def _system_columns(header: Row, rows: list[Row]) -> dict[int, str]:
-    """The columns that say LPS or RAS in every row, under whatever heading, such as `space`."""
+    """Finds the columns that hold LPS or RAS throughout, under any heading, such as `space`."""
     values: dict[int, set[str]] = {}
     for row in rows:
         for index, cell in enumerate(row.cells):
@@ -183,7 +183,7 @@ def _system_columns(header: Row, rows: list[Row]) -> dict[int, str]:
 
 
 def _unplaced(path: Path, rows: list[Row], headings: list[str]) -> np.ndarray:
-    """Which rows a column such as Slicer's `defined` takes back, whatever numbers they hold."""
+    """Marks the rows that a status column, such as Slicer's `defined`, says are not placed."""
     unplaced = np.zeros(len(rows), bool)
     for heading in (heading for heading in _STATUSES if heading in headings):
         column = headings.index(heading)
@@ -202,8 +202,8 @@ def _unplaced(path: Path, rows: list[Row], headings: list[str]) -> np.ndarray:
     return unplaced
 
 
-def _heed_remarks(path: Path, remarks: list[Row], *, system: str | None, states_unit: bool) -> None:
-    """A title is too free to settle anything, but one that contradicts the reading is named."""
+def _check_titles(path: Path, remarks: list[Row], *, system: str | None, states_unit: bool) -> None:
+    """Warns if a title mentions another coordinate system or unit. Free text never sets them."""
     for row in remarks:
         text = " ".join(row.filled)
         systems, words = set(_SYSTEM_WORD.findall(text)), set(re.findall(r"\w+", text.lower()))
@@ -235,7 +235,7 @@ def _refuse_ragged(path: Path, rows: list[Row], header: Row, last_coordinate: in
 
 
 def _unnamed_labels(path: Path, header: Row, coordinates: list[int], rows: list[Row]) -> list[str]:
-    """The column before the coordinates, as R and pandas write it; or none, which numbers them."""
+    """Takes labels from the column before the coordinates, as R and pandas write them, if any."""
     headings = [plain(cell) for cell in header.cells]
     for index in (headings.index(heading) for heading in _SETS if heading in headings):
         if len({row.cell(index) for row in rows}) > 1:

@@ -1,4 +1,4 @@
-"""Writing tables in which users' text stays text, whichever separator a spreadsheet splits at."""
+"""Writes CSV in which a spreadsheet never runs text as a formula, whichever separator it uses."""
 
 import csv
 import io
@@ -7,10 +7,10 @@ from collections.abc import Iterable
 
 from keras_landmarks.io.points.cells import is_number
 
-#: East Asian spreadsheets also take the full-width signs.
+#: The characters that start a formula. East Asian spreadsheets also accept their full-width forms.
 _FORMULA = r"[=+\-@\t\r\uff1d\uff0b\uff0d\uff20]"
-#: Quotes do not hide a separator from a spreadsheet that expects another one, so a cell may begin
-#: after any of them. After a space only `=` counts, which spares names like "left -1".
+#: A spreadsheet that expects another separator ignores our quotes, so a cell may begin after any
+#: separator. After a space, only `=` is escaped, so that names like "left -1" stay unchanged.
 _CELL_STARTS = (
     (r"(?:^|(?<=[,;|\t\r\n]))", rf"(?=['\" ]*{_FORMULA})"),
     (r"(?<= )", r"(?=['\"]*=)"),
@@ -32,11 +32,11 @@ def from_text_cell(cell: str) -> str:
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
-    """Comma-separated lines, with every string passed through `as_text_cell`."""
+    """Returns comma-separated lines, with every string passed through `as_text_cell`."""
     lines = []
     for row in rows:
         line = io.StringIO()
-        # The writer quotes only the line breaks that are part of its own line end.
+        # The writer only quotes the characters of its own line end, so keep CRLF and swap it after.
         csv.writer(line).writerow(as_text_cell(x) if isinstance(x, str) else x for x in row)
         lines.append(line.getvalue().removesuffix("\r\n") + "\n")
     return "".join(lines)

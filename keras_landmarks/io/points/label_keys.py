@@ -1,8 +1,8 @@
-"""Which labels of different files name the same landmark.
+"""Decides which labels in different files name the same landmark.
 
 Slicer labels a new point with the name of its list and a number, and users name lists after the
-specimen. So `A_Skull-1` and `B_Skull-1` are landmark 1, and where a file has several lists,
-`A_curve-1` and `B_curve-1` are `curve-1`.
+specimen. So `A_Skull-1` and `B_Skull-1` are both landmark `1`. If a file has several lists, the
+rest of a list's name is kept as its "kind": `A_curve-1` and `B_curve-1` are both `curve-1`.
 """
 
 import itertools
@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 _DEFAULT_LABEL = re.compile(r"(.+)-(\d+)")
 _GAP = re.compile(r"[\W_]+")
-#: No more words of a name are looked at, so that time stays in proportion to a file's size.
+#: Only this many words of a name are examined, so that the time is linear in a file's size.
 _MOST_WORDS = 12
 
 Words = tuple[str, ...]
@@ -21,11 +21,11 @@ Words = tuple[str, ...]
 def label_keys(
     label_lists: Sequence[Sequence[str]], specimens: Sequence[str]
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """Label -> what it shares with its other spellings, and label -> it without the specimen."""
+    """Maps each label to a key shared by its other spellings, and to itself minus the specimen."""
     short = _without_specimens(label_lists, specimens)
     short = _without_list_names(label_lists, short)
     keys = {label: folded(text) for label, text in short.items()}
-    # Whatever tells two points of one file apart does so in every file.
+    # If two labels in one file get the same key, that key is made more specific in every file.
     for longer in (folded, str):
         shared = {keys[x] for labels in label_lists for x in _clashes(labels, keys.__getitem__)}
         for label in [label for label, key in keys.items() if key in shared]:
@@ -34,13 +34,13 @@ def label_keys(
 
 
 def folded(label: str) -> str:
-    """Spreadsheets and scripts turn 07 into 7, and 7 into 7.0."""
+    """Ignores case, spacing and number format, since tools rewrite 07 as 7, and 7 as 7.0."""
     number = re.fullmatch(r"(\d+)(\.0)?", label)
     return (number[1].lstrip("0") or "0") if number else " ".join(label.casefold().split())
 
 
 def _clashes(labels: Iterable[str], key: Callable[[str], str]) -> list[str]:
-    """The labels that share their key with another."""
+    """Returns the labels that share their key with another label."""
     keys = {label: key(label) for label in labels}
     counts = Counter(keys.values())
     return [label for label in keys if counts[keys[label]] > 1]
@@ -49,7 +49,7 @@ def _clashes(labels: Iterable[str], key: Callable[[str], str]) -> list[str]:
 def _without_specimens(
     label_lists: Sequence[Sequence[str]], specimens: Sequence[str]
 ) -> dict[str, str]:
-    """Drops a file's own name from the start of its labels, unless other files' start so too."""
+    """Strips a file's name from the start of its labels, unless other files use that prefix."""
     starts = Counter(
         start
         for labels in label_lists
@@ -70,7 +70,7 @@ def _without_specimens(
 def _without_list_names(
     label_lists: Sequence[Sequence[str]], short: Mapping[str, str]
 ) -> dict[str, str]:
-    """Keeps of a list's name only what tells it from the other lists of a file."""
+    """Shortens each list's name to the words that distinguish it from the file's other lists."""
     parts = {
         label: (tuple(_GAP.split(match[1], _MOST_WORDS)), folded(match[2]))
         for label, text in short.items()
@@ -80,7 +80,7 @@ def _without_list_names(
     def number(label: str) -> str:
         return parts[label][1] if label in parts else folded(short[label])
 
-    # The lists of one file that use the same numbers. Plain numbers are a list without a name.
+    # Find each file's lists that reuse the same numbers. Bare numbers count as an unnamed list.
     rivals = [
         list(dict.fromkeys(parts[x][0] if x in parts else () for x in _clashes(labels, number)))
         for labels in label_lists
@@ -101,26 +101,26 @@ def _without_list_names(
 
 
 def _kinds(lists: Sequence[Words], known: set[Words]) -> list[Words]:
-    """The names without the words that they all begin, or else end, with."""
+    """Strips the words that all the list names begin with, or else those that they end with."""
     plain = [_folded_words(name) for name in lists]
-    first, last = _shared(plain), _shared([name[::-1] for name in plain])
+    first, last = _common_start(plain), _common_start([name[::-1] for name in plain])
 
     def cut(before: int, after: int) -> list[Words]:
         return [name[before : len(name) - after] for name in lists]
 
-    # With fewer lists, more words are shared, so the kinds of fuller files come first.
+    # A file with fewer lists shares more words, so prefer the cut that gives known kinds.
     cuts = [cut(first, 0 if first else last)]
     cuts += itertools.starmap(cut, itertools.product(range(first + 1), range(last + 1)))
     return max(cuts, key=lambda kinds: len({_folded_words(kind) for kind in kinds} & known))
 
 
-def _shared(names: Sequence[Words]) -> int:
+def _common_start(names: Sequence[Words]) -> int:
     columns = zip(*names, strict=False)
     return len(list(itertools.takewhile(lambda words: len(set(words)) == 1, columns)))
 
 
 def _spans(name: Words) -> Iterator[Words]:
-    """The last words first, as the specimen is usually named before the list."""
+    """Yields every run of words, latest first, since a name usually starts with the specimen."""
     for end in range(len(name), 0, -1):
         yield from (name[start:end] for start in range(end))
 

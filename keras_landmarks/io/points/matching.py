@@ -1,4 +1,4 @@
-"""Lining up the landmarks of several files by name."""
+"""Matches the landmarks of several files by name, so that they can share one array."""
 
 import re
 from collections import Counter
@@ -18,10 +18,10 @@ _SAME_POINT_MM = 1e-3
 def match_by_name(
     files: Mapping[Path, Landmarks], names: Sequence[str] | None = None
 ) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """Gives the K names, the points (files, K, 3), and whether each file lists each name.
+    """Returns K names, points of shape (files, K, 3), and a mask of the names in each file.
 
-    The names are `names`, or else all labels in the order of the file that has the most. Letter
-    case and the specimen's name in a label are ignored, unless they tell two points apart.
+    The names are `names`, or else all labels, in the order of the file that has the most. Letter
+    case and the specimen's name in a label are ignored, unless they distinguish two points.
     """
     for path, landmarks in files.items():
         _refuse_repeated_labels(path, landmarks)
@@ -44,7 +44,7 @@ def match_by_name(
 
 
 def refuse_differing_copies(files: Mapping[Path, Landmarks]) -> None:
-    """One specimen may have its points in two formats, but only one set of points."""
+    """A specimen may have its points in two formats, but the files must agree."""
     _, points, _ = match_by_name(files)
     first = next(iter(files))
     for path, other in zip(files, points, strict=True):
@@ -55,7 +55,7 @@ def refuse_differing_copies(files: Mapping[Path, Landmarks]) -> None:
 
 
 def coincident_points(landmarks: Landmarks) -> str | None:
-    """A sentence on the first points that share a position, if any do."""
+    """Returns a message about the first points that share a position, or None."""
     places: dict[tuple[float, ...], list[str]] = {}
     for name, point in zip(landmarks.names, landmarks.points_mm.tolist(), strict=True):
         if np.isfinite(point).all():
@@ -88,7 +88,7 @@ def _refuse_repeated_labels(path: Path, landmarks: Landmarks) -> None:
 
 
 def _common_names(spellings: Mapping[str, list[str]], short: Mapping[str, str]) -> list[str]:
-    """The commonest spellings, but without the specimens' names where the files' differ."""
+    """Picks each landmark's commonest spelling, dropping specimen names where files differ."""
     forms = {key: {folded(label) for label in labels} for key, labels in spellings.items()}
     differ = any(len(own) > 1 for own in forms.values())
     names = []

@@ -1,4 +1,4 @@
-"""MITK's point sets (`.mps`). Their world is LPS, and a point's id is its only name."""
+"""Reads MITK point sets (`.mps`). They are in LPS, and a point's id is its only name."""
 
 import math
 from pathlib import Path
@@ -15,7 +15,7 @@ from keras_landmarks.io.text import read_text
 
 def read_mps(path: Path) -> Landmarks:
     text = read_text(path, MAX_POINTS_BYTES)
-    # Entities can stand for any amount of text, or for another file.
+    # XML entities can expand to any amount of text, or include another file.
     if "<!ENTITY" in text:
         raise InputError(f"{path} defines XML entities, which an MITK point set does not have.")
     try:
@@ -38,7 +38,7 @@ def read_mps(path: Path) -> Landmarks:
 
 
 def _geometry(holder: ElementTree.Element) -> np.ndarray:
-    """The points are stored as indices of it. Older files have none."""
+    """Returns the affine from the stored coordinates to millimetres. Older files state none."""
     if holder.find("Geometry3D") is None:
         return np.eye(4)
     matrix, offset = holder.find("Geometry3D/IndexToWorld"), holder.find("Geometry3D/Offset")

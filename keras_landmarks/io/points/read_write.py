@@ -17,7 +17,7 @@ from keras_landmarks.io.scans.read_write import read_scan_header
 from keras_landmarks.io.spatial_types import Landmarks, NotPointsError, Scan, ScanHeader
 from keras_landmarks.io.text import read_points_json
 
-#: Files with these endings hold points. The others may hold anything.
+#: Files with these extensions always hold points. The other extensions may hold anything.
 CERTAIN_SUFFIXES = (".mrk.json", ".fcsv", ".mps")
 POINTS_SUFFIXES = (*CERTAIN_SUFFIXES, ".json", ".csv", ".tsv")
 
@@ -33,12 +33,12 @@ def read_landmarks(
     """Reads Slicer's `.mrk.json` and `.fcsv`, MITK's `.mps`, VerSe centroids, or a CSV table.
 
     Points come in the file's order, in LPS millimetres, with NaN for one that is not placed.
-    A point without a label is named by its place in the file, from 1.
+    A point without a label is named by its position in the file, counting from 1.
 
     Args:
         path: The points file.
         scan: The scan at its full size, its header or its path. VerSe centroids need it, and it
-            decides the unit of Slicer markups that state another one than millimetres.
+            decides the unit of Slicer markups that state a unit other than millimetres.
         coordinate_system: "LPS" or "RAS", for a file that does not state its own.
 
     Raises:
@@ -69,9 +69,9 @@ def write_landmarks(
     A point with NaN keeps its label, has no coordinates, and is marked as not placed.
 
     Args:
-        path: Its ending chooses the format.
+        path: Its extension chooses the format.
         landmarks: K names and (K, 3) points.
-        descriptions: One text a point, which Slicer shows beside its label.
+        descriptions: One text for each point, which Slicer shows beside its label.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:

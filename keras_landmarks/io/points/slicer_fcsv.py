@@ -1,4 +1,4 @@
-"""3D Slicer's older `.fcsv`, from Slicer 3 on."""
+"""Reads and writes 3D Slicer's older `.fcsv` format. Files from Slicer 3 onwards are read."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -72,7 +72,7 @@ def write_fcsv(path: Path, landmarks: Landmarks, descriptions: Sequence[str]) ->
     orientation_and_flags = [0, 0, 0, 1, 1, 1, 0]
     rows, placed = [], landmarks.labelled
     for index, point in enumerate(landmarks.points_mm.tolist()):
-        # Slicer reads a line at a time, even inside quotes.
+        # Slicer ends a row at any line break, even inside quotes.
         texts = [" ".join(text[index].splitlines()) for text in (landmarks.names, descriptions)]
         cells, status = (point, _DEFINED) if placed[index] else ([""] * 3, _UNDEFINED)
         rows.append([index + 1, *cells, *orientation_and_flags, *texts, "", status, 0])
@@ -84,9 +84,9 @@ def _is_comment(row: Row) -> bool:
 
 
 def _rejoined(rows: list[Row]) -> list[Row]:
-    """Mends the rows that Slicer breaks before their status, as in `label,,\\r,2,0`.
+    """Rejoins the rows that Slicer breaks before their status, as in `label,,\\r,2,0`.
 
-    It keeps the carriage return of a Windows file in the last value, and appends its own two.
+    Slicer keeps a Windows file's carriage return in the last value, then appends two more values.
     """
     whole: list[Row] = []
     for row in rows:
@@ -100,12 +100,12 @@ def _rejoined(rows: list[Row]) -> list[Row]:
 
 
 def _is_title(row: Row, columns: list[str]) -> bool:
-    """Text alone in the place of the id, which a spreadsheet has padded to a point's length."""
+    """A title is text in the id column only, which a spreadsheet has padded with empty cells."""
     return columns[0] == "id" and row.filled == row.cells[:1] and not is_number(row.cells[0])
 
 
 def _header_length(rows: list[Row]) -> int:
-    """The header ends with the last comment before the first point. Titles may stand in it."""
+    """The header ends with the last comment before the first point, and may include titles."""
     length = 0
     for index, row in enumerate(rows):
         if _is_comment(row):
@@ -116,7 +116,7 @@ def _header_length(rows: list[Row]) -> int:
 
 
 def _may_have_status(columns: list[str]) -> bool:
-    """Whether the 15th value is Slicer's own, and not a column that someone added."""
+    """Whether the 15th column is Slicer's point status, rather than one that someone added."""
     usual, extra = columns[: len(_COLUMNS)], columns[len(_COLUMNS) :]
     return usual == _COLUMNS and (not extra or extra[0] in _STATUS_NAMES)
 

@@ -1,4 +1,4 @@
-"""3D Slicer's `.mrk.json`."""
+"""Reads and writes 3D Slicer's markups format, `.mrk.json`."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -19,12 +19,12 @@ _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/"
     "Schema/markups-schema-v1.0.3.json#"
 )
-#: Slicer takes these numbers for the names, in all of its formats.
+#: In all of its formats, Slicer accepts these numbers in place of coordinate system names.
 SYSTEM_CODES = {"0": "RAS", "1": "LPS", "2": "IJK"}
 NOT_PLACED = ("undefined", "preview", "missing")
-#: The control points of these are handles, not landmarks.
+#: The control points of these markup types are editing handles, not landmarks.
 _SHAPES = ("roi", "plane")
-#: Points that stay within this share of the scan's size from the origin have been scaled away.
+#: A unit conversion is wrong if it leaves all points within this share of the scan's size from 0.
 _COLLAPSED = 0.02
 
 Grid = Callable[[], ScanHeader | None]
@@ -33,7 +33,7 @@ Grid = Callable[[], ScanHeader | None]
 def parse_markups(
     path: Path, content: dict[str, Any], coordinate_system: str | None, grid: Grid
 ) -> Landmarks:
-    """Joins the points of all markups in what `read_points_json` gave."""
+    """Joins the points of all the markups in `content`, which comes from `read_points_json`."""
     version = re.search(r"markups-schema-v(\d+)\.", str(content.get("schema")))
     if version and version[1] != "1":
         raise InputError(f"{path} has markups schema {version[1]}, and only schema 1 is known.")
@@ -50,7 +50,7 @@ def parse_markups(
         points.append(
             to_lps(path, positions, [SYSTEM_CODES.get(stated, stated)], coordinate_system)
         )
-        # A name, or a list of a code, its scheme and its meaning.
+        # The unit is either a name, or a list of a code, its coding scheme and its meaning.
         unit = markup.get("coordinateunits") or "mm"
         units += [str(unit[0] if type(unit) is list else unit).strip().lower()] * len(controls)
     points_mm = np.concatenate(points)
@@ -67,7 +67,7 @@ def write_markups(path: Path, landmarks: Landmarks, descriptions: Sequence[str])
             "id": str(number),
             "label": name,
             "description": description,
-            # As in Slicer's own files. Many readers ignore the status, and would use any numbers.
+            # Empty as in Slicer, since many readers ignore the status and would use any numbers.
             "position": point.tolist() if placed else "",
             "positionStatus": "defined" if placed else "undefined",
         }
@@ -77,7 +77,7 @@ def write_markups(path: Path, landmarks: Landmarks, descriptions: Sequence[str])
         "type": "Fiducial",
         "coordinateSystem": "LPS",
         "coordinateUnits": "mm",
-        # The schema's default is locked, and these points are there to be corrected.
+        # The schema locks points by default, but users must be able to correct these.
         "locked": False,
         "controlPoints": points,
     }
@@ -85,12 +85,12 @@ def write_markups(path: Path, landmarks: Landmarks, descriptions: Sequence[str])
 
 
 def _scale(path: Path, points: np.ndarray, unit: str, grid: Grid) -> float:
-    """Slicer writes the unit that it displays, and never scales. Scripts may mean what they say."""
+    """Returns the factor to mm. Slicer's unit is only for display, but a script's may be real."""
     points, size = points[np.isfinite(points).all(axis=1)], MM_PER_UNIT.get(unit)
     if size == 1 or not len(points):
         return 1
     scan = None
-    with suppress(InputError):  # Whoever needs the scan itself reports its faults.
+    with suppress(InputError):  # A faulty scan is reported by the code that reads its voxels.
         scan = grid()
     if scan and _lie_on(points, scan):
         return 1
@@ -129,7 +129,7 @@ def _position(path: Path, control: dict[str, Any]) -> np.ndarray:
             f"{path}: point {control.get('label')!r} has the positionStatus {status!r}. "
             f"Expected defined, {', '.join(NOT_PLACED)}."
         )
-    # Slicer, too, takes a point without a position as not placed, whatever its status.
+    # Like Slicer, treat a point without a position as not placed, whatever its status.
     if status in NOT_PLACED or control.get("position") in (None, "", []):
         return np.full(3, np.nan)
     return json_point(path, control.get("label"), control.get("position"))

@@ -1,4 +1,4 @@
-"""The points of many specimens in one file, for statistics: CSV, or TPS for geomorph."""
+"""Writes the points of many specimens to one file for statistics: CSV, or TPS for geomorph."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from keras_landmarks.io.points.csv_text import as_text_cell, csv_text
 def write_wide_csv(
     path: Path, specimens: Sequence[str], names: Sequence[str], points_mm: np.ndarray
 ) -> None:
-    """One row a specimen, and three columns a landmark, empty where it is not placed."""
+    """Writes a row for each specimen, with three columns per landmark, empty if it is missing."""
     header = ["specimen", *(f"{name}_{axis}" for name in names for axis in "xyz")]
     rows = [
         [specimen, *(_number(value, "") for value in points.flat)]

@@ -1,4 +1,4 @@
-"""VerSe centroids: voxel indices of a scan, in the axis order that `direction` gives."""
+"""Reads VerSe centroids, which are voxel indices in the axis order of the file's `direction`."""
 
 from pathlib import Path
 from typing import Any
@@ -43,7 +43,7 @@ def parse_verse(path: Path, content: list[dict[str, Any]], scan: ScanHeader | No
 def _refuse_another_grid(
     path: Path, item: dict[str, Any], scan: ScanHeader, order: list[int]
 ) -> None:
-    """Later tools note beside the direction which grid the indices count in."""
+    """Newer tools also record the voxel size and shape of the scan that the indices refer to."""
     for key, own in {"zoom": voxel_spacing(scan.affine), "shape": np.array(scan.shape)}.items():
         if item.get(key) is None:
             continue

@@ -1,1 +1,1 @@
-"""Labelled poses, in COCO and YOLO-pose files."""
+"""Readers for pose labels in the COCO and YOLO-pose formats."""

@@ -1,4 +1,4 @@
-"""COCO keypoint files: annotations in, results in and out."""
+"""Reads COCO keypoint annotations, and reads and writes COCO results."""
 
 import json
 import re
@@ -28,7 +28,7 @@ from keras_landmarks.io.poses.placeholders import (
     settle_objects,
 )
 
-# An area is believed from this share of its box, up to this many squares of the box's longer side.
+# A stated area must be between this share of its box and this multiple of the longer side squared.
 MIN_AREA_SHARE, MAX_AREA_SQUARES = 0.02, 2
 # A coordinate beyond this is a damaged number.
 MAX_COORDINATE = 1e9
@@ -48,7 +48,7 @@ def read_coco(path: Path | str, *, images: Path | str | None = None) -> PoseLabe
 
     Args:
         path: The JSON file.
-        images: The folder that its file names start from. By default the usual places are
+        images: The folder that its file names are relative to. By default the usual places are
             searched: beside the file, `images/`, `images/SPLIT/` and `SPLIT/`, also one level up.
 
     Returns:
@@ -112,7 +112,7 @@ def read_coco(path: Path | str, *, images: Path | str | None = None) -> PoseLabe
 
 
 def read_coco_ids(path: Path) -> tuple[Skeleton, list[tuple[Path, int | str]]]:
-    """A COCO file's categories, and each image's path and id. Its annotations may be faulty."""
+    """Reads only the skeleton and each image's path and id, so faulty annotations do no harm."""
     content = parse(path, Index, "COCO")
     paths = _locate(path, [image.file_name for image in content.images], None)
     ids = [(found, image.id) for found, image in zip(paths, content.images, strict=True)]
@@ -122,7 +122,7 @@ def read_coco_ids(path: Path) -> tuple[Skeleton, list[tuple[Path, int | str]]]:
 def coco_results(
     detections: Mapping[str, np.ndarray], image_id: int | str, skeleton: Skeleton
 ) -> list[dict[str, Any]]:
-    """One image's detections (the NMS dictionary without its batch axis) as COCO results."""
+    """Converts one image's NMS dictionary, without its batch axis, to COCO results."""
     results = []
     for index in range(int(detections["num_detections"])):
         label = int(detections["classes"][index])
@@ -141,7 +141,7 @@ def coco_results(
 
 
 def write_coco_results(path: Path | str, results: Iterable[Mapping[str, Any]]) -> None:
-    """Writes what `coco_results` gives, one detection a line."""
+    """Writes the output of `coco_results`, with one detection on each line."""
     lines = ",\n".join(json.dumps(result, allow_nan=False) for result in results)
     write_text(Path(path), f"[\n{lines}\n]\n")
 
@@ -155,7 +155,7 @@ def read_coco_results(path: Path | str) -> list[dict[str, Any]]:
 def _object(
     annotation: Annotation, label: int, skeleton: Skeleton, place: str, remarks: Remarks
 ) -> StoredObject:
-    """A ValueError's text says what is wrong."""
+    """Raises a ValueError whose text, placed after the annotation's name, says what is wrong."""
     own = skeleton.class_keypoints[label]
     values = np.array(annotation.keypoints or [0] * 3 * len(own), float)
     causes = []
@@ -205,12 +205,12 @@ def _box(annotation: Annotation) -> np.ndarray:
 
 
 def _area(annotation: Annotation, box: np.ndarray, place: str, remarks: Remarks) -> float:
-    """NaN for a placeholder, or for the area of an image that was resized later."""
+    """Returns the stated area, or NaN if it is a placeholder or predates a resize of the image."""
     area, (shorter, longer) = annotation.area, np.sort(box[2:] - box[:2])
     if area is None:
         return np.nan
     if not shorter > NO_SIDE:
-        # Tools multiply the sides of a flat box, which gives no size either.
+        # Tools compute the area of a flat box from its sides, so that area is no size either.
         return area if area > NO_SIDE**2 and not area <= longer * NO_SIDE else np.nan
     least = 1 if annotation.segmentation else max(MIN_AREA_SHARE * shorter * longer, 1)
     if least < area <= MAX_AREA_SQUARES * longer**2:
@@ -226,7 +226,7 @@ def _with_rectangles(
     count: int,
     remarks: Remarks,
 ) -> list[StoredObject]:
-    """Label Studio writes the objects' boxes apart, and all of an image's keypoints as one pose."""
+    """Adds Label Studio's boxes. It exports them separately, and one pose for a whole image."""
     if len(rectangles) == len(poses) == 1:
         return [poses[0]._replace(box=rectangles[0])]
     if len(rectangles) > 1 and poses:
@@ -240,7 +240,7 @@ def _with_rectangles(
 
 
 def _locate(path: Path, file_names: list[str], folder: Path | str | None) -> list[Path]:
-    """The images' paths, in the likeliest folder of those that hold the most of them."""
+    """Returns the images' paths in the folder that holds most of them. Ties go to the likeliest."""
     splits = [path.stem, *filter(None, reversed(re.split(r"[_\-. ]", path.stem)))]
     if folder is None:
         roots = [path.parent, path.resolve().parent.parent]

@@ -1,4 +1,4 @@
-"""The keys of a COCO file, and the skeleton that its categories describe."""
+"""The schema of a COCO file, and the skeleton that its categories describe."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -37,14 +37,14 @@ class Annotation(BaseModel):
     keypoints: list[float | None] | None = None
     num_keypoints: Any = None
     bbox: list[FiniteFloat] | None = None
-    #: Detectron2's: 0 for two corners, and 1 for COCO's corner and size.
+    #: A Detectron2 key: 0 means two corners, and 1 means COCO's corner and size.
     bbox_mode: Literal[0, 1] | None = None
     area: FiniteFloat | None = None
     segmentation: Any = None
     iscrowd: bool | None = None
     ignore: bool | None = None
     score: Any = None
-    #: COCO-WholeBody has this beside its feet and hands.
+    #: Marks COCO-WholeBody, which keeps face, hand and foot keypoints under separate keys.
     face_kpts: Any = None
 
 
@@ -77,7 +77,7 @@ _KEYS = {
 
 def parse(path: Path, schema: type[Content], kind: str) -> Content:
     def usual_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        """A respelt key must not fall back on a default, nor a repeated one hide the first."""
+        """Accepts other spellings of a key, and refuses a key that is given two values."""
         content: dict[str, Any] = {}
         for spelling, value in pairs:
             key = _usual_key(spelling)
@@ -136,7 +136,7 @@ def read_skeleton(path: Path, categories: Sequence[Category], remarks: Remarks) 
 
 
 def _edges(category: Category, remarks: Remarks) -> list[tuple[int, int]]:
-    """Counted from 0. Edges are only drawn, so a faulty one stops nothing."""
+    """Returns edges counted from 0. They are only drawn, so a faulty one is just a warning."""
     names, links = category.keypoints or [], category.skeleton or []
     links = links if isinstance(links, list) else [links]
     pairs = [

@@ -1,4 +1,4 @@
-"""Labelled poses in memory, the same whichever format they came from."""
+"""The in-memory form of pose labels, which is the same for every file format."""
 
 import os
 import unicodedata
@@ -13,13 +13,13 @@ from keras_landmarks._errors import InputError
 from keras_landmarks.io.limits import MAX_KEYPOINTS, MAX_KEYPOINTS_IN_ALL, MAX_LABEL_BYTES
 from keras_landmarks.io.text import read_bytes
 
-#: A keypoint's tolerance in OKS where nothing says otherwise.
+#: A keypoint's OKS sigma, or tolerance, unless another is given.
 DEFAULT_SIGMA = 0.05
 
 
 @dataclass(frozen=True)
 class Skeleton:
-    """What the keypoints and classes of a data set are.
+    """The keypoints and classes of a data set.
 
     Attributes:
         keypoint_names: K names. Classes with different skeletons share their union.
@@ -27,8 +27,8 @@ class Skeleton:
         class_names: C names.
         category_ids: Each class's COCO id.
         class_keypoints: The keypoints that each class has, in its own order.
-        flip: The keypoint that each one becomes in a mirror, if the file says.
-        sigmas: Each keypoint's tolerance in OKS, if the file says.
+        flip: The index that each keypoint takes in a mirrored image, if the file states it.
+        sigmas: Each keypoint's tolerance in OKS, if the file states it.
 
     >>> Skeleton(["nose", "tail"], [[0, 1]], ["mouse"], [1], [[0, 1]]).flip is None
     True
@@ -50,12 +50,12 @@ class PoseImage:
     Attributes:
         id: The image's id in a COCO file. YOLO images are numbered from 1.
         path: The image file.
-        size: The (height, width) that the labels assume, if the file says.
+        size: The (height, width) that the labels assume, if the file states it.
         boxes: (N, 4) as x1, y1, x2, y2.
         keypoints: (N, K, 2) as x, y. An unlabelled keypoint is NaN.
         classes: (N,) indices into the skeleton's `class_names`.
         crowd: (N,) whether the box holds a crowd, not one object.
-        areas: (N,) the squared scale of OKS.
+        areas: (N,) object areas, which OKS uses as its squared scale.
     """
 
     id: int | str
@@ -88,7 +88,7 @@ class PoseLabels:
 
 
 class Remarks:
-    """What a reader left out or assumed: one warning a cause, which names its first places."""
+    """Collects what a reader left out or assumed. Each cause gives one warning, with examples."""
 
     NAMED = 5
 
@@ -96,7 +96,7 @@ class Remarks:
         self._places: dict[str, list[str]] = defaultdict(list)
 
     def add(self, cause: str, place: str) -> None:
-        """`cause` goes on from `place` to make a sentence."""
+        """`place` followed by `cause` must read as a sentence."""
         self._places[cause].append(place)
 
     def warnings(self) -> list[str]:
@@ -110,7 +110,7 @@ class Remarks:
 
 
 def name_keys(names: Sequence[str]) -> list[tuple[str, int]]:
-    """Keys under which other spellings of a name match. Within one list, "Pog" and "pog" differ."""
+    """Returns keys that match other spellings. "Pog" and "pog" in one list get different keys."""
     seen: Counter[str] = Counter()
     keys = []
     for name in names:
@@ -123,7 +123,7 @@ def name_keys(names: Sequence[str]) -> list[tuple[str, int]]:
 def united_keypoints(
     path: Path, names_by_class: Sequence[Sequence[str]]
 ) -> tuple[list[str], list[list[int]]]:
-    """The names that any class has, and each class's own as indices into them."""
+    """Returns the union of all classes' keypoint names, and each class's indices into it."""
     index_of: dict[tuple[str, int], int] = {}
     united: list[str] = []
     class_keypoints = []
@@ -146,7 +146,7 @@ def person_sigmas() -> list[float]:
 
 
 def check_flip(flip: Sequence[int], num_keypoints: int) -> None:
-    """Refuses a table with which two mirrorings would not give back the original."""
+    """Refuses a flip table that does not restore the original order when applied twice."""
     if sorted(flip) != list(range(num_keypoints)):
         raise InputError(
             f"The flip table must hold each of 0 to {num_keypoints - 1} once. "
@@ -157,7 +157,7 @@ def check_flip(flip: Sequence[int], num_keypoints: int) -> None:
 
 
 def is_there(path: Path) -> bool:
-    """For a name that a label file gives: `Path.exists` raises on one that is too long."""
+    """Like `Path.exists`, but does not raise if a label file gives a name that is too long."""
     return os.path.exists(path)  # noqa: PTH110
 
 
@@ -174,7 +174,7 @@ def refuse_too_many_keypoints(path: Path, num_objects: int, num_keypoints: int) 
 
 
 def refuse_faults(path: Path, kind: str, faults: dict[str, list[str]]) -> None:
-    """Raises one error for all `faults` (cause -> where), with an example of each cause."""
+    """Raises one error for all `faults`, which map causes to places, with an example of each."""
     lines = [
         f"{places[0]} {cause}" + (f" (and {len(places) - 1} more)" if len(places) > 1 else "")
         for cause, places in faults.items()

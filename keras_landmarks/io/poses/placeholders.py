@@ -1,4 +1,4 @@
-"""What the numbers of a labelled object mean, where tools write placeholders among them."""
+"""Interprets the placeholders that labelling tools write for missing keypoints, boxes and areas."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,13 +10,13 @@ import numpy as np
 
 from keras_landmarks.io.poses.labels import PoseImage, Remarks
 
-#: Ultralytics, too, takes a keypoint of a lower confidence for one that was not seen.
+#: As in Ultralytics, a keypoint with a lower confidence counts as not seen.
 MIN_CONFIDENCE = 0.5
-# A side of a pixel is what tools write for a point. Fractions of an image round a little past it.
+# Tools give a point a box of one pixel, which rounding in YOLO's fractions can slightly enlarge.
 NO_SIDE = 1.01
-# Keypoints that span less than this share of a usual object say nothing of their object's size.
+# Keypoints that span less than this share of a typical object do not show their object's size.
 MIN_SPAN = 0.1
-# Where nothing has a size, an object is this share of its image's longer side.
+# If no object has a size, each gets this share of its image's longer side, or this many pixels.
 POINT_SHARE, MIN_POINT_SIDE = 1 / 16, 16
 
 
@@ -38,7 +38,7 @@ ImageLabels = tuple[int | str, Path, tuple[int, int] | None, Sequence[StoredObje
 def labelled_points(
     values: np.ndarray, box: np.ndarray, place: str, remarks: Remarks
 ) -> np.ndarray:
-    """One object's (K, 3) x, y and visibility as (K, 2) pixels, with NaN where unlabelled."""
+    """Converts (K, 3) x, y and visibility to (K, 2) pixels, with NaN for unlabelled keypoints."""
     points, third = values[:, :2], values[:, 2]
     labelled = (third >= MIN_CONFIDENCE) & np.isfinite(values).all(axis=1)
     unsure = (third > 0) & (third < 1)
@@ -92,7 +92,7 @@ def _without_repeats(
 
 
 def _outlines(image: PoseImage) -> tuple[np.ndarray, np.ndarray]:
-    """Each object's box, or else its keypoints' extent, and which extents lack some keypoints."""
+    """Returns each object's box, or else its keypoints' extent, and which extents are partial."""
     stated = (image.boxes[:, 2:] - image.boxes[:, :2] > NO_SIDE).any(axis=1)
     ends = [extreme.reduce(image.keypoints, axis=1) for extreme in (np.fmin, np.fmax)]
     partial = ~stated & np.isnan(image.keypoints).any(axis=(1, 2))
@@ -100,13 +100,13 @@ def _outlines(image: PoseImage) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _usual_extents(images: Sequence[PoseImage], *, partial: bool) -> dict[int | None, np.ndarray]:
-    """The median (shorter, longer) side of each class's objects, and under None of all."""
+    """Returns the median (shorter, longer) box sides of each class, and of all under None."""
     found: dict[int | None, list[np.ndarray]] = defaultdict(list)
     for image in images:
         boxes, lacking = _outlines(image)
         sides = np.sort(boxes[:, 2:] - boxes[:, :2])
         for row in np.flatnonzero((sides[:, 1] > NO_SIDE) & ~image.crowd & (lacking == partial)):
-            # Objects that all lie along one axis still need a width.
+            # An object whose keypoints lie along one axis is given half its length as its width.
             extent = sides[row] if sides[row, 0] > NO_SIDE else sides[row, 1] * np.array([0.5, 1])
             for label in (int(image.classes[row]), None):
                 found[label].append(extent)
@@ -114,7 +114,7 @@ def _usual_extents(images: Sequence[PoseImage], *, partial: bool) -> dict[int | 
 
 
 def _point_side(images: Sequence[PoseImage]) -> float:
-    """A size for objects that are points, at which neighbours do not suppress each other."""
+    """Chooses a box size for single points, small enough that NMS keeps their neighbours."""
     longer, gaps = [], []
     for image in images:
         centres = _outlines(image)[0][:, :2] @ [1, 1j]

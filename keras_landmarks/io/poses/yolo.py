@@ -1,4 +1,4 @@
-"""YOLO-pose data sets: a YAML file, folders of images, and one text file of labels an image."""
+"""Reads YOLO-pose data sets: a YAML file, folders of images, and a label file for each image."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -23,9 +23,9 @@ from keras_landmarks.io.poses.yolo_description import Description, describe, rea
 from keras_landmarks.io.splits import SPLIT_WORDS
 from keras_landmarks.io.text import read_text
 
-# Coordinates are fractions of the image. A little outside it is usual; this much means pixels.
+# Coordinates are fractions of the image size. They may exceed 1 a little, but this means pixels.
 MAX_FRACTION = 2.0
-# Ultralytics reads these, and nothing here does.
+# Ultralytics reads these image formats, but we do not.
 OTHER_IMAGE_SUFFIXES = (".avif", ".dng", ".heic", ".heif", ".jp2", ".mpo")
 
 #: A line of a label file: the class, the box as centre and size, and (K, 2 or 3) keypoints.
@@ -33,7 +33,7 @@ Row = tuple[int, np.ndarray, np.ndarray]
 
 
 def yolo_pose_splits(path: Path | str) -> list[str]:
-    """Which of "train", "val" and "test" the YAML file at `path` names: at least one."""
+    """Returns which of "train", "val" and "test" the YAML file names. There is at least one."""
     splits = describe(Path(path), Remarks()).splits
     if not splits:
         raise InputError(f"{path} names no split. Give its images under train:, val: or test:.")
@@ -43,9 +43,9 @@ def yolo_pose_splits(path: Path | str) -> list[str]:
 def read_yolo_pose(path: Path | str, *, split: str = "train") -> PoseLabels:
     """Reads one split of a YOLO-pose data set, in pixels of the upright images.
 
-    A keypoint with visibility 0, or with a confidence below 0.5, becomes NaN. With two values a
-    keypoint, so does one at (0, 0) or with a negative value. An image without a label file has no
-    objects.
+    A keypoint with visibility 0, or with a confidence below 0.5, becomes NaN. If keypoints have
+    only x and y, one at (0, 0) or with a negative value becomes NaN. An image without a label file
+    has no objects.
 
     Args:
         path: The data set's YAML file.
@@ -63,7 +63,7 @@ def read_yolo_pose(path: Path | str, *, split: str = "train") -> PoseLabels:
     if split not in description.splits:
         raise InputError(f"{path} has no {split!r} entry.")
     entries = getattr(description, split)
-    # `path:` is often that of another machine.
+    # `path:` often refers to another machine, so the YAML file's own folder is tried too.
     roots = [path.parent / (description.path or ".").replace("\\", "/"), path.parent]
     image_paths = []
     for entry in [entries] if isinstance(entries, str) else entries:
@@ -102,22 +102,23 @@ def _ultralytics_sigmas(description: Description, skeleton: Skeleton) -> list[fl
 
 
 def _find(name: str, roots: Sequence[Path], *, listed: bool = False) -> Path:
-    """Where a name in the YAML file, or in a list, leads. If nowhere, the likeliest place."""
+    """Resolves a path from the YAML file or an image list. If it is missing, guesses its place."""
     path = Path(name.strip().replace("\\", "/"))
     places = (root / tail for tail in _tails(path, listed) for root in roots)
     return next(filter(is_there, places), roots[0] / path)
 
 
 def _tails(path: Path, listed: bool) -> Iterator[Path]:
-    """The path, then without more and more of the folders where the tool that wrote it ran.
+    """Yields the path, then the path with more and more of its leading folders removed.
 
-    CVAT starts a list's lines with "data/", Roboflow a split with "../", and scripts with "/".
+    Tools add folders of their own: CVAT's lists start with "data/", Roboflow's splits with "../",
+    and scripts write absolute paths.
     """
     yield path
     parts = path.parts
     if not (listed or path.is_absolute() or path.as_posix().startswith("..") or ":" in str(path)):
         return
-    # An image keeps its folder, and a path its split: without them it could mean another.
+    # Never strip an image's own folder or a split's name, or the path could match another file.
     splits = [at for at, part in enumerate(parts) if part.lower() in SPLIT_WORDS]
     for start in range(1, min([len(parts) - 1 - listed, *splits[-1:]]) + 1):
         yield Path(*parts[start:])
@@ -151,7 +152,7 @@ def _images_under(folder: Path) -> list[Path]:
 
 
 def _label_path(image: Path) -> Path:
-    """The last "images" in the path becomes "labels"; without such a folder, beside the image."""
+    """Replaces the last "images" folder by "labels" if that exists, or looks beside the image."""
     images = next((folder for folder in image.parents if folder.name.lower() == "images"), None)
     for name in ("labels", "Labels"):
         if images and images.with_name(name).is_dir():
@@ -163,7 +164,7 @@ def _label_path(image: Path) -> Path:
 
 
 def _read_rows(path: Path, description: Description, skeleton: Skeleton) -> dict[str, Row]:
-    """Each row under the name of its place."""
+    """Returns each row of a label file, keyed by its place for messages: "line N of FILE"."""
     num_classes = len(skeleton.class_names)
     count, depth = description.kpt_shape
     length = 5 + count * depth

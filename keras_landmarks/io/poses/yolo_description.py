@@ -1,4 +1,4 @@
-"""The YAML file of a YOLO-pose data set."""
+"""Reads the YAML file that describes a YOLO-pose data set."""
 
 import itertools
 from pathlib import Path
@@ -71,7 +71,7 @@ def read_skeleton(path: Path, description: Description, remarks: Remarks) -> Ske
             raise InputError(f"{path}: {key} has {len(values)} entries for {count} keypoints.")
     names, class_keypoints = united_keypoints(path, names_by_class)
     if names != longest or any(own != sorted(own) for own in class_keypoints):
-        # The tables are by a keypoint's place in a row, which is another one's in the next class.
+        # Sigmas and flip_idx go by position in a row, which means another keypoint in each class.
         place_of = {index: at for own in class_keypoints[::-1] for at, index in enumerate(own)}
         sigmas = [sigmas[place_of[index]] for index in range(len(names))] if sigmas else None
         if flip:
@@ -102,7 +102,7 @@ def _class_names(path: Path, description: Description, remarks: Remarks) -> list
 
 
 def _keypoint_names(path: Path, description: Description, classes: list[str]) -> list[list[str]]:
-    """One list for all classes, or one for each."""
+    """Returns one list of names for all classes, or one list for each class."""
     given = description.kpt_names
     if not isinstance(given, dict) or not given:
         return [list(given or (f"point_{index}" for index in range(description.kpt_shape[0])))]
@@ -127,7 +127,7 @@ def _read_yaml(path: Path) -> Any:
 
 
 def _is_small(root: yaml.Node | None) -> bool:
-    """Whether the values would still fit a file if its aliases were written out."""
+    """Whether the YAML stays within the size limit once its aliases are expanded."""
     pending, count = [root], 0
     while pending and count <= MAX_YAML_BYTES:
         if isinstance(node := pending.pop(), yaml.CollectionNode):

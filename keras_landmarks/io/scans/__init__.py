@@ -1,1 +1,1 @@
-"""Scans, one format a module. `read_write` chooses the module for a path."""
+"""Scan formats, one in each module. `read_write` chooses the module for a path."""

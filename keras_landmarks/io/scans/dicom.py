@@ -1,7 +1,7 @@
-"""DICOM: a folder that holds one series, or one multi-frame file. Its world is LPS.
+"""Reads DICOM, which is in LPS, from a folder with one series or from one multi-frame file.
 
-Slices are placed here, from their positions, because ITK ignores gantry tilt and the order of
-frames, and spreads a missing slice over the whole scan.
+The affine is computed here from the slice positions. ITK would ignore gantry tilt and the order of
+frames, and would hide a missing slice by spacing the others evenly.
 """
 
 import re
@@ -26,11 +26,11 @@ from keras_landmarks.io.scans.dicom_file import (
 from keras_landmarks.io.scans.voxel_stream import first_bytes
 from keras_landmarks.io.spatial_types import STACK, StoredScan
 
-#: How far a slice may lie from its even place, in slices. One missing slice gives 1/3 or more.
+#: How far a slice may be from even spacing, in slices. A missing slice causes 1/3 or more.
 _UNEVENNESS = 0.25
-#: How far the pixel steps of one stack may differ, in pixels. Headers round them.
+#: How much the pixel steps within one stack may differ, in pixels, since headers round them.
 _SAME_STEPS = 0.002
-#: A preamble, mostly of zeros, and then "DICM".
+#: A DICOM file starts with a 128-byte preamble, mostly zeros, followed by "DICM".
 _MARK_ENDS = 132
 
 
@@ -51,7 +51,7 @@ def open_multi_frame(path: Path) -> StoredScan:
         affine = assumed_affine(path)
         steps = voxel_spacing(affine)
         warn(f"{path} does not say where each frame lies. They are taken as one even stack.")
-        # ITK gives 1 for a size that it does not find.
+        # ITK reports a spacing of 1 when the file states none.
         return StoredScan(shape, affine, lambda: iter(decode(path, shape)), STACK, 1 in steps)
     frames, affine = _in_order(path, _only_stack(path, frames))
     if not is_plain and len({frame.rescale for frame in frames}) > 1:
@@ -73,7 +73,7 @@ def open_series(folder: Path) -> StoredScan:
     volumes = [path for path, file in files.items() if file.shape[2] > 1]
     if len(files) == 1 or (len(volumes) == 1 and not _stacks(placed)):
         return open_multi_frame((volumes or list(files))[0])
-    # Beside a series, frames without a place are a film of it.
+    # Next to a series, a multi-frame file without positions is only a movie of that series.
     if (volumes and not _stacks(placed)) or any(files[path].frames for path in volumes):
         raise InputError(
             f"{folder} is not one scan: it holds multi-frame DICOM files, such as "
@@ -96,7 +96,7 @@ def open_series(folder: Path) -> StoredScan:
 
 
 def _refuse_emptied_slices(slices: list[Path], others: list[Path]) -> None:
-    """A file that lost its DICOM mark would go unmissed at either end of a series."""
+    """Catches slices that lost their "DICM" mark. At the end of a series they leave no gap."""
 
     def pattern(path: Path) -> str:
         return re.sub(r"\d+", "0", path.name)
@@ -105,7 +105,7 @@ def _refuse_emptied_slices(slices: list[Path], others: list[Path]) -> None:
         return path.suffix.lower() if re.fullmatch(r"\.[A-Za-z]\w{0,4}", path.suffix) else ""
 
     patterns, endings = set(map(pattern, slices)), set(map(ending, slices))
-    # Some scanners name slices at random, so a blank file need not fit a pattern.
+    # Some scanners name slices at random, and then a blank file of any name may be a slice.
     are_numbered = all("0" in name for name in patterns)
     for path in others:
         if path.name.startswith(".") or not path.is_file() or ending(path) not in endings:
@@ -123,8 +123,8 @@ def _warn_of_value_table(source: Path, files: list[DicomFile]) -> None:
 
 
 def _stacks(frames: list[Frame]) -> list[list[Frame]]:
-    """Leaves out lone images, which are scouts and screen captures."""
-    # Some anonymisers give every file a series of its own.
+    """Groups parallel frames into stacks. Lone images, such as scouts and captures, are dropped."""
+    # Some anonymisers give every file its own series UID, which then cannot group the frames.
     named = len({frame.series for frame in frames}) < len(frames)
     groups: dict[object, list[list[Frame]]] = defaultdict(list)
     for frame in frames:
@@ -154,7 +154,7 @@ def _only_stack(source: Path, frames: list[Frame]) -> list[Frame]:
 
 
 def _in_order(source: Path, frames: list[Frame]) -> tuple[list[Frame], np.ndarray]:
-    """The frames along their normal, in the direction that a file has them, and their affine."""
+    """Sorts the frames along their normal, keeping a file's direction, and adds their affine."""
     normal = np.cross(*frames[0].steps)
     frames = sorted(frames, key=lambda frame: frame.position @ normal)
     if frames[0].number > frames[-1].number:

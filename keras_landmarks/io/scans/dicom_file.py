@@ -1,7 +1,7 @@
-"""One DICOM file: where its frames lie, and their pixels.
+"""Reads the frame positions and the pixels of one DICOM file.
 
-pydicom reads the header. SimpleITK decodes, because it has every codec, but it sees a file only
-once that is known to be whole: it pads missing pixels, and can abort the process on half a header.
+pydicom reads the header, and SimpleITK, which has every codec, decodes the pixels. SimpleITK only
+gets files known to be complete: it pads missing pixels, and a cut header can abort the process.
 """
 
 import math
@@ -24,7 +24,8 @@ from keras_landmarks.io.spatial_types import refuse_oversized
 
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 
-#: An index, presentation states, raw data, segmentations, reports, documents, radiotherapy plans.
+#: The SOP classes of DICOMDIR, presentation states, raw data, segmentations, reports, documents and
+#: radiotherapy plans.
 _NOT_A_SCAN = re.compile(
     rb"1\.2\.840\.10008\.(1\.3\.10|5\.1\.4\.1\.1\.(11|66|88|104|481\.[2-9]))(?!\d)"
 )
@@ -32,13 +33,13 @@ _DEFLATED = b"1.2.840.10008.1.2.1.99"
 _SOP_CLASS_TAG = 0x00080016
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
-#: By transfer syntax: run lengths, then Huffman JPEG. JPEG-LS and JPEG 2000 have no bound, so
-#: theirs is set above what a blank slice reaches.
+#: The best compression ratio for each transfer syntax: RLE, Huffman JPEG, and the rest. JPEG-LS and
+#: JPEG 2000 have no bound, so their limit is set above the ratio of a blank slice.
 _MOST_PIXELS_A_BYTE = {r".*\.2\.5": 64, r".*\.4\.(5\d|70)": 512, ".*": 50_000}
 
 
 class Frame(NamedTuple):
-    #: For messages.
+    #: What messages call this frame.
     name: str
     path: Path
     number: int
@@ -54,12 +55,12 @@ class Frame(NamedTuple):
 class DicomFile(NamedTuple):
     #: Columns, rows and frames. All are 0 in a file that is not an image.
     shape: tuple[int, ...]
-    #: Empty unless every frame states its place.
+    #: Empty unless every frame states its position.
     frames: list[Frame]
-    #: Whether the pixels are uncompressed, with black lowest.
+    #: Whether the pixels are uncompressed and MONOCHROME2, so that they need no decoder.
     is_plain: bool
     series: str = ""
-    #: Whether its values are meant to go through a table, which no decoder here applies.
+    #: Whether the file has a modality LUT, which none of the decoders applies.
     has_value_table: bool = False
 
 
@@ -81,7 +82,7 @@ def read_header(path: Path) -> DicomFile:
         header = pydicom.dcmread(path, defer_size=1024, force=True)
         pixels: Any = header.get_item("PixelData", keep_deferred=True)
         if pixels is None:
-            # A file that ends within its class would pass for another kind.
+            # A SOP class UID that is cut short would pass for another, so require a later tag.
             kind = header.get("SOPClassUID") if max(header.keys()) > _SOP_CLASS_TAG else None
             if "FloatPixelData" in header or "DoubleFloatPixelData" in header:
                 raise InputError(f"{path} is a parametric map. Convert it to NIfTI or NRRD.")
@@ -90,7 +91,7 @@ def read_header(path: Path) -> DicomFile:
             raise truncated(path)
         shape = (header.Columns, header.Rows, int(header.get("NumberOfFrames") or 1))
         refuse_oversized(path, shape)
-        _name_special_layouts(path, header)
+        _refuse_special_layouts(path, header)
         _refuse_missing_pixels(path, header, pixels, math.prod(shape))
         own_tags = header.get("PerFrameFunctionalGroupsSequence") or [{}]
         frames = [_frame(path, shape, header, own, number) for number, own in enumerate(own_tags)]
@@ -106,7 +107,7 @@ def read_header(path: Path) -> DicomFile:
 
 
 def stream_frames(path: Path, frames: Sequence[Frame]) -> Iterator[np.ndarray]:
-    """The frames of a plain file, one at a time and each with its own rescaling."""
+    """Yields the frames of an uncompressed file one at a time, each with its own rescaling."""
     from pydicom.pixels import iter_pixels
 
     with _faults_named(path):
@@ -117,7 +118,7 @@ def stream_frames(path: Path, frames: Sequence[Frame]) -> Iterator[np.ndarray]:
 
 
 def decode(path: Path, shape: tuple[int, ...]) -> np.ndarray:
-    """(frames, rows, columns), all rescaled as one."""
+    """Decodes a whole file to (frames, rows, columns), with one rescaling for all frames."""
     import SimpleITK as sitk
 
     if math.prod(shape) > MAX_VOXELS_IN_MEMORY:
@@ -135,7 +136,7 @@ def decode(path: Path, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def assumed_affine(path: Path) -> np.ndarray:
-    """What ITK makes of a multi-frame file whose frames do not state their places."""
+    """Returns the affine that ITK assumes for a multi-frame file without frame positions."""
     import SimpleITK as sitk
 
     reader = sitk.ImageFileReader()
@@ -151,7 +152,7 @@ def _frame(path: Path, shape: tuple[int, ...], header: Any, own: Any, number: in
     shared = (header.get("SharedFunctionalGroupsSequence") or [{}])[0]
 
     def tag(group: str, name: str, default: Any = None) -> Any:
-        """An enhanced file states a tag for one frame or for all, inside a group."""
+        """Looks in this frame's functional group, then the shared one, then the header."""
         holders = [*(own.get(group) or []), *(shared.get(group) or []), header]
         return next((item.get(name) for item in holders if item.get(name) is not None), default)
 
@@ -169,7 +170,7 @@ def _frame(path: Path, shape: tuple[int, ...], header: Any, own: Any, number: in
         series=str(header.get("SeriesInstanceUID")),
         size=shape[:2],
         position=np.array(position, float).reshape(3),
-        # The tag holds the distance between rows first.
+        # PixelSpacing gives the distance between rows first.
         steps=axes / lengths * np.array(spacing, float).reshape(2, 1)[::-1],
         rescale=(
             float(tag("PixelValueTransformationSequence", "RescaleSlope", 1)) or 1.0,
@@ -178,7 +179,7 @@ def _frame(path: Path, shape: tuple[int, ...], header: Any, own: Any, number: in
     )
 
 
-def _name_special_layouts(path: Path, header: Any) -> None:
+def _refuse_special_layouts(path: Path, header: Any) -> None:
     if "MOSAIC" in header.get("ImageType", ""):
         raise InputError(
             f"{path} is a Siemens mosaic: the slices of one volume, tiled into one picture. "
@@ -199,7 +200,7 @@ def _refuse_missing_pixels(path: Path, header: Any, pixels: Any, count: int) -> 
     else:
         with path.open("rb") as file:
             file.seek(max(size - len(_END_OF_FRAGMENTS) + 1, 0))
-            # pydicom is content with the first half of the closing tag.
+            # pydicom accepts a file that ends halfway through its closing tag.
             ends_in_tag = _END_OF_FRAGMENTS[:4] in file.read()
         syntax = header.file_meta.TransferSyntaxUID
         ratio = next(n for kind, n in _MOST_PIXELS_A_BYTE.items() if re.fullmatch(kind, syntax))

@@ -1,4 +1,4 @@
-"""ITK's MetaImage, with the voxels attached (`.mha`) or detached (`.mhd`). Its world is LPS."""
+"""ITK's MetaImage, in LPS, with the voxels attached (`.mha`) or detached (`.mhd`)."""
 
 import re
 from pathlib import Path
@@ -25,7 +25,7 @@ _DTYPES = {
     "MET_INT": "i4", "MET_UINT": "u4", "MET_LONG": "i4", "MET_ULONG": "u4",
     "MET_LONG_LONG": "i8", "MET_ULONG_LONG": "u8", "MET_FLOAT": "f4", "MET_DOUBLE": "f8",
 }  # fmt: skip
-#: Spelling -> key. The others describe without placing, as `CenterOfRotation` does for an image.
+#: The key for each spelling. Other keys, such as `CenterOfRotation`, do not affect the geometry.
 _SPELLINGS = {
     key: key
     for key in (
@@ -34,7 +34,7 @@ _SPELLINGS = {
         "ElementNumberOfChannels", "ElementOrigin", "ElementSize", "ElementSpacing",
         "ElementToIntensityFunctionOffset", "ElementToIntensityFunctionSlope", "ElementType",
         "HeaderSize", "NDims", "Offset", "TransformMatrix",
-        # These change nothing, but must not be taken for slips of the pen.
+        # These have no effect. They are listed so that they are not refused as typos.
         "ElementMax", "ElementMin", "ElementNBits",
     )
 } | {
@@ -43,10 +43,10 @@ _SPELLINGS = {
     "ElementByteOrderMSB": "BinaryDataByteOrderMSB",
 }  # fmt: skip
 _KEYS = {plain(spelling): key for spelling, key in _SPELLINGS.items()}
-_PLACING = ("ElementSize", "ElementSpacing", "Offset", "TransformMatrix")
+_GEOMETRY_KEYS = ("ElementSize", "ElementSpacing", "Offset", "TransformMatrix")
 _FLAGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
-#: MetaImage names the sides that axes come from, so these say no more than the default.
-_UPRIGHT = ("RAI", "???", "")
+#: Default values of AnatomicalOrientation. It names the side where an axis starts, so RAI is LPS.
+_DEFAULTS = ("RAI", "???", "")
 
 
 def open_metaimage(path: Path) -> StoredScan:
@@ -78,7 +78,7 @@ def open_metaimage(path: Path) -> StoredScan:
 
 
 def read_metaimage_header(path: Path) -> tuple[dict[str, str], Path, int]:
-    """The fields, the file that holds the voxels, and the byte at which its content starts."""
+    """Returns the header's fields, the voxel file, and the offset of the data in that file."""
     pairs: list[tuple[str, str]] = []
     with header_faults_named(path, "MetaImage"), path.open("rb") as file:
         lines = header_lines(path, file)
@@ -104,7 +104,7 @@ def _warn_of_keys_that_itk_ignores(path: Path, spellings: list[str]) -> None:
                 f"{path} states {key}, which is ignored, as in ITK 5. Its TransformMatrix and "
                 "Offset place it."
             )
-        elif key in _PLACING and spelling not in _SPELLINGS:
+        elif key in _GEOMETRY_KEYS and spelling not in _SPELLINGS:
             warn(
                 f"{path}: {spelling!r} is read as {key}. Slicer and other programs built on ITK "
                 "pass over that spelling, so points placed or shown there will not line up."
@@ -118,8 +118,8 @@ def _flag(fields: dict[str, str], key: str, default: str = "False") -> bool:
 def _unoriented(path: Path, fields: dict[str, str], affine: np.ndarray) -> str:
     letters = fields.get("AnatomicalOrientation", "").upper()
     if "TransformMatrix" not in fields:
-        return STACK if letters in _UPRIGHT else "MetaImage"
-    if letters not in _UPRIGHT and np.allclose(affine[:3, :3], np.diag(voxel_spacing(affine))):
+        return STACK if letters in _DEFAULTS else "MetaImage"
+    if letters not in _DEFAULTS and np.allclose(affine[:3, :3], np.diag(voxel_spacing(affine))):
         warn(
             f"{path}: its AnatomicalOrientation, {letters}, contradicts its TransformMatrix. The "
             "matrix is used, as in Slicer. Check the scan's left and right."

@@ -1,4 +1,4 @@
-"""NIfTI-1, NIfTI-2 and their forerunner Analyze, gzipped or not. NIfTI's world is RAS."""
+"""NIfTI-1, NIfTI-2 and their forerunner Analyze, gzipped or not. NIfTI's coordinates are RAS."""
 
 import gzip
 import itertools
@@ -78,7 +78,7 @@ def open_nifti(path: Path) -> StoredScan:
 
 
 def nifti_files(path: Path) -> tuple[Path, Path]:
-    """The files of the header and of the voxels."""
+    """Returns the header file and the voxel file, which are the same unless `path` is of a pair."""
     for own, others in [(HEADER_SUFFIXES, IMG_SUFFIXES), (IMG_SUFFIXES, HEADER_SUFFIXES)]:
         for suffix in filter(path.name.lower().endswith, own):
             stem = path.name[: -len(suffix)]
@@ -91,7 +91,7 @@ def nifti_files(path: Path) -> tuple[Path, Path]:
 
 
 def is_nifti_header(path: Path) -> bool:
-    """Whether a `.hdr` is meant for a scan. Pictures and other programs' notes end so too."""
+    """Whether a `.hdr` belongs to a scan. HDR pictures and other programs use that suffix too."""
     if not path.is_file():
         return False
     start = first_bytes(path, 4)
@@ -145,7 +145,7 @@ def _affine(
     to_mm = compose(np.eye(3) * unit) @ RAS_TO_LPS
     qform_code, sform_code = int(header["qform_code"]), int(header["sform_code"])
     sform, qform = to_mm @ header.get_sform(), to_mm @ _qform(header)
-    # Between forms that are all but equal, the sform is the more precise.
+    # When the two forms are nearly equal, the sform is used because it is more precise.
     limits = 1e-4 * np.append(voxel_spacing(sform), unit)
     is_trusted = sform_code == _SCANNER_CODE or (np.abs(sform - qform) <= limits).all()
     uses_sform = qform_code <= 0 or (sform_code > 0 and is_trusted and has_right_angles(sform))
@@ -160,7 +160,7 @@ def _affine(
     elif not has_right_angles(affine):
         doubts = ", which is sheared. Slicer will refuse this scan, or place it differently"
     else:
-        # ITK takes the voxel size from pixdim. Differences of mere rounding are left alone.
+        # ITK takes the voxel size from pixdim. Differences that are only rounding are ignored.
         stretch = np.where(np.isclose(own, pixdim, 1e-6, 0), 1, pixdim / own)
         affine = affine @ compose(np.diag(stretch))
 

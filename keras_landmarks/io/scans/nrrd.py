@@ -34,15 +34,15 @@ _SPACES_TO_LPS = {
     **dict.fromkeys(["ras", "rightanteriorsuperior"], RAS_TO_LPS),
     **dict.fromkeys(["las", "leftanteriorsuperior"], np.diag([1.0, -1, 1, 1])),
     **dict.fromkeys(["lps", "leftposteriorsuperior"], np.eye(4)),
-    # A space with no anatomical name is taken as LPS, as ITK takes it.
+    # Like ITK, we take a space without an anatomical name as LPS.
     **dict.fromkeys(["", "scannerxyz", "3drighthanded", "3dlefthanded"], np.eye(4)),
 }
-#: Encoding -> whether it is gzip, or None where it cannot be read.
+#: Whether each encoding is gzip. None marks the encodings that cannot be read.
 _IS_COMPRESSED = {
     "raw": False, "gzip": True, "gz": True,
     **dict.fromkeys(["bzip2", "bz2", "hex", "ascii", "text", "txt", "zrl"]),
 }  # fmt: skip
-#: Of the others, `measurement frame` concerns vectors, and the rest describe without placing.
+#: The keys that are read. No other affects geometry: `measurement frame` is only for vectors.
 _KEYS = {
     plain(key): key
     for key in (
@@ -51,7 +51,7 @@ _KEYS = {
         "space units", "spacings", "type", "units",
     )
 } | {"centerings": "centers"}  # fmt: skip
-#: What an image that was never calibrated is measured in.
+#: These units mean that the image was never calibrated.
 _NO_UNITS = {"pixel", "pixels", "voxel", "voxels"}
 _SPATIAL_KINDS = ("domain", "space", "none", "???")
 
@@ -86,14 +86,14 @@ def open_nrrd(path: Path) -> StoredScan:
 
 
 def read_nrrd_header(path: Path) -> tuple[dict[str, str], Path, int]:
-    """The fields, the file that holds the voxels, and the byte at which its content starts."""
+    """Returns the header's fields, the voxel file, and the offset of the data in that file."""
     with header_faults_named(path, "NRRD"), path.open("rb") as file:
         lines = header_lines(path, file)
         if not next(lines).startswith("NRRD"):
             raise InputError(f"{path} is damaged, or is not a NRRD file: it has no NRRD header.")
         parts = [line.partition(":") for line in itertools.takewhile(bool, lines)]
         start = file.tell()
-    # "#" starts a comment, and ":=" a note of the user's own.
+    # "#" starts a comment, and ":=" marks a user-defined key.
     pairs = [(key, value) for key, _, value in parts if key[:1] != "#" and value[:1] != "="]
     fields = known_fields(path, pairs, _KEYS)
     if set(fields.get("space directions", "").lower().split()) == {"none"}:
@@ -122,15 +122,15 @@ def _unoriented(fields: dict[str, str], unsized: bool) -> str:
 
 
 def _affine(path: Path, fields: dict[str, str], shape: tuple[int, ...]) -> tuple[np.ndarray, bool]:
-    """Also whether the header leaves a voxel's size open."""
+    """Returns the affine, and whether the header lacks a voxel size."""
     if "space directions" in fields:
         matrix, origin = _vectors(fields["space directions"]).reshape(3, 3).T, np.zeros(3)
         unsized = False
     else:
-        spacing, origin = _upright_grid(path, fields, shape)
+        spacing, origin = _axis_aligned_grid(path, fields, shape)
         matrix, unsized = np.diag(np.nan_to_num(spacing, nan=1)), bool(np.isnan(spacing).any())
     to_lps = _SPACES_TO_LPS[plain(fields.get("space", ""))]
-    if unsized:  # The space then concerns the origin alone, as in ITK.
+    if unsized:  # As in ITK, the named space then applies only to the origin.
         matrix = to_lps[:3, :3] @ matrix
     if "space origin" in fields:
         stated = _vectors(fields["space origin"]).reshape(3)
@@ -142,15 +142,15 @@ def _affine(path: Path, fields: dict[str, str], shape: tuple[int, ...]) -> tuple
     return units_to_mm(path, units[:3]) @ to_lps @ compose(matrix, origin), unsized
 
 
-def _upright_grid(
+def _axis_aligned_grid(
     path: Path, fields: dict[str, str], shape: tuple[int, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The spacing (NaN where open) and origin of an older header, which describes each axis."""
+    """Returns the spacing (NaN if unstated) and origin from an older header's per-axis keys."""
 
     def numbers(key: str) -> np.ndarray:
         return np.array(fields.get(key, "nan nan nan").split()[:3], float).reshape(3)
 
-    # An axis starts at the edge of its first cell, or else at its first node.
+    # `axis mins` is the edge of the first voxel, or its centre if the axis is node-centred.
     centring = fields.get("centers", "cell cell cell")
     is_node = np.array([word == "node" for word in centring.lower().split()[:3]])
     lows, spacing = numbers("axis mins"), numbers("spacings")

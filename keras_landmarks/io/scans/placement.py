@@ -1,4 +1,4 @@
-"""What the user may state about a scan whose file does not: its voxel size and its orientation."""
+"""Applies the voxel size and orientation that a user gives for a file that states none."""
 
 import math
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ def with_spacing(path: Path, stored: StoredScan, spacing: Spacing) -> StoredScan
 
 
 def reorientation_to(path: Path, stored: StoredScan, orientation: str | None) -> np.ndarray:
-    """(4, 4) from where Slicer shows a scan to where `orientation` has it. It may mirror."""
+    """Returns the (4, 4) rotation or reflection from Slicer's placement to `orientation`."""
     if orientation is None:
         return np.eye(4)
     wanted, shown = axis_directions(orientation), axis_letters(stored.affine)
@@ -64,7 +64,7 @@ def reorientation_to(path: Path, stored: StoredScan, orientation: str | None) ->
 
 def with_orientation(path: Path, stored: StoredScan, orientation: str | None) -> StoredScan:
     if orientation is None and stored.unoriented == ANALYZE:
-        # Programs disagree on its left and right, so no default is anyone's convention.
+        # Programs disagree about left and right in Analyze files, so there is no safe default.
         raise InputError(no_orientation(path, stored))
     if orientation is None and stored.unoriented not in ("", STACK):
         warn(no_orientation(path, stored))

@@ -48,7 +48,7 @@ _WRITERS = {
     ".mha": write_with_itk,
 }
 VOLUME_SUFFIXES = tuple(_OPENERS)
-#: Exports nest a series in folders for the patient, the study and so on.
+#: How many folders deep to look. DICOM exports nest a series under patient, study and so on.
 _DICOM_DEPTH = 6
 
 
@@ -63,15 +63,15 @@ def read_scan(
     """Reads NIfTI, Analyze, NRRD, MetaImage, a DICOM series or a stack of slice images.
 
     Shrinking averages blocks of whole voxels while reading, so the full scan is never in memory.
-    It gives float32, and the same blocks whatever the file's axis order and directions.
+    The result is float32, and does not depend on the order or direction of the file's axes.
 
     Args:
         path: A file, or the folder of a DICOM series or of slice images.
         spacing: For slice images, and other files that state no voxel size: millimetres between
             columns, rows and slices, or one number for all three.
-        orientation: For a file that states none, the sides that the array's three axes run
-            towards, such as "RAS". Without it, the scan lies as Slicer would place it.
-        shrink_to_mm: Shrink each axis as far as keeps its voxels within this size.
+        orientation: For a file that states no orientation, the anatomical direction of each array
+            axis, such as "RAS". By default, such a scan is placed as Slicer would place it.
+        shrink_to_mm: Shrink each axis as far as possible without exceeding this voxel size.
         max_voxels: Shrink, finest axes first, until there are at most this many voxels.
 
     Returns:
@@ -91,7 +91,7 @@ def read_scan(
 def read_scan_header(
     path: str | Path, *, spacing: Spacing = None, orientation: str | None = None
 ) -> ScanHeader:
-    """The shape and affine that `read_scan` would give, without reading the voxels.
+    """Returns the shape and affine that `read_scan` would give, without reading the voxels.
 
     Args:
         path: As for `read_scan`.
@@ -103,7 +103,7 @@ def read_scan_header(
 
 
 def open_scan(path: Path, spacing: Spacing) -> StoredScan:
-    """The first half of `read_scan`: the header, with no word on a missing orientation."""
+    """Reads a scan's header. Unlike `read_scan`, it does not report a missing orientation."""
     with system_errors_named(path), damage_named_first(path):
         return with_spacing(path, _open(path, spacing), spacing)
 
@@ -111,7 +111,7 @@ def open_scan(path: Path, spacing: Spacing) -> StoredScan:
 def load_scan(
     path: Path, stored: StoredScan, *, shrink_to_mm: float | None, max_voxels: int | None
 ) -> Scan:
-    """The second half of `read_scan`: the voxels."""
+    """Reads the voxels of an opened scan, and shrinks them as `read_scan` does."""
     factors = shrink_factors(
         stored.shape, voxel_spacing(stored.affine), to_mm=shrink_to_mm, max_voxels=max_voxels
     )
@@ -130,9 +130,9 @@ def load_scan(
 
 
 def scan_files(path: Path) -> list[Path]:
-    """All the files whose content makes up a scan, its header first."""
+    """Lists the files that make up a scan, starting with its header."""
     if path.is_dir():
-        # The walk does not follow a link to the folder of the slices.
+        # `rglob` does not follow symbolic links, and the folder of slices may be one.
         files = {*path.rglob("[!.]*"), *(slices_folder(path) or path).glob("[!.]*")}
         return sorted(f for f in files if f.is_file() and f.suffix not in (".json", ".html"))
     opener = _OPENERS.get(suffix_among(path, _OPENERS))
@@ -147,7 +147,7 @@ def write_scan(path: str | Path, scan: Scan) -> None:
     """Writes a scan, replacing the file if there is one.
 
     Args:
-        path: Its ending chooses the format: `.nii`, `.nii.gz`, `.nrrd` or `.mha`.
+        path: Its extension chooses the format: `.nii`, `.nii.gz`, `.nrrd` or `.mha`.
         scan: An (I, J, K) array of real numbers, and its affine to LPS millimetres.
 
     >>> import tempfile
@@ -172,12 +172,12 @@ def write_scan(path: str | Path, scan: Scan) -> None:
 
 
 def suffix_among(path: Path, suffixes: Iterable[str]) -> str:
-    """The first of `suffixes` that ends the file's name in any letter case, or ""."""
+    """Returns the first of `suffixes` that the name ends with, in any letter case, or else ""."""
     return next((suffix for suffix in suffixes if path.name.lower().endswith(suffix)), "")
 
 
 def slices_folder(folder: Path) -> Path | None:
-    """`folder` if it holds DICOM or numbered images; or the DICOM folder that it alone leads to."""
+    """Finds the slices: in `folder` itself or, for DICOM, down a chain of single subfolders."""
     if numbered_runs(folder):
         return folder
     for _ in range(_DICOM_DEPTH):
@@ -232,7 +232,7 @@ def _stack(stored: StoredScan) -> np.ndarray:
     array = np.empty(stored.shape[::-1], first.dtype)
     array[0] = first
     for index, plane in enumerate(slices, 1):
-        # Each DICOM slice has its own rescaling, and so its own type.
+        # Each DICOM slice has its own rescaling, so the dtype can differ between slices.
         array = array.astype(np.promote_types(array.dtype, plane.dtype), copy=False)
         array[index] = plane
     return array

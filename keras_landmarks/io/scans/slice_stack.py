@@ -1,6 +1,6 @@
-"""A folder of numbered slice images.
+"""Reads a folder of numbered slice images as a scan.
 
-Columns, rows and slices run along L, P and S from the origin, which is how Slicer places a stack.
+As in Slicer, the stack starts at the origin, and its columns, rows and slices run along L, P and S.
 """
 
 import itertools
@@ -30,7 +30,7 @@ _LAST_NUMBER = re.compile(r"(.*?)(\d+)(\D*)")
 
 
 def numbered_runs(folder: Path) -> list[list[tuple[int, Path]]]:
-    """The groups of images whose names differ by their last number alone, each in order."""
+    """Groups the images whose names differ only in their last number, and sorts each group."""
     runs = defaultdict(list)
     for path in find_images(folder):
         if match := _LAST_NUMBER.fullmatch(path.name.lower()):

@@ -1,4 +1,4 @@
-"""What NRRD and MetaImage share: lines of text, then the voxels or the name of their file."""
+"""Parses the text headers of NRRD and MetaImage, which end in the voxels or name their file."""
 
 import difflib
 import re
@@ -16,12 +16,12 @@ from keras_landmarks.io.problems import truncated, warn
 from keras_landmarks.io.spatial_types import MM_PER_UNIT
 from keras_landmarks.io.text import plain
 
-#: One wrong letter in five.
+#: An unknown key this similar to a real one is a typo: about one wrong letter in five.
 _NEAR_MISS = 0.8
 
 
 def header_lines(path: Path, file: BinaryIO) -> Iterator[str]:
-    """Yields stripped lines. When the caller stops, `file` stands just after the last one."""
+    """Yields stripped lines, and leaves `file` positioned just after the last one yielded."""
     while line := file.readline(MAX_HEADER_BYTES):
         if file.tell() >= MAX_HEADER_BYTES:
             raise InputError(
@@ -33,9 +33,9 @@ def header_lines(path: Path, file: BinaryIO) -> Iterator[str]:
 def known_fields(
     path: Path, pairs: Iterable[tuple[str, str]], keys: Mapping[str, str]
 ) -> dict[str, str]:
-    """The values under the format's own keys. `keys` maps each `plain` spelling to its key.
+    """Returns the values of the known keys. `keys` maps each `plain` spelling to its key.
 
-    A key that is passed over falls back on a default, and so one that is nearly right is refused.
+    A mistyped key is refused, because ignoring it would silently apply the default value.
     """
     fields: dict[str, str] = {}
     unknown = {}
@@ -59,7 +59,7 @@ def known_fields(
 
 
 def warn_of_late_keys(path: Path, start: int, keys: Mapping[str, str]) -> None:
-    """In a file that is all header, keys may stand after the line that ends it for any reader."""
+    """Warns of keys in a detached header that follow its closing line, where no reader looks."""
     with path.open("rb") as file:
         file.seek(start)
         lines = [line for line in header_lines(path, file) if not line.startswith(("#", "//"))]
@@ -69,7 +69,7 @@ def warn_of_late_keys(path: Path, start: int, keys: Mapping[str, str]) -> None:
 
 
 def detached_file(header: Path, name: str) -> Path:
-    """The file of voxels that a header names. A header cannot point out of its own folder."""
+    """Finds the voxel file that a header names. It must be in the header's folder or below."""
     relative = Path(name.replace("\\", "/"))
     if relative.is_absolute() or ".." in relative.parts:
         raise InputError(f"{header} names {name}, outside its folder. Keep the two together.")
@@ -81,7 +81,7 @@ def detached_file(header: Path, name: str) -> Path:
 
 
 def units_to_mm(path: Path, units: Sequence[str]) -> np.ndarray:
-    """The affine that converts from the header's unit, or from its three, to millimetres."""
+    """Returns the affine that converts the header's unit, or one for each axis, to millimetres."""
     scales = [MM_PER_UNIT.get(unit.lower()) for unit in units]
     stated = ", ".join(dict.fromkeys(units))
     if None in scales:

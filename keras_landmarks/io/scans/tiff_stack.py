@@ -1,6 +1,6 @@
-"""One TIFF of many pages, and what ImageJ and OME state about a stack.
+"""Reads a multi-page TIFF as a scan, with the calibration that ImageJ or OME states.
 
-ImageJ keeps measured values under a palette or an inversion, which are only its way to show them.
+In ImageJ's files, a palette or an inversion is only for display, so the stored values are kept.
 """
 
 from collections.abc import Iterator
@@ -22,17 +22,17 @@ from keras_landmarks.io.spatial_types import MM_PER_UNIT, STACK, StoredScan, ref
 
 FEWEST_SLICES = 3
 
-#: ImageJ overlays no more channels than these.
+#: ImageJ can overlay at most this many channels.
 _MOST_OVERLAID = 7
 _NOT_SLICES = {"C": "channels", "T": "time points"}
-#: TIFF's orientations from this one on swap rows and columns.
+#: TIFF orientations from this value upwards swap rows and columns.
 _FIRST_TRANSPOSED = 5
-#: Among ImageJ's calibration functions.
+#: ImageJ's code for a linear calibration function.
 _STRAIGHT_LINE = 0
 
 
 def is_tiff_stack(path: Path, *, doubtful_too: bool = True) -> bool:
-    """`doubtful_too` counts in pages that are called channels, but are likelier slices."""
+    """With `doubtful_too`, pages that are called channels but are probably slices also count."""
     try:
         with opened_tiff(path) as tiff:
             if _page_count(tiff) < FEWEST_SLICES:
@@ -53,12 +53,12 @@ def open_tiff_stack(path: Path, spacing: Spacing) -> StoredScan:
         refuse_missing_pixels(path, first, planes=count)
         _refuse_other_axes(path, tiff, count)
         affine, scaling = stack_affine(path, tiff, spacing), value_scaling(path, tiff)
-        # Past 4 GB, ImageJ lists the first page alone, and the others follow it.
+        # Above 4 GB, ImageJ lists only the first page, and the pixels of the others follow it.
         if len(tiff.pages) == 1 and first.is_contiguous and first.ndim == 2 and not is_transposed:
             dtype, start = np.dtype(first.dtype).newbyteorder(tiff.byteorder), first.dataoffsets[0]
             stored = stream_slices(path, shape, dtype, compressed=False, start=start)
             return StoredScan(shape, affine, rescaled(stored, *scaling), STACK)
-        # A whole file ends its chain of pages with a zero.
+        # In a complete file, the last page's link to the next page is zero.
         tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
         if len(tiff.pages) < count or tiff.filehandle.read(4) != bytes(4):
             raise truncated(path)
@@ -70,14 +70,14 @@ def open_tiff_stack(path: Path, spacing: Spacing) -> StoredScan:
                     raise InputError(f"{path}: page {number} is not the size of the first.")
                 plane = grey(path, read_page(path, page.aspage(), palette_indices=from_imagej))
                 if plane.shape != shape[1::-1]:
-                    raise InputError(f"{path}: page {number} is turned against the first.")
+                    raise InputError(f"{path}: page {number} is not oriented like the first.")
                 yield plane
 
     return StoredScan(shape, affine, rescaled(slices, *scaling), STACK)
 
 
 def grey(path: Path, pixels: np.ndarray) -> np.ndarray:
-    """An (H, W, C) slice as (H, W)."""
+    """Converts an (H, W, C) slice to (H, W) grey values."""
     if pixels.shape[-1] == 1 or (pixels == pixels[..., :1]).all():
         return pixels[..., 0]
     if pixels.shape[-1] != 3:
@@ -86,7 +86,7 @@ def grey(path: Path, pixels: np.ndarray) -> np.ndarray:
 
 
 def stack_affine(path: Path, tiff: tifffile.TiffFile | None, spacing: Spacing) -> np.ndarray:
-    """The user's voxel size wins, as a picture's calibration is often a default or a leftover."""
+    """The user's voxel size wins, because an image's calibration is often a default or stale."""
     stated = np.full(3, np.nan) if tiff is None else _stated_spacing(path, tiff)
     is_stated = np.isfinite(stated) & (stated > 0)
     if spacing is not None:
@@ -106,7 +106,7 @@ def stack_affine(path: Path, tiff: tifffile.TiffFile | None, spacing: Spacing) -
 
 
 def value_scaling(path: Path, tiff: tifffile.TiffFile) -> tuple[float, float]:
-    """ImageJ's slope and intercept. It stores signed voxels, as of CT, raised by 32,768."""
+    """Returns ImageJ's slope and intercept. It stores signed values, as in CT, plus 32,768."""
     stated = tiff.imagej_metadata or {}
     if stated.get("cf") == _STRAIGHT_LINE:
         return float(stated.get("c1", 1)), float(stated.get("c0", 0))
@@ -132,14 +132,14 @@ def _is_transposed(tiff: tifffile.TiffFile) -> bool:
 
 def _page_count(tiff: tifffile.TiffFile) -> int:
     stated = (tiff.imagej_metadata or {}).get("images", 1)
-    # Pages that shrink are a thumbnail or a pyramid.
+    # A second page of another size is a thumbnail or a pyramid level, not a slice.
     if len(tiff.pages) > 1 and tiff.pages[1].shape != tiff.pages.first.shape:
         return 1
     return max(len(tiff.pages), stated)
 
 
 def _ome_images(tiff: tifffile.TiffFile) -> list[dict[str, str]]:
-    """The attributes of each image that an OME file describes."""
+    """Returns the `Pixels` attributes of each image that an OME file describes."""
     text = tiff.pages.first.description
     if not text.rstrip().endswith("OME>"):
         return []
@@ -147,7 +147,7 @@ def _ome_images(tiff: tifffile.TiffFile) -> list[dict[str, str]]:
 
 
 def _long_axes(tiff: tifffile.TiffFile) -> dict[str, int]:
-    """What the pages run through, by tifffile's letters: Z, C for channels, T for times."""
+    """Returns the size of each page axis longer than 1: Z (slices), C (channels) or T (time)."""
     if images := _ome_images(tiff):
         sizes = {axis: int(images[0].get(f"Size{axis}", 1)) for axis in "ZCT"}
     elif stated := tiff.imagej_metadata:
@@ -156,7 +156,7 @@ def _long_axes(tiff: tifffile.TiffFile) -> dict[str, int]:
     else:
         series = tiff.series[0]
         lengths = zip(series.axes, series.shape, strict=True)
-        # Axes without a meaning share a letter, so they are told apart by their place.
+        # Unnamed axes share a letter, so their position is added to tell them apart.
         sizes = {
             axis if axis in _NOT_SLICES else f"{axis}{place}": size
             for place, (axis, size) in enumerate(lengths)
@@ -166,7 +166,7 @@ def _long_axes(tiff: tifffile.TiffFile) -> dict[str, int]:
 
 
 def _has_unnamed_slices(tiff: tifffile.TiffFile) -> bool:
-    """Unless told its axes, tifffile writes a 3D array for ImageJ as so many grey channels."""
+    """Unless told the axes, tifffile labels the slices of an ImageJ file as grey channels."""
     stated = tiff.imagej_metadata or {}
     is_plain = stated.get("mode") == "grayscale" and "Labels" not in stated
     return is_plain and list(_long_axes(tiff)) == ["C"] and stated["channels"] > _MOST_OVERLAID
@@ -194,7 +194,7 @@ def _refuse_other_axes(path: Path, tiff: tifffile.TiffFile, count: int) -> None:
 
 
 def _stated_spacing(path: Path, tiff: tifffile.TiffFile) -> np.ndarray:
-    """Millimetres, or NaN. Dots per inch or centimetre alone are for printing, and do not count."""
+    """Returns the voxel size in mm, or NaN. A print resolution, such as dpi, does not count."""
     if images := _ome_images(tiff):
         sizes = [float(images[0].get(f"PhysicalSize{axis}", "nan")) for axis in "XYZ"]
         units = [images[0].get(f"PhysicalSize{axis}Unit", "um") for axis in "XYZ"]
@@ -202,10 +202,10 @@ def _stated_spacing(path: Path, tiff: tifffile.TiffFile) -> np.ndarray:
         stated = tiff.imagej_metadata or {}
         pairs = [tiff.pages.first.tags.valueof(f"{axis}Resolution", (0, 1)) for axis in "XY"]
         sizes = [length / pixels if pixels else np.nan for pixels, length in pairs]
-        # ImageJ leaves out a depth of 1, which is also what it has when it was never told one.
+        # ImageJ omits a slice spacing of 1, which is also its value when none was ever set.
         sizes.append(float(stated.get("spacing", 1 if sizes == [1, 1] else "nan")))
         units = [str(stated.get(f"{axis}unit", stated.get("unit"))) for axis in "xyz"]
-        # It writes the micro sign as a Java escape.
+        # ImageJ writes the micro sign as a Java escape.
         units = [unit.lower().replace("\\u00b5", "u").replace("\\u03bc", "u") for unit in units]
         if any(stated.get(f"{axis}origin") for axis in "xyz"):
             warn(

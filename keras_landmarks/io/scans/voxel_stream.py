@@ -1,6 +1,6 @@
-"""Voxels that lie one after another in a file, compressed or not, read a slice at a time.
+"""Reads a file's contiguous voxels, compressed or not, one slice at a time.
 
-ITK holds a compressed scan whole, and fills a truncated one with zeros. This does neither.
+ITK is not used, because it loads a compressed scan whole and pads a truncated one with zeros.
 """
 
 import math
@@ -19,9 +19,9 @@ from keras_landmarks.io.problems import truncated, warn
 _CHUNK_BYTES = 1 << 18
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _GZIP_MAGIC = b"\x1f\x8b"
-#: How far a stream is followed beyond its voxels, in search of its checksum.
+#: How many bytes past the voxels are decompressed, at most, to reach the stream's checksum.
 _MOST_SPARE_BYTES = 1 << 27
-#: As a header's count of bytes to skip: the voxels are the last bytes.
+#: The value of `skip` which means that the voxels are the last bytes of the stream.
 FROM_THE_END = -1
 
 
@@ -44,9 +44,10 @@ def stream_slices(
     skip: int = 0,
     header: Path | None = None,
 ) -> Callable[[], Iterator[np.ndarray]]:
-    """The reader of slices that begin `skip` bytes into the stream at byte `start` of the file.
+    """Returns a function that yields the slices, which lie `skip` bytes into the stream.
 
-    With `header`, the file that describes the voxels, nothing is expected to follow them.
+    The stream begins at byte `start` of the file. If `header`, the file that describes the voxels,
+    is given, any data after the voxels gives a warning.
     """
     needed, length = math.prod(shape) * dtype.itemsize, path.stat().st_size - start
     most_bytes = length * (DEFLATE_BEST_RATIO if compressed else 1)
@@ -72,7 +73,7 @@ def stream_slices(
                     raise truncated(path)
                 plane = np.frombuffer(content, dtype).reshape(shape[1], shape[0])
                 yield plane.astype(dtype.newbyteorder("="), copy=False)
-            # A damaged stream often gives more than the voxels, and only its checksum tells.
+            # A damaged stream often yields extra bytes, and only its checksum shows the damage.
             spare = _pass_over(read, _MOST_SPARE_BYTES) if compressed else 0
         if spare == _MOST_SPARE_BYTES or (spare and skip == FROM_THE_END):
             raise InputError(f"{path} is damaged: it holds far more than its header says.")
@@ -85,7 +86,7 @@ def stream_slices(
 def rescaled(
     slices: Callable[[], Iterator[np.ndarray]], slope: float, intercept: float
 ) -> Callable[[], Iterator[np.ndarray]]:
-    """A slope of 0 means that there is none."""
+    """Applies `slope * value + intercept` to each slice. A slope of 0 means no rescaling."""
     slope, intercept = np.nan_to_num([slope, intercept], posinf=0, neginf=0).tolist()
     if slope == 0 or (slope, intercept) == (1, 0):
         return slices
@@ -94,7 +95,7 @@ def rescaled(
 
 @contextmanager
 def damage_named_first(path: Path) -> Iterator[None]:
-    """A header inside a damaged gzip file says anything at all, so its faults would mislead."""
+    """Reports gzip damage in place of a header error, since damage makes the header garbage."""
     try:
         yield
     except InputError:
@@ -117,7 +118,7 @@ def _opened(path: Path, start: int, *, compressed: bool) -> Iterator[Callable[[i
 
 
 def _pass_over(read: Callable[[int], bytes], most: int) -> int:
-    """Gives the number of bytes that there were."""
+    """Skips up to `most` bytes, and returns how many were skipped."""
     count = 0
     while count < most and (content := read(min(most - count, _CHUNK_BYTES))):
         count += len(content)
@@ -125,8 +126,8 @@ def _pass_over(read: Callable[[int], bytes], most: int) -> int:
 
 
 def _warn_of_spare_voxels(header: Path, shape: tuple[int, ...], needed: int, spare: int) -> None:
-    """Headers are often typed by hand, and a wrong size or type reads as noise."""
-    # A few bytes more are a line end or padding.
+    """Headers are often typed by hand, and a wrong size or type would be read as noise."""
+    # A few extra bytes are only a line end or padding.
     if spare >= max(math.prod(sorted(shape)[:2]), 16):
         warn(
             f"{header} describes {needed:,} bytes of voxels, but there are {needed + spare:,}. "
