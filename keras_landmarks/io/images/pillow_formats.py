@@ -97,10 +97,8 @@ def _decode(path: Path, image: ImageFile, palette_indices: bool) -> Raster:
     if image.format == "PNG" and ";16" in str(image.tile[0].args):
         # Pillow keeps only the top byte of 16-bit colour.
         samples = np.atleast_3d(imagecodecs.png_decode(path.read_bytes()))
-    elif image.mode in ("L", "LA", "RGB", "RGBA"):
-        samples = _as_array(image, image.mode)
-    elif image.mode == "1":
-        samples = _as_array(image, "L")
+    elif image.mode in ("1", "L", "LA", "RGB", "RGBA"):
+        samples = _as_array(image, "L" if image.mode == "1" else image.mode)
     else:
         samples = _as_array(image, "RGBA" if image.has_transparency_data else "RGB")
     count = samples.shape[-1]

@@ -18,7 +18,6 @@ from keras_landmarks.io.poses.labels import (
     Remarks,
     Skeleton,
     is_there,
-    refuse_faults,
     refuse_too_many_keypoints,
 )
 from keras_landmarks.io.poses.placeholders import (
@@ -62,10 +61,10 @@ def read_coco(path: Path | str, *, images: Path | str | None = None) -> PoseLabe
     skeleton = read_skeleton(path, content.categories, remarks)
     refuse_too_many_keypoints(path, len(content.annotations), len(skeleton.keypoint_names))
     listed = Counter(str(image.id) for image in content.images)
-    faults: dict[str, list[str]] = defaultdict(list)
+    faults = Remarks()
     for image_id, count in listed.items():
         if count > 1:
-            faults["is listed more than once"].append(f"image id {image_id}")
+            faults.add("is listed more than once", f"image id {image_id}")
 
     class_of = {category_id: index for index, category_id in enumerate(skeleton.category_ids)}
     without_keypoints = {category.id for category in content.categories} - class_of.keys()
@@ -91,8 +90,8 @@ def read_coco(path: Path | str, *, images: Path | str | None = None) -> PoseLabe
             label = class_of[annotation.category_id]
             by_image[image_id].append(_object(annotation, label, skeleton, place, remarks))
         except ValueError as error:
-            faults[str(error)].append(place)
-    refuse_faults(path, "COCO", faults)
+            faults.add(str(error), place)
+    faults.raise_if_any(path, "COCO")
 
     count = len(skeleton.keypoint_names)
     paths = _locate(path, [image.file_name for image in content.images], images)

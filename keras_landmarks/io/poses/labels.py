@@ -88,7 +88,7 @@ class PoseLabels:
 
 
 class Remarks:
-    """Collects what a reader left out or assumed. Each cause gives one warning, with examples."""
+    """Collects assumptions or faults by cause, so that each is reported once, with examples."""
 
     NAMED = 5
 
@@ -107,6 +107,15 @@ class Remarks:
             also = f" The same goes for {named}{rest}." if others else ""
             warnings.append(f"{first} {cause}.{also}")
         return warnings
+
+    def raise_if_any(self, path: Path, kind: str) -> None:
+        """Raises one error that says why `path` is not valid, with an example of each cause."""
+        lines = [
+            f"{first} {cause}" + (f" (and {len(others)} more)" if others else "")
+            for cause, (first, *others) in self._places.items()
+        ]
+        if lines:
+            raise InputError(f"{path} is not valid {kind}: {'; '.join(lines[:5])}.")
 
 
 def name_keys(names: Sequence[str]) -> list[tuple[str, int]]:
@@ -171,13 +180,3 @@ def refuse_too_many_keypoints(path: Path, num_objects: int, num_keypoints: int) 
             f"{path} has {num_objects:,} objects of {num_keypoints} keypoints, and the limit is "
             f"{MAX_KEYPOINTS_IN_ALL:,} keypoints in all."
         )
-
-
-def refuse_faults(path: Path, kind: str, faults: dict[str, list[str]]) -> None:
-    """Raises one error for all `faults`, which map causes to places, with an example of each."""
-    lines = [
-        f"{places[0]} {cause}" + (f" (and {len(places) - 1} more)" if len(places) > 1 else "")
-        for cause, places in faults.items()
-    ]
-    if lines:
-        raise InputError(f"{path} is not valid {kind}: {'; '.join(lines[:5])}.")

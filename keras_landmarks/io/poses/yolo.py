@@ -1,6 +1,5 @@
 """Reads YOLO-pose data sets: a YAML file, folders of images, and a label file for each image."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -15,7 +14,6 @@ from keras_landmarks.io.poses.labels import (
     Skeleton,
     is_there,
     person_sigmas,
-    refuse_faults,
     refuse_too_many_keypoints,
 )
 from keras_landmarks.io.poses.placeholders import StoredObject, labelled_points, settle_objects
@@ -168,7 +166,7 @@ def _read_rows(path: Path, description: Description, skeleton: Skeleton) -> dict
     num_classes = len(skeleton.class_names)
     count, depth = description.kpt_shape
     length = 5 + count * depth
-    rows, faults = {}, defaultdict(list)
+    rows, faults = {}, Remarks()
     for number, line in enumerate(read_text(path, MAX_POINTS_BYTES).splitlines(), 1):
         words = line.partition("#")[0].split()
         if not words:
@@ -194,8 +192,8 @@ def _read_rows(path: Path, description: Description, skeleton: Skeleton) -> dict
             else:
                 rows[f"line {number} of {path}"] = int(row[0]), row[1:5], row[5:].reshape(-1, depth)
                 continue
-        faults[cause].append(f"line {number}")
-    refuse_faults(path, "YOLO-pose", faults)
+        faults.add(cause, f"line {number}")
+    faults.raise_if_any(path, "YOLO-pose")
     return rows
 
 

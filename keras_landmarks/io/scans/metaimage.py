@@ -14,7 +14,6 @@ from keras_landmarks.io.scans.text_header import (
     header_lines,
     known_fields,
     units_to_mm,
-    warn_of_late_keys,
 )
 from keras_landmarks.io.scans.voxel_stream import FROM_THE_END, rescaled, stream_slices
 from keras_landmarks.io.spatial_types import STACK, StoredScan, three_sizes
@@ -91,9 +90,7 @@ def read_metaimage_header(path: Path) -> tuple[dict[str, str], Path, int]:
     _warn_of_keys_that_itk_ignores(path, [spelling.strip() for spelling, _ in pairs])
     if fields["ElementDataFile"].upper() == "LOCAL":
         return fields, path, start
-    source = detached_file(path, fields["ElementDataFile"])
-    warn_of_late_keys(path, start, _KEYS)
-    return fields, source, 0
+    return fields, detached_file(path, fields["ElementDataFile"], start, _KEYS), 0
 
 
 def _warn_of_keys_that_itk_ignores(path: Path, spellings: list[str]) -> None:

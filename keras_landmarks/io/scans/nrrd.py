@@ -16,7 +16,6 @@ from keras_landmarks.io.scans.text_header import (
     header_lines,
     known_fields,
     units_to_mm,
-    warn_of_late_keys,
 )
 from keras_landmarks.io.scans.voxel_stream import stream_slices
 from keras_landmarks.io.spatial_types import RAS_TO_LPS, STACK, StoredScan, three_sizes
@@ -99,8 +98,7 @@ def read_nrrd_header(path: Path) -> tuple[dict[str, str], Path, int]:
     if set(fields.get("space directions", "").lower().split()) == {"none"}:
         del fields["space directions"]
     if "data file" in fields:
-        warn_of_late_keys(path, start, _KEYS)
-        return fields, detached_file(path, fields["data file"]), 0
+        return fields, detached_file(path, fields["data file"], start, _KEYS), 0
     return fields, path, start
 
 

@@ -58,26 +58,22 @@ def known_fields(
     return fields
 
 
-def warn_of_late_keys(path: Path, start: int, keys: Mapping[str, str]) -> None:
-    """Warns of keys in a detached header that follow its closing line, where no reader looks."""
+def detached_file(path: Path, name: str, start: int, keys: Mapping[str, str]) -> Path:
+    """Finds the voxel file that a header names, and warns of keys after its end, byte `start`."""
     with path.open("rb") as file:
         file.seek(start)
         lines = [line for line in header_lines(path, file) if not line.startswith(("#", "//"))]
     spellings = (plain(re.split("[=:]", line)[0]) for line in lines)
     if late := [keys[spelling] for spelling in spellings if spelling in keys]:
         warn(f"{path} states {late[0]} after the end of its header, where it is not read.")
-
-
-def detached_file(header: Path, name: str) -> Path:
-    """Finds the voxel file that a header names. It must be in the header's folder or below."""
     relative = Path(name.replace("\\", "/"))
     if relative.is_absolute() or ".." in relative.parts:
-        raise InputError(f"{header} names {name}, outside its folder. Keep the two together.")
-    if (header.parent / relative).is_file():
-        return header.parent / relative
+        raise InputError(f"{path} names {name}, outside its folder. Keep the two together.")
+    if (path.parent / relative).is_file():
+        return path.parent / relative
     if name.upper().split()[:1] == ["LIST"] or "%" in name:
-        raise InputError(f"{header} spreads its voxels over many files. Save it as one file.")
-    raise InputError(f"{header} keeps its voxels in {name}, which is not beside it.")
+        raise InputError(f"{path} spreads its voxels over many files. Save it as one file.")
+    raise InputError(f"{path} keeps its voxels in {name}, which is not beside it.")
 
 
 def units_to_mm(path: Path, units: Sequence[str]) -> np.ndarray:
