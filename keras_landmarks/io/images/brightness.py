@@ -126,7 +126,8 @@ def _rescaled(
 ) -> np.ndarray:
     """Works a row at a time, to avoid another full copy of a large image. NaN becomes black."""
     (black, white), (low, high) = used, wanted
-    scale, scaled = np.float32((high - low) / (white - black)), np.empty(pixels.shape, dtype)
+    scale = np.float32((high - low) / (white - black))
+    scaled: np.ndarray = np.empty(pixels.shape, dtype)
     for index, row in enumerate(pixels):
         levels = np.nan_to_num(row.astype(np.float32), nan=black).clip(black, white) - black
         levels = levels * scale + low

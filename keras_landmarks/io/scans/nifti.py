@@ -44,7 +44,7 @@ def open_nifti(path: Path) -> StoredScan:
     if not (1 <= rank <= len(sizes) and 0 <= offset < 2**40):
         raise InputError(f"{path} is damaged: it states {rank} axes, from byte {offset} on.")
     shape, datatype = three_sizes(path, sizes[:rank]), int(header["datatype"])
-    dtype = nibabel.nifti1.data_type_codes.dtype.get(datatype)
+    dtype: Any = nibabel.nifti1.data_type_codes.dtype.get(datatype)
     if dtype is None or dtype.kind not in "iuf" or dtype.itemsize > 8:
         raise InputError(
             f"{path} holds colour, complex or other unusual voxels (NIfTI data type {datatype}). "

@@ -105,7 +105,23 @@ def read_scan_header(
 def open_scan(path: Path, spacing: Spacing) -> StoredScan:
     """Reads a scan's header. Unlike `read_scan`, it does not report a missing orientation."""
     with system_errors_named(path), damage_named_first(path):
-        return with_spacing(path, _open(path, spacing), spacing)
+        if not path.exists():
+            raise InputError(f"{path} does not exist.")
+        if path.is_dir():
+            stored = _open_folder(path, spacing)
+        elif suffix := suffix_among(path, _OPENERS):
+            stored = _OPENERS[suffix](path)
+        elif suffix_among(path, TIFF_SUFFIXES):
+            stored = open_tiff_stack(path, spacing)
+        elif is_dicom(path):
+            stored = open_multi_frame(path)
+        else:
+            raise InputError(
+                f"{path} is not a scan. Expected NIfTI, Analyze, NRRD, MetaImage, a TIFF stack, "
+                "or a folder of DICOM or slice images."
+            )
+        _check_grid(path, stored.shape, stored.affine)
+        return with_spacing(path, stored, spacing)
 
 
 def load_scan(
@@ -189,26 +205,6 @@ def slices_folder(folder: Path) -> Path | None:
             break
         folder = subfolders[0]
     return None
-
-
-def _open(path: Path, spacing: Spacing) -> StoredScan:
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
-    if path.is_dir():
-        stored = _open_folder(path, spacing)
-    elif suffix := suffix_among(path, _OPENERS):
-        stored = _OPENERS[suffix](path)
-    elif suffix_among(path, TIFF_SUFFIXES):
-        stored = open_tiff_stack(path, spacing)
-    elif is_dicom(path):
-        stored = open_multi_frame(path)
-    else:
-        raise InputError(
-            f"{path} is not a scan. Expected NIfTI, Analyze, NRRD, MetaImage, a TIFF stack, or a "
-            "folder of DICOM or slice images."
-        )
-    _check_grid(path, stored.shape, stored.affine)
-    return stored
 
 
 def _open_folder(path: Path, spacing: Spacing) -> StoredScan:
