@@ -59,7 +59,7 @@ def known_fields(
 
 
 def detached_file(path: Path, name: str, start: int, keys: Mapping[str, str]) -> Path:
-    """Finds the voxel file that a header names, and warns of keys after its end, byte `start`."""
+    """Finds the voxel file that a header names. Warns of keys after `start`, the header's end."""
     with path.open("rb") as file:
         file.seek(start)
         lines = [line for line in header_lines(path, file) if not line.startswith(("#", "//"))]
