@@ -1,51 +1,36 @@
-"""COCO keypoint files: annotations in, results in and out."""
+"""Reads COCO keypoint annotations, and reads and writes COCO results."""
 
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, FiniteFloat
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import write_text
-from keras_landmarks.io.poses.coco_keys import (
-    Annotation,
-    Annotations,
-    Image,
-    Index,
-    parse,
-    read_skeleton,
-)
+from keras_landmarks.io.poses.coco_keys import Annotation, Annotations, Index, parse, read_skeleton
 from keras_landmarks.io.poses.labels import (
-    PoseImage,
     PoseLabels,
     Remarks,
     Skeleton,
     is_there,
-    refuse_faults,
     refuse_too_many_keypoints,
 )
-from keras_landmarks.io.poses.placeholders import NO_SIDE, labelled_points, settle_objects
+from keras_landmarks.io.poses.placeholders import (
+    NO_SIDE,
+    StoredObject,
+    labelled_points,
+    settle_objects,
+)
 
-# An area is believed from this share of its box, up to this many squares of the box's longer side.
+# A stated area must be between this share of its box and this multiple of the longer side squared.
 MIN_AREA_SHARE, MAX_AREA_SQUARES = 0.02, 2
 # A coordinate beyond this is a damaged number.
 MAX_COORDINATE = 1e9
-
-
-class _Object(NamedTuple):
-    """The box and the area are NaN where the file gives none."""
-
-    box: np.ndarray
-    keypoints: np.ndarray
-    label: int
-    crowd: bool
-    area: float
-    place: str
 
 
 class _Result(BaseModel):
@@ -62,7 +47,7 @@ def read_coco(path: Path | str, *, images: Path | str | None = None) -> PoseLabe
 
     Args:
         path: The JSON file.
-        images: The folder that its file names start from. By default the usual places are
+        images: The folder that its file names are relative to. By default the usual places are
             searched: beside the file, `images/`, `images/SPLIT/` and `SPLIT/`, also one level up.
 
     Returns:
@@ -76,10 +61,10 @@ def read_coco(path: Path | str, *, images: Path | str | None = None) -> PoseLabe
     skeleton = read_skeleton(path, content.categories, remarks)
     refuse_too_many_keypoints(path, len(content.annotations), len(skeleton.keypoint_names))
     listed = Counter(str(image.id) for image in content.images)
-    faults: dict[str, list[str]] = defaultdict(list)
+    faults = Remarks()
     for image_id, count in listed.items():
         if count > 1:
-            faults["is listed more than once"].append(f"image id {image_id}")
+            faults.add("is listed more than once", f"image id {image_id}")
 
     class_of = {category_id: index for index, category_id in enumerate(skeleton.category_ids)}
     without_keypoints = {category.id for category in content.categories} - class_of.keys()
@@ -105,20 +90,18 @@ def read_coco(path: Path | str, *, images: Path | str | None = None) -> PoseLabe
             label = class_of[annotation.category_id]
             by_image[image_id].append(_object(annotation, label, skeleton, place, remarks))
         except ValueError as error:
-            faults[str(error)].append(place)
-    refuse_faults(path, "COCO", faults)
+            faults.add(str(error), place)
+    faults.raise_if_any(path, "COCO")
 
     count = len(skeleton.keypoint_names)
-    objects = [
-        _with_rectangles(by_image[str(image.id)], rectangles[str(image.id)], image, count, remarks)
-        for image in content.images
-    ]
     paths = _locate(path, [image.file_name for image in content.images], images)
-    settled = settle_objects(
-        [_pose_image(*one, count) for one in zip(content.images, paths, objects, strict=True)],
-        [[found.place for found in own] for own in objects],
-        remarks,
-    )
+    stored = []
+    for image, image_path in zip(content.images, paths, strict=True):
+        poses, boxes = by_image[str(image.id)], rectangles[str(image.id)]
+        size = (image.height, image.width) if image.height and image.width else None
+        objects = _with_rectangles(poses, boxes, image.file_name, count, remarks)
+        stored.append((image.id, image_path, size, objects))
+    settled = settle_objects(stored, count, remarks)
     warnings = []
     if left_out:
         warnings.append(f"{left_out} annotations of categories without keypoints are left out.")
@@ -128,7 +111,7 @@ def read_coco(path: Path | str, *, images: Path | str | None = None) -> PoseLabe
 
 
 def read_coco_ids(path: Path) -> tuple[Skeleton, list[tuple[Path, int | str]]]:
-    """A COCO file's categories, and each image's path and id. Its annotations may be faulty."""
+    """Reads only the skeleton and each image's path and id, so faulty annotations do no harm."""
     content = parse(path, Index, "COCO")
     paths = _locate(path, [image.file_name for image in content.images], None)
     ids = [(found, image.id) for found, image in zip(paths, content.images, strict=True)]
@@ -138,7 +121,7 @@ def read_coco_ids(path: Path) -> tuple[Skeleton, list[tuple[Path, int | str]]]:
 def coco_results(
     detections: Mapping[str, np.ndarray], image_id: int | str, skeleton: Skeleton
 ) -> list[dict[str, Any]]:
-    """One image's detections (the NMS dictionary without its batch axis) as COCO results."""
+    """Converts one image's NMS dictionary, without its batch axis, to COCO results."""
     results = []
     for index in range(int(detections["num_detections"])):
         label = int(detections["classes"][index])
@@ -157,7 +140,7 @@ def coco_results(
 
 
 def write_coco_results(path: Path | str, results: Iterable[Mapping[str, Any]]) -> None:
-    """Writes what `coco_results` gives, one detection a line."""
+    """Writes the output of `coco_results`, with one detection on each line."""
     lines = ",\n".join(json.dumps(result, allow_nan=False) for result in results)
     write_text(Path(path), f"[\n{lines}\n]\n")
 
@@ -170,8 +153,8 @@ def read_coco_results(path: Path | str) -> list[dict[str, Any]]:
 
 def _object(
     annotation: Annotation, label: int, skeleton: Skeleton, place: str, remarks: Remarks
-) -> _Object:
-    """A ValueError's text says what is wrong."""
+) -> StoredObject:
+    """Raises a ValueError whose text, placed after the annotation's name, says what is wrong."""
     own = skeleton.class_keypoints[label]
     values = np.array(annotation.keypoints or [0] * 3 * len(own), float)
     causes = []
@@ -202,7 +185,7 @@ def _object(
     if annotation.face_kpts:
         remarks.add("has face, hand and foot keypoints under other keys. They are not read", place)
     crowd = bool(annotation.iscrowd or annotation.ignore)
-    return _Object(box, keypoints, label, crowd, _area(annotation, box, place, remarks), place)
+    return StoredObject(box, keypoints, label, place, crowd, _area(annotation, box, place, remarks))
 
 
 def _box(annotation: Annotation) -> np.ndarray:
@@ -221,12 +204,12 @@ def _box(annotation: Annotation) -> np.ndarray:
 
 
 def _area(annotation: Annotation, box: np.ndarray, place: str, remarks: Remarks) -> float:
-    """NaN for a placeholder, or for the area of an image that was resized later."""
+    """Returns the stated area, or NaN if it is a placeholder or predates a resize of the image."""
     area, (shorter, longer) = annotation.area, np.sort(box[2:] - box[:2])
     if area is None:
         return np.nan
     if not shorter > NO_SIDE:
-        # Tools multiply the sides of a flat box, which gives no size either.
+        # Tools compute the area of a flat box from its sides, so that area is no size either.
         return area if area > NO_SIDE**2 and not area <= longer * NO_SIDE else np.nan
     least = 1 if annotation.segmentation else max(MIN_AREA_SHARE * shorter * longer, 1)
     if least < area <= MAX_AREA_SQUARES * longer**2:
@@ -236,40 +219,27 @@ def _area(annotation: Annotation, box: np.ndarray, place: str, remarks: Remarks)
 
 
 def _with_rectangles(
-    poses: list[_Object],
-    rectangles: Sequence[np.ndarray],
-    image: Image,
+    poses: list[StoredObject],
+    rectangles: list[np.ndarray],
+    place: str,
     count: int,
     remarks: Remarks,
-) -> list[_Object]:
-    """Label Studio writes the objects' boxes apart, and all of an image's keypoints as one pose."""
+) -> list[StoredObject]:
+    """Adds Label Studio's boxes. It exports them separately, and one pose for a whole image."""
     if len(rectangles) == len(poses) == 1:
         return [poses[0]._replace(box=rectangles[0])]
     if len(rectangles) > 1 and poses:
         remarks.add(
             "has several objects, but Label Studio's COCO export keeps one pose an image, which "
             "may mix them. Export the project as YOLO to keep them all",
-            image.file_name,
+            place,
         )
     bare = np.full((count, 2), np.nan)
-    return poses + [_Object(box, bare, 0, False, np.nan, image.file_name) for box in rectangles]
-
-
-def _pose_image(image: Image, path: Path, objects: list[_Object], count: int) -> PoseImage:
-    return PoseImage(
-        id=image.id,
-        path=path,
-        size=(image.height, image.width) if image.height and image.width else None,
-        boxes=np.array([found.box for found in objects], float).reshape(-1, 4),
-        keypoints=np.array([found.keypoints for found in objects], float).reshape(-1, count, 2),
-        classes=np.array([found.label for found in objects], np.int32),
-        crowd=np.array([found.crowd for found in objects], bool),
-        areas=np.array([found.area for found in objects], float),
-    )
+    return poses + [StoredObject(box, bare, 0, place) for box in rectangles]
 
 
 def _locate(path: Path, file_names: list[str], folder: Path | str | None) -> list[Path]:
-    """The images' paths, in the likeliest folder of those that hold the most of them."""
+    """Returns the images' paths in the folder that holds most of them. Ties go to the likeliest."""
     splits = [path.stem, *filter(None, reversed(re.split(r"[_\-. ]", path.stem)))]
     if folder is None:
         roots = [path.parent, path.resolve().parent.parent]

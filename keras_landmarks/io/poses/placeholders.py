@@ -1,27 +1,44 @@
-"""What the numbers of a labelled object mean, where tools write placeholders among them."""
+"""Interprets the placeholders that labelling tools write for missing keypoints, boxes and areas."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from keras_landmarks.io.poses.labels import PoseImage, Remarks
 
-#: Ultralytics, too, takes a keypoint of a lower confidence for one that was not seen.
+#: As in Ultralytics, a keypoint with a lower confidence counts as not seen.
 MIN_CONFIDENCE = 0.5
-# A side of a pixel is what tools write for a point. Fractions of an image round a little past it.
+# Tools give a point a box of one pixel, which rounding in YOLO's fractions can slightly enlarge.
 NO_SIDE = 1.01
-# Keypoints that span less than this share of a usual object say nothing of their object's size.
+# Keypoints that span less than this share of a typical object do not show their object's size.
 MIN_SPAN = 0.1
-# Where nothing has a size, an object is this share of its image's longer side.
+# If no object has a size, each gets this share of its image's longer side, or this many pixels.
 POINT_SHARE, MIN_POINT_SIDE = 1 / 16, 16
+
+
+class StoredObject(NamedTuple):
+    """One object as its file gives it, at `place`. A missing box or area is NaN."""
+
+    box: np.ndarray
+    keypoints: np.ndarray
+    label: int
+    place: str
+    crowd: bool = False
+    area: float = np.nan
+
+
+#: An image's id, path and (height, width), and its objects.
+ImageLabels = tuple[int | str, Path, tuple[int, int] | None, Sequence[StoredObject]]
 
 
 def labelled_points(
     values: np.ndarray, box: np.ndarray, place: str, remarks: Remarks
 ) -> np.ndarray:
-    """One object's (K, 3) x, y and visibility as (K, 2) pixels, with NaN where unlabelled."""
+    """Converts (K, 3) x, y and visibility to (K, 2) pixels, with NaN for unlabelled keypoints."""
     points, third = values[:, :2], values[:, 2]
     labelled = (third >= MIN_CONFIDENCE) & np.isfinite(values).all(axis=1)
     unsure = (third > 0) & (third < 1)
@@ -42,37 +59,40 @@ def labelled_points(
     return np.where((labelled & ~placeholders)[:, None], points, np.nan)
 
 
-def settle_objects(
-    images: Sequence[PoseImage], places: Sequence[Sequence[str]], remarks: Remarks
-) -> list[PoseImage]:
-    """Each object once, and with a size. A box or an area that the file does not give is NaN.
-
-    `places` says where in its file each object of each image is written.
-    """
-    kept = [_without_repeats(*pair, remarks) for pair in zip(images, places, strict=True)]
+def settle_objects(stored: Sequence[ImageLabels], count: int, remarks: Remarks) -> list[PoseImage]:
+    """Removes repeated objects, and gives each a size. Every object has `count` keypoints."""
+    kept = [_without_repeats(labels, count, remarks) for labels in stored]
     images = [image for image, _ in kept]
     usual = _usual_extents(images, partial=False) or _usual_extents(images, partial=True)
     guess = None if usual else _point_side(images)
-    return [_sized(image, own, usual, guess, remarks) for image, own in kept]
+    return [_sized(image, places, usual, guess, remarks) for image, places in kept]
 
 
 def _without_repeats(
-    image: PoseImage, places: Sequence[str], remarks: Remarks
-) -> tuple[PoseImage, Sequence[str]]:
-    first: dict[tuple[int, bool, bytes], int] = {}
-    for row, points in enumerate(image.keypoints):
-        numbers = points if np.isfinite(points).any() else image.boxes[row]
-        key = (image.classes[row], image.crowd[row], numbers.tobytes())
-        if first.setdefault(key, row) != row:
-            remarks.add("repeats an earlier object of its image. It counts once", places[row])
-    rows = list(first.values())
-    arrays = ("boxes", "keypoints", "classes", "crowd", "areas")
-    once = replace(image, **{name: getattr(image, name)[rows] for name in arrays})
-    return once, [places[row] for row in rows]
+    labels: ImageLabels, count: int, remarks: Remarks
+) -> tuple[PoseImage, list[str]]:
+    image_id, path, size, objects = labels
+    first: dict[tuple[int, bool, bytes], StoredObject] = {}
+    for found in objects:
+        numbers = found.keypoints if np.isfinite(found.keypoints).any() else found.box
+        if first.setdefault((found.label, found.crowd, numbers.tobytes()), found) is not found:
+            remarks.add("repeats an earlier object of its image. It counts once", found.place)
+    kept = first.values()
+    image = PoseImage(
+        id=image_id,
+        path=path,
+        size=size,
+        boxes=np.array([found.box for found in kept], float).reshape(-1, 4),
+        keypoints=np.array([found.keypoints for found in kept], float).reshape(-1, count, 2),
+        classes=np.array([found.label for found in kept], np.int32),
+        crowd=np.array([found.crowd for found in kept], bool),
+        areas=np.array([found.area for found in kept], float),
+    )
+    return image, [found.place for found in kept]
 
 
 def _outlines(image: PoseImage) -> tuple[np.ndarray, np.ndarray]:
-    """Each object's box, or else its keypoints' extent, and which extents lack some keypoints."""
+    """Returns each object's box, or else its keypoints' extent, and which extents are partial."""
     stated = (image.boxes[:, 2:] - image.boxes[:, :2] > NO_SIDE).any(axis=1)
     ends = [extreme.reduce(image.keypoints, axis=1) for extreme in (np.fmin, np.fmax)]
     partial = ~stated & np.isnan(image.keypoints).any(axis=(1, 2))
@@ -80,13 +100,13 @@ def _outlines(image: PoseImage) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _usual_extents(images: Sequence[PoseImage], *, partial: bool) -> dict[int | None, np.ndarray]:
-    """The median (shorter, longer) side of each class's objects, and under None of all."""
+    """Returns the median (shorter, longer) box sides of each class, and of all under None."""
     found: dict[int | None, list[np.ndarray]] = defaultdict(list)
     for image in images:
         boxes, lacking = _outlines(image)
         sides = np.sort(boxes[:, 2:] - boxes[:, :2])
         for row in np.flatnonzero((sides[:, 1] > NO_SIDE) & ~image.crowd & (lacking == partial)):
-            # Objects that all lie along one axis still need a width.
+            # An object whose keypoints lie along one axis is given half its length as its width.
             extent = sides[row] if sides[row, 0] > NO_SIDE else sides[row, 1] * np.array([0.5, 1])
             for label in (int(image.classes[row]), None):
                 found[label].append(extent)
@@ -94,7 +114,7 @@ def _usual_extents(images: Sequence[PoseImage], *, partial: bool) -> dict[int | 
 
 
 def _point_side(images: Sequence[PoseImage]) -> float:
-    """A size for objects that are points, at which neighbours do not suppress each other."""
+    """Chooses a box size for single points, small enough that NMS keeps their neighbours."""
     longer, gaps = [], []
     for image in images:
         centres = _outlines(image)[0][:, :2] @ [1, 1j]

@@ -1,6 +1,5 @@
-"""YOLO-pose data sets: a YAML file, folders of images, and one text file of labels an image."""
+"""Reads YOLO-pose data sets: a YAML file, folders of images, and a label file for each image."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,28 +9,29 @@ from keras_landmarks._errors import InputError
 from keras_landmarks.io.images.read import image_size, is_image
 from keras_landmarks.io.limits import MAX_LABEL_BYTES, MAX_POINTS_BYTES
 from keras_landmarks.io.poses.labels import (
-    PoseImage,
     PoseLabels,
     Remarks,
     Skeleton,
     is_there,
     person_sigmas,
-    refuse_faults,
     refuse_too_many_keypoints,
 )
-from keras_landmarks.io.poses.placeholders import labelled_points, settle_objects
+from keras_landmarks.io.poses.placeholders import StoredObject, labelled_points, settle_objects
 from keras_landmarks.io.poses.yolo_description import Description, describe, read_skeleton
 from keras_landmarks.io.splits import SPLIT_WORDS
 from keras_landmarks.io.text import read_text
 
-# Coordinates are fractions of the image. A little outside it is usual; this much means pixels.
+# Coordinates are fractions of the image size. They may exceed 1 a little, but this means pixels.
 MAX_FRACTION = 2.0
-# Ultralytics reads these, and nothing here does.
+# Ultralytics reads these image formats, but we do not.
 OTHER_IMAGE_SUFFIXES = (".avif", ".dng", ".heic", ".heif", ".jp2", ".mpo")
+
+#: A line of a label file: the class, the box as centre and size, and (K, 2 or 3) keypoints.
+Row = tuple[int, np.ndarray, np.ndarray]
 
 
 def yolo_pose_splits(path: Path | str) -> list[str]:
-    """Which of "train", "val" and "test" the YAML file at `path` names: at least one."""
+    """Returns which of "train", "val" and "test" the YAML file names. There is at least one."""
     splits = describe(Path(path), Remarks()).splits
     if not splits:
         raise InputError(f"{path} names no split. Give its images under train:, val: or test:.")
@@ -41,9 +41,9 @@ def yolo_pose_splits(path: Path | str) -> list[str]:
 def read_yolo_pose(path: Path | str, *, split: str = "train") -> PoseLabels:
     """Reads one split of a YOLO-pose data set, in pixels of the upright images.
 
-    A keypoint with visibility 0, or with a confidence below 0.5, becomes NaN. With two values a
-    keypoint, so does one at (0, 0) or with a negative value. An image without a label file has no
-    objects.
+    A keypoint with visibility 0, or with a confidence below 0.5, becomes NaN. If keypoints have
+    only x and y, one at (0, 0) or with a negative value becomes NaN. An image without a label file
+    has no objects.
 
     Args:
         path: The data set's YAML file.
@@ -61,7 +61,7 @@ def read_yolo_pose(path: Path | str, *, split: str = "train") -> PoseLabels:
     if split not in description.splits:
         raise InputError(f"{path} has no {split!r} entry.")
     entries = getattr(description, split)
-    # `path:` is often that of another machine.
+    # `path:` often refers to another machine, so the YAML file's own folder is tried too.
     roots = [path.parent / (description.path or ".").replace("\\", "/"), path.parent]
     image_paths = []
     for entry in [entries] if isinstance(entries, str) else entries:
@@ -71,7 +71,7 @@ def read_yolo_pose(path: Path | str, *, split: str = "train") -> PoseLabels:
         image_paths += _listed_images(place, roots) if place.is_file() else _images_under(place)
     if not image_paths:
         raise InputError(f"{path} names {entries} as its {split} split, which holds no image.")
-    images, places, bare, num_objects = [], [], [], 0
+    stored, bare, num_objects = [], [], 0
     for image_id, image_path in enumerate(image_paths, 1):
         size, label_path = image_size(image_path), _label_path(image_path)
         if label_path.is_file():
@@ -81,13 +81,13 @@ def read_yolo_pose(path: Path | str, *, split: str = "train") -> PoseLabels:
             bare.append(label_path)
         num_objects += len(rows)
         refuse_too_many_keypoints(path, num_objects, len(skeleton.keypoint_names))
-        images.append(_pose_image(image_id, image_path, size, rows, description, skeleton, remarks))
-        places.append(list(rows))
+        objects = [_object(row, at, size, skeleton, remarks) for at, row in rows.items()]
+        stored.append((image_id, image_path, size, objects))
     warnings = [
         f"{len(bare)} images have no label file, such as {label_path}, and count as empty."
         for label_path in bare[:1]
     ]
-    images = settle_objects(images, places, remarks)
+    images = settle_objects(stored, len(skeleton.keypoint_names), remarks)
     sigmas = skeleton.sigmas or _ultralytics_sigmas(description, skeleton)
     return PoseLabels(path, skeleton, images, warnings + remarks.warnings(), sigmas)
 
@@ -100,22 +100,23 @@ def _ultralytics_sigmas(description: Description, skeleton: Skeleton) -> list[fl
 
 
 def _find(name: str, roots: Sequence[Path], *, listed: bool = False) -> Path:
-    """Where a name in the YAML file, or in a list, leads. If nowhere, the likeliest place."""
+    """Resolves a path from the YAML file or an image list. If it is missing, guesses its place."""
     path = Path(name.strip().replace("\\", "/"))
     places = (root / tail for tail in _tails(path, listed) for root in roots)
     return next(filter(is_there, places), roots[0] / path)
 
 
 def _tails(path: Path, listed: bool) -> Iterator[Path]:
-    """The path, then without more and more of the folders where the tool that wrote it ran.
+    """Yields the path, then the path with more and more of its leading folders removed.
 
-    CVAT starts a list's lines with "data/", Roboflow a split with "../", and scripts with "/".
+    Tools add folders of their own: CVAT's lists start with "data/", Roboflow's splits with "../",
+    and scripts write absolute paths.
     """
     yield path
     parts = path.parts
     if not (listed or path.is_absolute() or path.as_posix().startswith("..") or ":" in str(path)):
         return
-    # An image keeps its folder, and a path its split: without them it could mean another.
+    # Never strip an image's own folder or a split's name, or the path could match another file.
     splits = [at for at, part in enumerate(parts) if part.lower() in SPLIT_WORDS]
     for start in range(1, min([len(parts) - 1 - listed, *splits[-1:]]) + 1):
         yield Path(*parts[start:])
@@ -149,7 +150,7 @@ def _images_under(folder: Path) -> list[Path]:
 
 
 def _label_path(image: Path) -> Path:
-    """The last "images" in the path becomes "labels"; without such a folder, beside the image."""
+    """Replaces the last "images" folder by "labels" if that exists, or looks beside the image."""
     images = next((folder for folder in image.parents if folder.name.lower() == "images"), None)
     for name in ("labels", "Labels"):
         if images and images.with_name(name).is_dir():
@@ -160,12 +161,12 @@ def _label_path(image: Path) -> Path:
     return upper_case if upper_case.is_file() and not usual.is_file() else usual
 
 
-def _read_rows(path: Path, description: Description, skeleton: Skeleton) -> dict[str, np.ndarray]:
-    """Each row under the name of its place."""
+def _read_rows(path: Path, description: Description, skeleton: Skeleton) -> dict[str, Row]:
+    """Returns each row of a label file, keyed by its place for messages: "line N of FILE"."""
     num_classes = len(skeleton.class_names)
     count, depth = description.kpt_shape
     length = 5 + count * depth
-    rows, faults = {}, defaultdict(list)
+    rows, faults = {}, Remarks()
     for number, line in enumerate(read_text(path, MAX_POINTS_BYTES).splitlines(), 1):
         words = line.partition("#")[0].split()
         if not words:
@@ -189,45 +190,26 @@ def _read_rows(path: Path, description: Description, skeleton: Skeleton) -> dict
             elif (row[5 + len(skeleton.class_keypoints[int(row[0])]) * depth :] > 0).any():
                 cause = "has more keypoints than kpt_names gives its class"
             else:
-                rows[f"line {number} of {path}"] = row
+                rows[f"line {number} of {path}"] = int(row[0]), row[1:5], row[5:].reshape(-1, depth)
                 continue
-        faults[cause].append(f"line {number}")
-    refuse_faults(path, "YOLO-pose", faults)
+        faults.add(cause, f"line {number}")
+    faults.raise_if_any(path, "YOLO-pose")
     return rows
 
 
-def _pose_image(
-    image_id: int,
-    path: Path,
-    size: tuple[int, int],
-    rows: dict[str, np.ndarray],
-    description: Description,
-    skeleton: Skeleton,
-    remarks: Remarks,
-) -> PoseImage:
+def _object(
+    row: Row, place: str, size: tuple[int, int], skeleton: Skeleton, remarks: Remarks
+) -> StoredObject:
+    label, fractions, values = row
     scale = np.array(size[::-1])
-    boxes = np.empty((len(rows), 4))
-    keypoints = np.full((len(rows), len(skeleton.keypoint_names), 2), np.nan)
-    for index, (place, row) in enumerate(rows.items()):
-        centre, extent = row[1:3] * scale, row[3:5] * scale
-        boxes[index] = [*(centre - extent / 2), *(centre + extent / 2)]
-        own = skeleton.class_keypoints[int(row[0])]
-        values = row[5:].reshape(description.kpt_shape)[: len(own)]
-        points = values[:, :2]
-        seen = values[:, 2] if values.shape[1] == 3 else (points >= 0).all(1) & points.any(1)
-        # The placeholder -1 is no fraction of the image.
-        pixels = np.where((points == -1).all(axis=1, keepdims=True), points, points * scale)
-        stated = boxes[index] if row[1:5].any() else np.full(4, np.nan)
-        keypoints[index, own] = labelled_points(
-            np.column_stack([pixels, seen]), stated, place, remarks
-        )
-    return PoseImage(
-        id=image_id,
-        path=path,
-        size=size,
-        boxes=boxes,
-        keypoints=keypoints,
-        classes=np.array([row[0] for row in rows.values()], np.int32),
-        crowd=np.zeros(len(rows), bool),
-        areas=np.full(len(rows), np.nan),
-    )
+    centre, extent = fractions[:2] * scale, fractions[2:] * scale
+    box = np.concatenate([centre - extent / 2, centre + extent / 2])
+    own = skeleton.class_keypoints[label]
+    points, third = values[: len(own), :2], values[: len(own), 2:]
+    seen = third if third.size else (points >= 0).all(1) & points.any(1)
+    # (-1, -1) is a placeholder, so it is not scaled like a fraction of the image.
+    pixels = np.where((points == -1).all(axis=1, keepdims=True), points, points * scale)
+    stated = box if fractions.any() else np.full(4, np.nan)
+    keypoints = np.full((len(skeleton.keypoint_names), 2), np.nan)
+    keypoints[own] = labelled_points(np.column_stack([pixels, seen]), stated, place, remarks)
+    return StoredObject(box, keypoints, label, place)

@@ -1,11 +1,10 @@
-"""DICOM: a folder that holds one series, or one multi-frame file. Its world is LPS.
+"""Reads DICOM, which is in LPS, from a folder with one series or from one multi-frame file.
 
-Slices are placed here, from their positions, because ITK ignores gantry tilt and the order of
-frames, and spreads a missing slice over the whole scan.
+The affine is computed here from the slice positions. ITK would ignore gantry tilt and the order of
+frames, and would hide a missing slice by spacing the others evenly.
 """
 
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +13,7 @@ import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose, voxel_spacing
+from keras_landmarks.io.problems import truncated, warn
 from keras_landmarks.io.scans.dicom_file import (
     DicomFile,
     Frame,
@@ -23,14 +23,14 @@ from keras_landmarks.io.scans.dicom_file import (
     read_header,
     stream_frames,
 )
-from keras_landmarks.io.scans.voxel_stream import truncated
+from keras_landmarks.io.scans.voxel_stream import first_bytes
 from keras_landmarks.io.spatial_types import STACK, StoredScan
 
-#: How far a slice may lie from its even place, in slices. One missing slice gives 1/3 or more.
+#: How far a slice may be from even spacing, in slices. A missing slice causes 1/3 or more.
 _UNEVENNESS = 0.25
-#: How far the pixel steps of one stack may differ, in pixels. Headers round them.
+#: How much the pixel steps within one stack may differ, in pixels, since headers round them.
 _SAME_STEPS = 0.002
-#: A preamble, mostly of zeros, and then "DICM".
+#: A DICOM file starts with a 128-byte preamble, mostly zeros, followed by "DICM".
 _MARK_ENDS = 132
 
 
@@ -50,11 +50,8 @@ def open_multi_frame(path: Path) -> StoredScan:
     if not frames:
         affine = assumed_affine(path)
         steps = voxel_spacing(affine)
-        warnings.warn(
-            f"{path} does not say where each frame lies. They are taken as one even stack.",
-            stacklevel=2,
-        )
-        # ITK gives 1 for a size that it does not find.
+        warn(f"{path} does not say where each frame lies. They are taken as one even stack.")
+        # ITK reports a spacing of 1 when the file states none.
         return StoredScan(shape, affine, lambda: iter(decode(path, shape)), STACK, 1 in steps)
     frames, affine = _in_order(path, _only_stack(path, frames))
     if not is_plain and len({frame.rescale for frame in frames}) > 1:
@@ -76,7 +73,7 @@ def open_series(folder: Path) -> StoredScan:
     volumes = [path for path, file in files.items() if file.shape[2] > 1]
     if len(files) == 1 or (len(volumes) == 1 and not _stacks(placed)):
         return open_multi_frame((volumes or list(files))[0])
-    # Beside a series, frames without a place are a film of it.
+    # Next to a series, a multi-frame file without positions is only a movie of that series.
     if (volumes and not _stacks(placed)) or any(files[path].frames for path in volumes):
         raise InputError(
             f"{folder} is not one scan: it holds multi-frame DICOM files, such as "
@@ -89,7 +86,7 @@ def open_series(folder: Path) -> StoredScan:
             frames[0].series,
             (*frames[0].size, 1),
         ):
-            warnings.warn(f"{path} does not say where it lies, and is left out.", stacklevel=2)
+            warn(f"{path} does not say where it lies, and is left out.")
     _warn_of_value_table(folder, [files[frame.path] for frame in frames])
     return StoredScan(
         (*frames[0].size, len(frames)),
@@ -99,7 +96,7 @@ def open_series(folder: Path) -> StoredScan:
 
 
 def _refuse_emptied_slices(slices: list[Path], others: list[Path]) -> None:
-    """A file that lost its DICOM mark would go unmissed at either end of a series."""
+    """Catches slices that lost their "DICM" mark. At the end of a series they leave no gap."""
 
     def pattern(path: Path) -> str:
         return re.sub(r"\d+", "0", path.name)
@@ -108,13 +105,12 @@ def _refuse_emptied_slices(slices: list[Path], others: list[Path]) -> None:
         return path.suffix.lower() if re.fullmatch(r"\.[A-Za-z]\w{0,4}", path.suffix) else ""
 
     patterns, endings = set(map(pattern, slices)), set(map(ending, slices))
-    # Some scanners name slices at random, so a blank file need not fit a pattern.
+    # Some scanners name slices at random, and then a blank file of any name may be a slice.
     are_numbered = all("0" in name for name in patterns)
     for path in others:
         if path.name.startswith(".") or not path.is_file() or ending(path) not in endings:
             continue
-        with path.open("rb") as file:
-            start = file.read(_MARK_ENDS)
+        start = first_bytes(path, _MARK_ENDS)
         is_blank = not start.rstrip(b"DIC").strip(b"\0")
         is_lost = is_blank and ("0" in pattern(path) or not are_numbered)
         if not start.endswith(b"DICM") and (is_lost or pattern(path) in patterns):
@@ -123,12 +119,12 @@ def _refuse_emptied_slices(slices: list[Path], others: list[Path]) -> None:
 
 def _warn_of_value_table(source: Path, files: list[DicomFile]) -> None:
     if any(file.has_value_table for file in files):
-        warnings.warn(f"{source} has a modality LUT, which is not applied.", stacklevel=2)
+        warn(f"{source} has a modality LUT, which is not applied.")
 
 
 def _stacks(frames: list[Frame]) -> list[list[Frame]]:
-    """Leaves out lone images, which are scouts and screen captures."""
-    # Some anonymisers give every file a series of its own.
+    """Groups parallel frames into stacks. Lone images, such as scouts and captures, are dropped."""
+    # Some anonymisers give every file its own series UID, which then cannot group the frames.
     named = len({frame.series for frame in frames}) < len(frames)
     groups: dict[object, list[list[Frame]]] = defaultdict(list)
     for frame in frames:
@@ -158,7 +154,7 @@ def _only_stack(source: Path, frames: list[Frame]) -> list[Frame]:
 
 
 def _in_order(source: Path, frames: list[Frame]) -> tuple[list[Frame], np.ndarray]:
-    """The frames along their normal, in the direction that a file has them, and their affine."""
+    """Sorts the frames along their normal, keeping a file's direction, and adds their affine."""
     normal = np.cross(*frames[0].steps)
     frames = sorted(frames, key=lambda frame: frame.position @ normal)
     if frames[0].number > frames[-1].number:

@@ -1,12 +1,11 @@
-"""One DICOM file: where its frames lie, and their pixels.
+"""Reads the frame positions and the pixels of one DICOM file.
 
-pydicom reads the header. SimpleITK decodes, because it has every codec, but it sees a file only
-once that is known to be whole: it pads missing pixels, and can abort the process on half a header.
+pydicom reads the header, and SimpleITK, which has every codec, decodes the pixels. SimpleITK only
+gets files known to be complete: it pads missing pixels, and a cut header can abort the process.
 """
 
 import math
 import re
-import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,12 +17,15 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose
 from keras_landmarks.io.limits import MAX_VOXELS_IN_MEMORY
-from keras_landmarks.io.scans.voxel_stream import truncated
+from keras_landmarks.io.problems import truncated
+from keras_landmarks.io.scans.simple_itk import name_for_itk
+from keras_landmarks.io.scans.voxel_stream import first_bytes
 from keras_landmarks.io.spatial_types import refuse_oversized
 
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 
-#: An index, presentation states, raw data, segmentations, reports, documents, radiotherapy plans.
+#: The SOP classes of DICOMDIR, presentation states, raw data, segmentations, reports, documents and
+#: radiotherapy plans.
 _NOT_A_SCAN = re.compile(
     rb"1\.2\.840\.10008\.(1\.3\.10|5\.1\.4\.1\.1\.(11|66|88|104|481\.[2-9]))(?!\d)"
 )
@@ -31,13 +33,13 @@ _DEFLATED = b"1.2.840.10008.1.2.1.99"
 _SOP_CLASS_TAG = 0x00080016
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
-#: By transfer syntax: run lengths, then Huffman JPEG. JPEG-LS and JPEG 2000 have no bound, so
-#: theirs is set above what a blank slice reaches.
+#: The best compression ratio for each transfer syntax: RLE, Huffman JPEG, and the rest. JPEG-LS and
+#: JPEG 2000 have no bound, so their limit is set above the ratio of a blank slice.
 _MOST_PIXELS_A_BYTE = {r".*\.2\.5": 64, r".*\.4\.(5\d|70)": 512, ".*": 50_000}
 
 
 class Frame(NamedTuple):
-    #: For messages.
+    #: What messages call this frame.
     name: str
     path: Path
     number: int
@@ -53,12 +55,12 @@ class Frame(NamedTuple):
 class DicomFile(NamedTuple):
     #: Columns, rows and frames. All are 0 in a file that is not an image.
     shape: tuple[int, ...]
-    #: Empty unless every frame states its place.
+    #: Empty unless every frame states its position.
     frames: list[Frame]
-    #: Whether the pixels are uncompressed, with black lowest.
+    #: Whether the pixels are uncompressed and MONOCHROME2, so that they need no decoder.
     is_plain: bool
     series: str = ""
-    #: Whether its values are meant to go through a table, which no decoder here applies.
+    #: Whether the file has a modality LUT, which none of the decoders applies.
     has_value_table: bool = False
 
 
@@ -66,7 +68,7 @@ def is_dicom(path: Path) -> bool:
     """Whether a file looks like a DICOM image. Scanners often leave the suffix out."""
     if path.name.startswith(".") or not path.is_file():
         return False
-    start = _first_bytes(path)
+    start = first_bytes(path)
     marked = start[128:132] == b"DICM" or path.suffix.lower() in DICOM_SUFFIXES
     return marked and not _NOT_A_SCAN.search(start)
 
@@ -74,13 +76,13 @@ def is_dicom(path: Path) -> bool:
 def read_header(path: Path) -> DicomFile:
     import pydicom  # Slow to import, and needed for DICOM alone.
 
-    if _DEFLATED in _first_bytes(path):
+    if _DEFLATED in first_bytes(path):
         raise InputError(f"{path} is deflated as a whole. Export it again, without that option.")
     with _faults_named(path), warnings.catch_warnings(action="ignore"):
         header = pydicom.dcmread(path, defer_size=1024, force=True)
         pixels: Any = header.get_item("PixelData", keep_deferred=True)
         if pixels is None:
-            # A file that ends within its class would pass for another kind.
+            # A SOP class UID that is cut short would pass for another, so require a later tag.
             kind = header.get("SOPClassUID") if max(header.keys()) > _SOP_CLASS_TAG else None
             if "FloatPixelData" in header or "DoubleFloatPixelData" in header:
                 raise InputError(f"{path} is a parametric map. Convert it to NIfTI or NRRD.")
@@ -89,7 +91,7 @@ def read_header(path: Path) -> DicomFile:
             raise truncated(path)
         shape = (header.Columns, header.Rows, int(header.get("NumberOfFrames") or 1))
         refuse_oversized(path, shape)
-        _name_special_layouts(path, header)
+        _refuse_special_layouts(path, header)
         _refuse_missing_pixels(path, header, pixels, math.prod(shape))
         own_tags = header.get("PerFrameFunctionalGroupsSequence") or [{}]
         frames = [_frame(path, shape, header, own, number) for number, own in enumerate(own_tags)]
@@ -105,7 +107,7 @@ def read_header(path: Path) -> DicomFile:
 
 
 def stream_frames(path: Path, frames: Sequence[Frame]) -> Iterator[np.ndarray]:
-    """The frames of a plain file, one at a time and each with its own rescaling."""
+    """Yields the frames of an uncompressed file one at a time, each with its own rescaling."""
     from pydicom.pixels import iter_pixels
 
     with _faults_named(path):
@@ -116,7 +118,7 @@ def stream_frames(path: Path, frames: Sequence[Frame]) -> Iterator[np.ndarray]:
 
 
 def decode(path: Path, shape: tuple[int, ...]) -> np.ndarray:
-    """(frames, rows, columns), all rescaled as one."""
+    """Decodes a whole file to (frames, rows, columns), with one rescaling for all frames."""
     import SimpleITK as sitk
 
     if math.prod(shape) > MAX_VOXELS_IN_MEMORY:
@@ -124,7 +126,7 @@ def decode(path: Path, shape: tuple[int, ...]) -> np.ndarray:
             f"{path} must be decoded whole, and the limit for that is {MAX_VOXELS_IN_MEMORY:,} "
             "voxels. Export it with one slice a file."
         )
-    with _faults_named(path), _name_for_itk(path) as name:
+    with _faults_named(path), name_for_itk(path) as name:
         pixels = sitk.GetArrayFromImage(sitk.ReadImage(name, imageIO="GDCMImageIO"))
     if pixels.ndim != 3:
         raise InputError(f"{path} holds colour pixels. A scan has one grey value a voxel.")
@@ -134,12 +136,12 @@ def decode(path: Path, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def assumed_affine(path: Path) -> np.ndarray:
-    """What ITK makes of a multi-frame file whose frames do not state their places."""
+    """Returns the affine that ITK assumes for a multi-frame file without frame positions."""
     import SimpleITK as sitk
 
     reader = sitk.ImageFileReader()
     reader.SetImageIO("GDCMImageIO")
-    with _faults_named(path), _name_for_itk(path) as name:
+    with _faults_named(path), name_for_itk(path) as name:
         reader.SetFileName(name)
         reader.ReadImageInformation()
     matrix = np.reshape(reader.GetDirection(), (3, 3)) * reader.GetSpacing()
@@ -150,7 +152,7 @@ def _frame(path: Path, shape: tuple[int, ...], header: Any, own: Any, number: in
     shared = (header.get("SharedFunctionalGroupsSequence") or [{}])[0]
 
     def tag(group: str, name: str, default: Any = None) -> Any:
-        """An enhanced file states a tag for one frame or for all, inside a group."""
+        """Looks in this frame's functional group, then the shared one, then the header."""
         holders = [*(own.get(group) or []), *(shared.get(group) or []), header]
         return next((item.get(name) for item in holders if item.get(name) is not None), default)
 
@@ -168,7 +170,7 @@ def _frame(path: Path, shape: tuple[int, ...], header: Any, own: Any, number: in
         series=str(header.get("SeriesInstanceUID")),
         size=shape[:2],
         position=np.array(position, float).reshape(3),
-        # The tag holds the distance between rows first.
+        # PixelSpacing gives the distance between rows first.
         steps=axes / lengths * np.array(spacing, float).reshape(2, 1)[::-1],
         rescale=(
             float(tag("PixelValueTransformationSequence", "RescaleSlope", 1)) or 1.0,
@@ -177,7 +179,7 @@ def _frame(path: Path, shape: tuple[int, ...], header: Any, own: Any, number: in
     )
 
 
-def _name_special_layouts(path: Path, header: Any) -> None:
+def _refuse_special_layouts(path: Path, header: Any) -> None:
     if "MOSAIC" in header.get("ImageType", ""):
         raise InputError(
             f"{path} is a Siemens mosaic: the slices of one volume, tiled into one picture. "
@@ -190,17 +192,6 @@ def _name_special_layouts(path: Path, header: Any) -> None:
         )
 
 
-@contextmanager
-def _name_for_itk(path: Path) -> Iterator[str]:
-    """SimpleITK aborts the process on a name that is not UTF-8, so it gets a link to that."""
-    if not re.search("[\ud800-\udfff]", str(path)):
-        yield str(path)
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        (link := Path(folder) / "slice.dcm").symlink_to(path.resolve())
-        yield str(link)
-
-
 def _refuse_missing_pixels(path: Path, header: Any, pixels: Any, count: int) -> None:
     size = path.stat().st_size
     if pixels.length != _UNDEFINED_LENGTH:
@@ -209,18 +200,13 @@ def _refuse_missing_pixels(path: Path, header: Any, pixels: Any, count: int) -> 
     else:
         with path.open("rb") as file:
             file.seek(max(size - len(_END_OF_FRAGMENTS) + 1, 0))
-            # pydicom is content with the first half of the closing tag.
+            # pydicom accepts a file that ends halfway through its closing tag.
             ends_in_tag = _END_OF_FRAGMENTS[:4] in file.read()
         syntax = header.file_meta.TransferSyntaxUID
         ratio = next(n for kind, n in _MOST_PIXELS_A_BYTE.items() if re.fullmatch(kind, syntax))
         is_whole = count <= size * ratio and not ends_in_tag
     if not is_whole:
         raise truncated(path)
-
-
-def _first_bytes(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(512)
 
 
 @contextmanager

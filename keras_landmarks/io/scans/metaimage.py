@@ -1,29 +1,22 @@
-"""ITK's MetaImage, with the voxels attached (`.mha`) or detached (`.mhd`). Its world is LPS."""
+"""ITK's MetaImage, in LPS, with the voxels attached (`.mha`) or detached (`.mhd`)."""
 
 import re
-import warnings
-import zlib
 from pathlib import Path
 
 import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose, voxel_spacing
+from keras_landmarks.io.problems import warn
 from keras_landmarks.io.scans.text_header import (
     detached_file,
     header_faults_named,
     header_lines,
     known_fields,
     units_to_mm,
-    warn_of_late_keys,
 )
-from keras_landmarks.io.scans.voxel_stream import (
-    FROM_THE_END,
-    rescaled,
-    stream_slices,
-    write_slices,
-)
-from keras_landmarks.io.spatial_types import STACK, Scan, StoredScan, three_sizes
+from keras_landmarks.io.scans.voxel_stream import FROM_THE_END, rescaled, stream_slices
+from keras_landmarks.io.spatial_types import STACK, StoredScan, three_sizes
 from keras_landmarks.io.text import plain
 
 _DTYPES = {
@@ -31,7 +24,7 @@ _DTYPES = {
     "MET_INT": "i4", "MET_UINT": "u4", "MET_LONG": "i4", "MET_ULONG": "u4",
     "MET_LONG_LONG": "i8", "MET_ULONG_LONG": "u8", "MET_FLOAT": "f4", "MET_DOUBLE": "f8",
 }  # fmt: skip
-#: Spelling -> key. The others describe without placing, as `CenterOfRotation` does for an image.
+#: The key for each spelling. Other keys, such as `CenterOfRotation`, do not affect the geometry.
 _SPELLINGS = {
     key: key
     for key in (
@@ -40,7 +33,7 @@ _SPELLINGS = {
         "ElementNumberOfChannels", "ElementOrigin", "ElementSize", "ElementSpacing",
         "ElementToIntensityFunctionOffset", "ElementToIntensityFunctionSlope", "ElementType",
         "HeaderSize", "NDims", "Offset", "TransformMatrix",
-        # These change nothing, but must not be taken for slips of the pen.
+        # These have no effect. They are listed so that they are not refused as typos.
         "ElementMax", "ElementMin", "ElementNBits",
     )
 } | {
@@ -49,15 +42,15 @@ _SPELLINGS = {
     "ElementByteOrderMSB": "BinaryDataByteOrderMSB",
 }  # fmt: skip
 _KEYS = {plain(spelling): key for spelling, key in _SPELLINGS.items()}
-_PLACING = ("ElementSize", "ElementSpacing", "Offset", "TransformMatrix")
+_GEOMETRY_KEYS = ("ElementSize", "ElementSpacing", "Offset", "TransformMatrix")
 _FLAGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
-#: MetaImage names the sides that axes come from, so these say no more than the default.
-_UPRIGHT = ("RAI", "???", "")
+#: Default values of AnatomicalOrientation. It names the side where an axis starts, so RAI is LPS.
+_DEFAULTS = ("RAI", "???", "")
 
 
 def open_metaimage(path: Path) -> StoredScan:
+    fields, source, start = read_metaimage_header(path)
     with header_faults_named(path, "MetaImage"):
-        fields, source, start = _read_header(path)
         sizes = [int(size) for size in fields["DimSize"].split()]
         shape = three_sizes(path, sizes)
         if int(fields.get("NDims", len(sizes))) != len(sizes):
@@ -83,45 +76,10 @@ def open_metaimage(path: Path) -> StoredScan:
         return StoredScan(shape, affine, slices, _unoriented(path, fields, affine), unsized)
 
 
-def metaimage_voxel_file(path: Path) -> Path:
-    with header_faults_named(path, "MetaImage"):
-        return _read_header(path)[1]
-
-
-def write_metaimage(path: Path, scan: Scan) -> None:
-    """Compressed, which gives the voxels a checksum."""
-    spacing = voxel_spacing(scan.affine)
-    fields = {
-        "ObjectType": ["Image"],
-        "NDims": [3],
-        "BinaryData": [True],
-        "BinaryDataByteOrderMSB": [False],
-        "CompressedData": [True],
-        "TransformMatrix": (scan.affine[:3, :3] / spacing).T.ravel(),
-        "Offset": scan.affine[:3, 3],
-        "ElementSpacing": spacing,
-        "DimSize": scan.shape,
-        "ElementType": [name for name, code in _DTYPES.items() if code == scan.array.dtype][:1],
-    }
-    with path.open("wb") as file:
-        for key, values in fields.items():
-            file.write(f"{key} = {' '.join(map(str, values))}\n".encode())
-        # ITK needs the compressed size in the header, so room is left for it.
-        file.write(b"CompressedDataSize = ")
-        blank = file.tell()
-        file.write(b" " * 12 + b"\nElementDataFile = LOCAL\n")
-        start, stream = file.tell(), zlib.compressobj(1)
-        write_slices(lambda content: file.write(stream.compress(content)), scan.array)
-        file.write(stream.flush())
-        size = file.tell() - start
-        file.seek(blank)
-        file.write(b"%d" % size)
-
-
-def _read_header(path: Path) -> tuple[dict[str, str], Path, int]:
-    """The fields, the file that holds the voxels, and the byte at which its content starts."""
+def read_metaimage_header(path: Path) -> tuple[dict[str, str], Path, int]:
+    """Returns the header's fields, the voxel file, and the offset of the data in that file."""
     pairs: list[tuple[str, str]] = []
-    with path.open("rb") as file:
+    with header_faults_named(path, "MetaImage"), path.open("rb") as file:
         lines = header_lines(path, file)
         while not pairs or plain(pairs[-1][0]) != "elementdatafile":
             key, *value = re.split("[=:]", next(lines), maxsplit=1)
@@ -132,25 +90,21 @@ def _read_header(path: Path) -> tuple[dict[str, str], Path, int]:
     _warn_of_keys_that_itk_ignores(path, [spelling.strip() for spelling, _ in pairs])
     if fields["ElementDataFile"].upper() == "LOCAL":
         return fields, path, start
-    source = detached_file(path, fields["ElementDataFile"])
-    warn_of_late_keys(path, start, _KEYS)
-    return fields, source, 0
+    return fields, detached_file(path, fields["ElementDataFile"], start, _KEYS), 0
 
 
 def _warn_of_keys_that_itk_ignores(path: Path, spellings: list[str]) -> None:
     for spelling in spellings:
         key = _KEYS.get(plain(spelling))
         if key in ("ElementDirection", "ElementOrigin"):
-            warnings.warn(
+            warn(
                 f"{path} states {key}, which is ignored, as in ITK 5. Its TransformMatrix and "
-                "Offset place it.",
-                stacklevel=2,
+                "Offset place it."
             )
-        elif key in _PLACING and spelling not in _SPELLINGS:
-            warnings.warn(
+        elif key in _GEOMETRY_KEYS and spelling not in _SPELLINGS:
+            warn(
                 f"{path}: {spelling!r} is read as {key}. Slicer and other programs built on ITK "
-                "pass over that spelling, so points placed or shown there will not line up.",
-                stacklevel=2,
+                "pass over that spelling, so points placed or shown there will not line up."
             )
 
 
@@ -161,12 +115,11 @@ def _flag(fields: dict[str, str], key: str, default: str = "False") -> bool:
 def _unoriented(path: Path, fields: dict[str, str], affine: np.ndarray) -> str:
     letters = fields.get("AnatomicalOrientation", "").upper()
     if "TransformMatrix" not in fields:
-        return STACK if letters in _UPRIGHT else "MetaImage"
-    if letters not in _UPRIGHT and np.allclose(affine[:3, :3], np.diag(voxel_spacing(affine))):
-        warnings.warn(
+        return STACK if letters in _DEFAULTS else "MetaImage"
+    if letters not in _DEFAULTS and np.allclose(affine[:3, :3], np.diag(voxel_spacing(affine))):
+        warn(
             f"{path}: its AnatomicalOrientation, {letters}, contradicts its TransformMatrix. The "
-            "matrix is used, as in Slicer. Check the scan's left and right.",
-            stacklevel=2,
+            "matrix is used, as in Slicer. Check the scan's left and right."
         )
     return ""
 

@@ -1,11 +1,10 @@
-"""A folder of numbered slice images.
+"""Reads a folder of numbered slice images as a scan.
 
-Columns, rows and slices run along L, P and S from the origin, which is how Slicer places a stack.
+As in Slicer, the stack starts at the origin, and its columns, rows and slices run along L, P and S.
 """
 
 import itertools
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +14,7 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks.io.images.read import find_images, image_size, read_raster
 from keras_landmarks.io.images.tiff_file import TIFF_SUFFIXES
+from keras_landmarks.io.problems import warn
 from keras_landmarks.io.scans.placement import Spacing
 from keras_landmarks.io.scans.tiff_stack import (
     FEWEST_SLICES,
@@ -30,7 +30,7 @@ _LAST_NUMBER = re.compile(r"(.*?)(\d+)(\D*)")
 
 
 def numbered_runs(folder: Path) -> list[list[tuple[int, Path]]]:
-    """The groups of images whose names differ by their last number alone, each in order."""
+    """Groups the images whose names differ only in their last number, and sorts each group."""
     runs = defaultdict(list)
     for path in find_images(folder):
         if match := _LAST_NUMBER.fullmatch(path.name.lower()):
@@ -54,7 +54,7 @@ def open_slice_folder(folder: Path, spacing: Spacing) -> StoredScan:
     paths = [path for _, path in run]
     if left_out := sorted(set(find_images(folder)) - set(paths)):
         names = ", ".join(path.name for path in left_out[:5])
-        warnings.warn(f"{folder}: left out {names}, not named like the slices.", stacklevel=2)
+        warn(f"{folder}: left out {names}, not named like the slices.")
     size = image_size(paths[0])
     if paths[0].suffix.lower() in TIFF_SUFFIXES:
         with opened_tiff(paths[0]) as tiff:

@@ -1,8 +1,7 @@
-"""What NRRD and MetaImage share: lines of text, then the voxels or the name of their file."""
+"""Parses the text headers of NRRD and MetaImage, which end in the voxels or name their file."""
 
 import difflib
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,16 +12,16 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import compose
 from keras_landmarks.io.limits import MAX_HEADER_BYTES
-from keras_landmarks.io.scans.voxel_stream import truncated
+from keras_landmarks.io.problems import truncated, warn
 from keras_landmarks.io.spatial_types import MM_PER_UNIT
 from keras_landmarks.io.text import plain
 
-#: One wrong letter in five.
+#: An unknown key this similar to a real one is a typo: about one wrong letter in five.
 _NEAR_MISS = 0.8
 
 
 def header_lines(path: Path, file: BinaryIO) -> Iterator[str]:
-    """Yields stripped lines. When the caller stops, `file` stands just after the last one."""
+    """Yields stripped lines, and leaves `file` positioned just after the last one yielded."""
     while line := file.readline(MAX_HEADER_BYTES):
         if file.tell() >= MAX_HEADER_BYTES:
             raise InputError(
@@ -34,9 +33,9 @@ def header_lines(path: Path, file: BinaryIO) -> Iterator[str]:
 def known_fields(
     path: Path, pairs: Iterable[tuple[str, str]], keys: Mapping[str, str]
 ) -> dict[str, str]:
-    """The values under the format's own keys. `keys` maps each `plain` spelling to its key.
+    """Returns the values of the known keys. `keys` maps each `plain` spelling to its key.
 
-    A key that is passed over falls back on a default, and so one that is nearly right is refused.
+    A mistyped key is refused, because ignoring it would silently apply the default value.
     """
     fields: dict[str, str] = {}
     unknown = {}
@@ -46,9 +45,7 @@ def known_fields(
             unknown[plain(spelling).rstrip("0123456789")] = spelling
             continue
         if fields.get(key, value).split() != value.split():
-            warnings.warn(
-                f"{path} states {key} twice. The last is used, and Slicer may differ.", stacklevel=2
-            )
+            warn(f"{path} states {key} twice. The last is used, and Slicer may differ.")
         fields[key] = value
     absent = [spelling for spelling, key in keys.items() if key not in fields]
     for name, spelling in unknown.items():
@@ -61,42 +58,34 @@ def known_fields(
     return fields
 
 
-def warn_of_late_keys(path: Path, start: int, keys: Mapping[str, str]) -> None:
-    """In a file that is all header, keys may stand after the line that ends it for any reader."""
+def detached_file(path: Path, name: str, start: int, keys: Mapping[str, str]) -> Path:
+    """Finds the voxel file that a header names. Warns of keys after `start`, the header's end."""
     with path.open("rb") as file:
         file.seek(start)
         lines = [line for line in header_lines(path, file) if not line.startswith(("#", "//"))]
     spellings = (plain(re.split("[=:]", line)[0]) for line in lines)
     if late := [keys[spelling] for spelling in spellings if spelling in keys]:
-        warnings.warn(
-            f"{path} states {late[0]} after the end of its header, where it is not read.",
-            stacklevel=2,
-        )
-
-
-def detached_file(header: Path, name: str) -> Path:
-    """The file of voxels that a header names. A header cannot point out of its own folder."""
+        warn(f"{path} states {late[0]} after the end of its header, where it is not read.")
     relative = Path(name.replace("\\", "/"))
     if relative.is_absolute() or ".." in relative.parts:
-        raise InputError(f"{header} names {name}, outside its folder. Keep the two together.")
-    if (header.parent / relative).is_file():
-        return header.parent / relative
+        raise InputError(f"{path} names {name}, outside its folder. Keep the two together.")
+    if (path.parent / relative).is_file():
+        return path.parent / relative
     if name.upper().split()[:1] == ["LIST"] or "%" in name:
-        raise InputError(f"{header} spreads its voxels over many files. Save it as one file.")
-    raise InputError(f"{header} keeps its voxels in {name}, which is not beside it.")
+        raise InputError(f"{path} spreads its voxels over many files. Save it as one file.")
+    raise InputError(f"{path} keeps its voxels in {name}, which is not beside it.")
 
 
 def units_to_mm(path: Path, units: Sequence[str]) -> np.ndarray:
-    """The affine that converts from the header's unit, or from its three, to millimetres."""
+    """Returns the affine that converts the header's unit, or one for each axis, to millimetres."""
     scales = [MM_PER_UNIT.get(unit.lower()) for unit in units]
     stated = ", ".join(dict.fromkeys(units))
     if None in scales:
-        warnings.warn(f"{path} is measured in {stated}. That is taken as mm.", stacklevel=2)
+        warn(f"{path} is measured in {stated}. That is taken as mm.")
     elif set(scales) - {1.0}:
-        warnings.warn(
+        warn(
             f"{path} is measured in {stated}, which is converted to mm. Slicer and other programs "
-            "built on ITK ignore this unit, so points placed or shown there will not line up.",
-            stacklevel=2,
+            "built on ITK ignore this unit, so points placed or shown there will not line up."
         )
     return compose(np.eye(3) * [scale or 1.0 for scale in scales or [1.0]])
 
