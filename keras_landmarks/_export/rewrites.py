@@ -9,6 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_landmarks._ops.convolution import convolve
 from keras_landmarks._ops.shapes import sizes
 
 #: (class, name of its method, replacement). The replacement gets the layer, the method that it
@@ -65,45 +66,14 @@ def _channels_last(rewrite: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor
 
 @_channels_last
 def _convolve(layer: Any, volumes: tf.Tensor, kernel: Any) -> tf.Tensor:
-    kernel = keras.ops.convert_to_tensor(kernel)
-    if layer.groups == 1:
-        return _convolve_group(layer, volumes, kernel)
-    groups = zip(*(tf.split(x, layer.groups, -1) for x in (volumes, kernel)), strict=True)
-    return tf.concat([_convolve_group(layer, *group) for group in groups], -1)
-
-
-def _convolve_group(layer: Any, volumes: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """The depth taps are stacked into the channels of one Conv2D."""
-    batch, *grid, _ = sizes(volumes)
-    *window, channels, _ = kernel.shape
-    strides, rates = layer.strides, layer.dilation_rate
-    reaches = [(size - 1) * rate for size, rate in zip(window, rates, strict=True)]
-    margins = [
-        _margin(*axis) if layer.padding == "same" else [0, 0]
-        for axis in zip(grid, reaches, strides, strict=True)
-    ]
-    slabs = tf.reshape(volumes, [batch, grid[0], grid[1] * grid[2], channels])
-    if layer.padding == "same" and reaches[0]:
-        slabs = tf.pad(slabs, [[0, 0], margins[0], [0, 0], [0, 0]])
-    starts = grid[0] + sum(margins[0]) - reaches[0]
-    taps = [slabs[:, tap : tap + starts : strides[0]] for tap in range(0, reaches[0] + 1, rates[0])]
-    planes = tf.reshape(tf.concat(taps, -1), [-1, *grid[1:], len(taps) * channels])
-    stacked = tf.concat(tf.unstack(kernel), 2)
-    if max(strides[1:]) > 1 and max(rates[1:]) > 1:
-        planes = tf.pad(planes, [[0, 0], *margins[1:], [0, 0]])
-        planes = tf.nn.conv2d(planes, stacked, 1, "VALID", dilations=rates[1:])
-        planes = planes[:, :: strides[1], :: strides[2]]
-    else:
-        padding = layer.padding.upper()
-        planes = tf.nn.conv2d(planes, stacked, strides[1:], padding, dilations=rates[1:])
-    return tf.reshape(planes, [batch, (starts - 1) // strides[0] + 1, *sizes(planes)[1:]])
-
-
-def _margin(size: Any, reach: int, stride: int) -> list:
-    """Keras's "same" padding, before and after."""
-    total = reach if stride == 1 else reach - (size - 1) % stride
-    total = max(total, 0) if isinstance(total, int) else tf.maximum(total, 0)
-    return [total // 2, total - total // 2]
+    return convolve(
+        volumes,
+        keras.ops.convert_to_tensor(kernel),
+        strides=layer.strides,
+        dilation=layer.dilation_rate,
+        padding=layer.padding,
+        groups=layer.groups,
+    )
 
 
 @_channels_last

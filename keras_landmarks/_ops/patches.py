@@ -15,22 +15,34 @@ Length: TypeAlias = int | tf.Tensor
 
 @dataclass(frozen=True)
 class Window:
-    """How patches lie along one axis."""
+    """How patches, or the positions of a kernel, are laid out along one axis."""
 
     size: int
     stride: int = 1
     dilation: int = 1
-    #: "same" as TensorFlow means it, or the zeros added at each end.
+    #: The number of zeros at each end, or a rule. "same" is TensorFlow's, whose margins depend on
+    #: the length. "centred" always adds `span - 1` zeros, so output i lies over input i * stride.
     padding: int | str = 0
 
     @property
     def span(self) -> int:
         return (self.size - 1) * self.dilation + 1
 
+    @property
+    def adds_zeros(self) -> bool:
+        return self.span > 1 if isinstance(self.padding, str) else self.padding > 0
+
+    @property
+    def pads_as_same(self) -> bool:
+        """The two rules agree at stride 1, and at stride 2 if the span is even."""
+        agrees = self.padding == "centred" and self.stride <= 2 - self.span % 2
+        return agrees or self.padding == "same"
+
     def margins(self, length: Length) -> tuple[Length, Length]:
-        if self.padding != "same":
+        if not isinstance(self.padding, str):
             return self.padding, self.padding
-        last_stride = 1 if self.stride == 1 else (length - 1) % self.stride + 1
+        is_fixed = self.stride == 1 or self.padding == "centred"
+        last_stride = 1 if is_fixed else (length - 1) % self.stride + 1
         total = _not_negative(self.span - last_stride)
         return total // 2, total - total // 2
 

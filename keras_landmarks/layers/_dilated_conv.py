@@ -3,7 +3,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_landmarks._ops.dilated import convolve_depthwise, convolve_valid
+from keras_landmarks._ops.convolution import convolve
 from keras_landmarks.layers._base import Shape, register
 from keras_landmarks.layers._windows import PerAxis, checked, per_axis, spatial_rank
 
@@ -73,12 +73,10 @@ class DilatedConv(keras.layers.Layer):
         kernel = keras.ops.convert_to_tensor(self.kernel)
         dilation = per_axis("dilation_rate", self.dilation_rate, inputs.shape.rank - 2)
         if self.depthwise:
-            outputs = convolve_depthwise(inputs, kernel, dilation)
-        elif self.groups == 1:
-            outputs = convolve_valid(inputs, kernel, dilation)
+            strides = [1, 1, 1, 1]
+            outputs = tf.nn.depthwise_conv2d(inputs, kernel, strides, "VALID", dilations=dilation)
         else:
-            groups = zip(*(tf.split(x, self.groups, -1) for x in (inputs, kernel)), strict=True)
-            outputs = tf.concat([convolve_valid(x, part, dilation) for x, part in groups], -1)
+            outputs = convolve(inputs, kernel, dilation=dilation, groups=self.groups)
         if self.use_bias:
             outputs = tf.nn.bias_add(outputs, keras.ops.convert_to_tensor(self.bias))
         return self.activation(outputs)

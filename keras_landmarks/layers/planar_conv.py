@@ -76,12 +76,9 @@ class PlanarConv(keras.layers.Layer):
         if training and plain and self.kernel_size == 3:
             outputs = convolve_for_training(inputs, kernel)
         else:
+            padding = "centred" if self.padding == "same" else "valid"
             outputs = convolve(
-                inputs,
-                kernel,
-                stride=self.strides,
-                dilation=self.dilation_rate,
-                padding=self.padding,
+                inputs, kernel, strides=self.strides, dilation=self.dilation_rate, padding=padding
             )
         return outputs + self.bias if self.use_bias else outputs
 
