@@ -1,5 +1,6 @@
-"""What our layers and models share."""
+"""What the layers and models share: saving, and float32 computation."""
 
+import inspect
 from typing import Any, TypeVar
 
 import keras
@@ -16,12 +17,12 @@ Shape = tuple[int | None, ...]
 
 Saved = TypeVar("Saved", bound=type)
 
-#: Of saved configurations. Models state it; a layer states it only once it is above 1.
+#: The version of saved configs. A model always stores it; a layer only once it is above 1.
 FORMAT = 1
 
 
 def register(cls: Saved) -> Saved:
-    """Lets `.keras` files hold the class, and refuses those of a newer format."""
+    """Registers the class for `.keras` files, and makes it refuse configs of a newer format."""
     saved: Any = cls
     get_config, from_config = saved.get_config, saved.from_config.__func__
 
@@ -37,6 +38,23 @@ def register(cls: Saved) -> Saved:
         saved.get_config = numbered_config
     saved.from_config = classmethod(from_numbered_config)
     return keras.saving.register_keras_serializable(package="keras_landmarks")(cls)
+
+
+def saves_arguments(cls: Saved) -> Saved:
+    """Adds a `get_config` that stores each named constructor argument, read from its attribute."""
+    saved: Any = cls
+    inherited = saved.get_config
+    _, *parameters = inspect.signature(saved.__init__).parameters.values()
+    names = [x.name for x in parameters if x.kind is not x.VAR_KEYWORD]
+
+    def get_config(self: Any) -> dict[str, Any]:
+        config = {name: getattr(self, name) for name in names}
+        for name in config.keys() & {"activation", "hidden_activation"}:
+            config[name] = keras.activations.serialize(config[name])
+        return {**inherited(self), **config}
+
+    saved.get_config = get_config
+    return cls
 
 
 class Float32Layer(keras.layers.Layer):

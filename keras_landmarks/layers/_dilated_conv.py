@@ -4,7 +4,7 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._ops.convolution import convolve
-from keras_landmarks.layers._base import Shape, register
+from keras_landmarks.layers._base import Shape, register, saves_arguments
 from keras_landmarks.layers._windows import PerAxis, checked, per_axis, spatial_rank
 
 
@@ -29,6 +29,7 @@ def shrunk(input_shape: Shape, size: PerAxis, dilation_rate: PerAxis) -> Shape:
 
 
 @register
+@saves_arguments
 class DilatedConv(keras.layers.Layer):
     """The convolution of dense models: unpadded, unstrided, 2D or 3D, builtin in LiteRT.
 
@@ -83,15 +84,3 @@ class DilatedConv(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*shrunk(input_shape, self.kernel_size, self.dilation_rate), self.filters)
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "filters": self.filters,
-            "kernel_size": self.kernel_size,
-            "dilation_rate": self.dilation_rate,
-            "groups": self.groups,
-            "depthwise": self.depthwise,
-            "use_bias": self.use_bias,
-            "activation": keras.activations.serialize(self.activation),
-        }

@@ -6,11 +6,12 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._ops.dilated import pool
-from keras_landmarks.layers._base import Shape, register
+from keras_landmarks.layers._base import Shape, register, saves_arguments
 from keras_landmarks.layers._dilated_conv import shrunk
 
 
 @register
+@saves_arguments
 class DilatedPool(keras.layers.Layer):
     """The pooling of dense models: the "max" or "mean" of every unpadded window, in 2D or 3D."""
 
@@ -31,11 +32,3 @@ class DilatedPool(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*shrunk(input_shape, self.size, self.dilation_rate), input_shape[-1])
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "reduction": self.reduction,
-            "size": self.size,
-            "dilation_rate": self.dilation_rate,
-        }

@@ -5,10 +5,11 @@ import tensorflow as tf
 
 from keras_landmarks._geometry.image_grid import cells_to_xy, xy_to_cells
 from keras_landmarks._ops.mean_shift import mean_shift
-from keras_landmarks.layers._base import Float32Layer, register
+from keras_landmarks.layers._base import Float32Layer, register, saves_arguments
 
 
 @register
+@saves_arguments
 class KeypointRefine(Float32Layer):
     """Moves each detected keypoint to the votes that cells near it cast for that keypoint.
 
@@ -54,11 +55,3 @@ class KeypointRefine(Float32Layer):
         self, detections: dict[str, keras.KerasTensor], heatmaps: keras.KerasTensor
     ) -> dict[str, keras.KerasTensor]:
         return {name: keras.KerasTensor(x.shape, x.dtype) for name, x in detections.items()}
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "stride": self.stride,
-            "bandwidth": self.bandwidth,
-            "start_mass": self.start_mass,
-        }

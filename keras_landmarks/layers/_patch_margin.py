@@ -5,10 +5,11 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._ops.patches import pad
-from keras_landmarks.layers._base import register
+from keras_landmarks.layers._base import register, saves_arguments
 
 
 @register
+@saves_arguments
 class PatchMargin(keras.layers.Layer):
     """Pads so that every pixel has a patch ("same"), or checks that one patch fits ("valid")."""
 
@@ -34,6 +35,3 @@ class PatchMargin(keras.layers.Layer):
             for length, size in zip(images.shape[1:-1], self.size, strict=True)
         ]
         return keras.KerasTensor((images.shape[0], *lengths, images.shape[-1]), images.dtype)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "size": self.size, "padding": self.padding}

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from keras_landmarks._geometry.image_grid import cell_centres
 from keras_landmarks._ops.shapes import sizes
-from keras_landmarks.layers._base import Float32Layer, Shape, register
+from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
 
 # A zoom, the box's centre, and its width and height.
 BOX_CHANNELS = 5
@@ -15,6 +15,7 @@ START_LOGIT = -4.0
 
 
 @register
+@saves_arguments
 class PoseHead(Float32Layer):
     """One candidate object for each cell of a feature map, ready for `BatchKeypointNMS`.
 
@@ -97,13 +98,4 @@ class PoseHead(Float32Layer):
             "keypoints": (*rows, self.num_keypoints, 3),
             "logits": (*rows, self.num_classes + self.num_keypoints),
             "centres": (*rows, 2),
-        }
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "num_keypoints": self.num_keypoints,
-            "num_classes": self.num_classes,
-            "stride": self.stride,
-            "object_size": self.object_size,
         }

@@ -69,12 +69,3 @@ class WindowLayer(keras.layers.Layer):
         names = ("size", "strides", "dilation_rate")
         size, strides, dilation = (per_axis(name, getattr(self, name), rank) for name in names)
         return [Window(*axis) for axis in zip(size, strides, dilation, paddings, strict=True)]
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "size": self.size,
-            "strides": self.strides,
-            "dilation_rate": self.dilation_rate,
-            "padding": self.padding,
-        }

@@ -6,11 +6,12 @@ import tensorflow as tf
 from keras_landmarks._ops.attention import attend
 from keras_landmarks._ops.patches import Window, extract, fold_mean
 from keras_landmarks._ops.shapes import sizes
-from keras_landmarks.layers._base import Float32Layer, Shape, register
+from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
 from keras_landmarks.layers._windows import PerAxis, checked, per_axis, spatial_rank
 
 
 @register
+@saves_arguments
 class ContextualAttention(Float32Layer):
     """Rebuilds each patch of `queries` from the patches of `keys` that resemble it, in 2D or 3D.
 
@@ -133,12 +134,3 @@ class ContextualAttention(Float32Layer):
             if shape is not None and not tf.TensorShape(shape).is_compatible_with(expected):
                 raise ValueError(f"{name} must have the shape {expected}. Received: {shape}")
         return (*queries_shape[:-1], (values_shape or keys_shape)[-1])
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "size": self.size,
-            "strides": self.strides,
-            "softmax_scale": self.softmax_scale,
-            "chunk_size": self.chunk_size,
-        }

@@ -5,12 +5,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_landmarks.layers._base import Shape, register
+from keras_landmarks.layers._base import Shape, register, saves_arguments
 from keras_landmarks.layers._dilated_conv import DilatedConv
 from keras_landmarks.layers._windows import PerAxis, checked
 
 
 @register
+@saves_arguments
 class FullyConvHead(keras.layers.Layer):
     """`Flatten` and a stack of `Dense` layers, applied to every window of a 2D or 3D map.
 
@@ -95,15 +96,3 @@ class FullyConvHead(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*self.convolutions[0].compute_output_shape(input_shape)[:-1], self.units)
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "units": self.units,
-            "kernel_size": self.kernel_size,
-            "hidden_units": self.hidden_units,
-            "dilation_rate": self.dilation_rate,
-            "activation": keras.activations.serialize(self.activation),
-            "hidden_activation": keras.activations.serialize(self.hidden_activation),
-            "use_bias": self.use_bias,
-        }

@@ -6,10 +6,11 @@ import tensorflow as tf
 
 from keras_landmarks._geometry.letterbox import draw_on_canvas, height_and_width, place
 from keras_landmarks._ops.shapes import sizes
-from keras_landmarks.layers._base import Float32Layer, Shape, register
+from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
 
 
 @register
+@saves_arguments
 class Letterbox(Float32Layer):
     """Resizes images of any size without distortion, and centres them on a canvas.
 
@@ -64,11 +65,3 @@ class Letterbox(Float32Layer):
         canvas = (None, None) if self.multiple else self.size
         pairs = dict.fromkeys(("scale", "offset", "extent"), (batch, 2))
         return {"images": (batch, *canvas, channels), **pairs}
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "size": self.size,
-            "multiple": self.multiple,
-            "fill": self.fill,
-        }

@@ -4,11 +4,12 @@ import tensorflow as tf
 
 from keras_landmarks._ops.patches import extract, patch_cells
 from keras_landmarks._ops.shapes import sizes
-from keras_landmarks.layers._base import Shape, register
+from keras_landmarks.layers._base import Shape, register, saves_arguments
 from keras_landmarks.layers._windows import PerAxis, WindowLayer, spatial_rank
 
 
 @register
+@saves_arguments
 class PatchExtract(WindowLayer):
     """Every patch of an image or a volume, copied exactly, in `tf.image.extract_patches`' order.
 
@@ -72,6 +73,3 @@ class PatchExtract(WindowLayer):
         if self.flatten:
             return (batch, *grid, patch_cells(windows) * channels)
         return (batch, *grid, *(window.size for window in windows), channels)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "flatten": self.flatten}

@@ -5,13 +5,14 @@ import tensorflow as tf
 
 from keras_landmarks._ops.patches import Window, fold, fold_mean, patch_cells
 from keras_landmarks._ops.shapes import sizes
-from keras_landmarks.layers._base import Shape, register
+from keras_landmarks.layers._base import Shape, register, saves_arguments
 from keras_landmarks.layers._windows import PerAxis, WindowLayer, checked, per_axis
 
 REDUCTIONS = {"sum": fold, "mean": fold_mean}
 
 
 @register
+@saves_arguments
 class PatchFold(WindowLayer):
     """Puts patches back where `PatchExtract`, given the same arguments, took them from.
 
@@ -93,10 +94,3 @@ class PatchFold(WindowLayer):
                     "Use the size, strides, dilation_rate and padding that extracted them."
                 )
         return (patches_shape[0], *lengths, last // cells if len(patch) == 1 else last)
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "reduction": self.reduction,
-            "output_size": self.output_size,
-        }

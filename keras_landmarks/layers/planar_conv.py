@@ -4,10 +4,12 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._ops.convolution import convolve, convolve_for_training
-from keras_landmarks.layers._base import Shape, register
+from keras_landmarks.layers._base import Shape, register, saves_arguments
+from keras_landmarks.layers._windows import spatial_rank
 
 
 @register
+@saves_arguments
 class PlanarConv(keras.layers.Layer):
     """A 2D or 3D convolution that always runs as a Conv2D, so it trains fast on any CPU.
 
@@ -60,12 +62,7 @@ class PlanarConv(keras.layers.Layer):
         self.use_bias = use_bias
 
     def build(self, input_shape: Shape) -> None:
-        if len(input_shape) not in (4, 5) or input_shape[-1] is None:
-            raise ValueError(
-                "Expected (batch, *2 or 3 spatial axes, known channels). "
-                f"Received shape: {input_shape}"
-            )
-        window = (self.kernel_size,) * (len(input_shape) - 2)
+        window = (self.kernel_size,) * spatial_rank(input_shape)
         self.kernel = self.add_weight(name="kernel", shape=(*window, input_shape[-1], self.filters))
         if self.use_bias:
             self.bias = self.add_weight(name="bias", shape=(self.filters,), initializer="zeros")
@@ -89,14 +86,3 @@ class PlanarConv(keras.layers.Layer):
             for size in input_shape[1:-1]
         ]
         return (input_shape[0], *grid, self.filters)
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "filters": self.filters,
-            "kernel_size": self.kernel_size,
-            "strides": self.strides,
-            "dilation_rate": self.dilation_rate,
-            "padding": self.padding,
-            "use_bias": self.use_bias,
-        }

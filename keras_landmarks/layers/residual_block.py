@@ -5,13 +5,14 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._ops.shapes import sizes
-from keras_landmarks.layers._base import Shape, register
+from keras_landmarks.layers._base import Shape, register, saves_arguments
 from keras_landmarks.layers.planar_conv import PlanarConv
 
 BOTTLENECK_EXPANSION = 4
 
 
 @register
+@saves_arguments
 class ResidualBlock(keras.layers.Layer):
     """`relu(shortcut(x) + branch(x))` in 2D or 3D. The branch ends without an activation.
 
@@ -122,13 +123,3 @@ class ResidualBlock(keras.layers.Layer):
         for convolution in self.convolutions:
             input_shape = convolution.compute_output_shape(input_shape)
         return input_shape
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "filters": self.filters,
-            "strides": self.strides,
-            "bottleneck": self.bottleneck,
-            "projection": self.projection,
-            "padding": self.padding,
-        }

@@ -4,10 +4,11 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._geometry.letterbox import to_image
-from keras_landmarks.layers._base import Float32Layer, register
+from keras_landmarks.layers._base import Float32Layer, register, saves_arguments
 
 
 @register
+@saves_arguments
 class Unletterbox(Float32Layer):
     """Takes detections from a `Letterbox` canvas back to the pixels of the original images.
 
@@ -59,6 +60,3 @@ class Unletterbox(Float32Layer):
         self, detections: dict[str, keras.KerasTensor], canvas: dict[str, keras.KerasTensor]
     ) -> dict[str, keras.KerasTensor]:
         return {name: keras.KerasTensor(x.shape, x.dtype) for name, x in detections.items()}
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "clip": self.clip}

@@ -4,9 +4,10 @@ import tensorflow as tf
 
 from keras_landmarks._ops.shapes import sizes
 from keras_landmarks._ops.votes import count_landmarks, find_votes, sum_votes
-from keras_landmarks.layers._base import Float32Layer, Shape, register
+from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
 
 
+@saves_arguments
 class BaseVoteAggregation(Float32Layer):
     rank: ClassVar[int]
 
@@ -44,14 +45,6 @@ class BaseVoteAggregation(Float32Layer):
         landmarks = count_landmarks(probabilities_shape, offsets_shape, self.rank)
         batch, *grid, _ = probabilities_shape
         return (batch, *(size and size + 2 * self.margin for size in grid), landmarks)
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "threshold": self.threshold,
-            "interpolation": self.interpolation,
-            "margin": self.margin,
-        }
 
 
 @register

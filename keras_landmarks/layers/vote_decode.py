@@ -9,7 +9,7 @@ from keras_landmarks._ops.loops import map_rows
 from keras_landmarks._ops.peaks import cells_within
 from keras_landmarks._ops.shapes import sizes
 from keras_landmarks._ops.votes import count_landmarks, find_votes
-from keras_landmarks.layers._base import Float32Layer, Shape, register
+from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
 from keras_landmarks.layers.vote_aggregation import VoteAggregation2D, VoteAggregation3D
 from keras_landmarks.layers.vote_peaks import VotePeaks
 
@@ -20,6 +20,7 @@ MARGIN = 2
 
 
 @register
+@saves_arguments
 class VoteDecode(Float32Layer):
     """Turns `VoteHead`'s output into points, through `VoteAggregation` and `VotePeaks`.
 
@@ -134,15 +135,6 @@ class VoteDecode(Float32Layer):
             "scores": keras.KerasTensor(each),
             "spread": keras.KerasTensor(each),
             "found": keras.KerasTensor(each, "bool"),
-        }
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "radius": self.radius,
-            "stride": self.stride,
-            "threshold": self.threshold,
-            "min_score": self.min_score,
         }
 
 

@@ -4,13 +4,14 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._ops.shapes import sizes
-from keras_landmarks.layers._base import Float32Layer, Shape, register
+from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
 
 # Few cells are near a landmark. Starting there spares the first steps from learning it.
 INITIAL_LOGIT = -4.0
 
 
 @register
+@saves_arguments
 class VoteHead(Float32Layer):
     """Turns 2D or 3D features into votes: is a landmark near this cell, and which way is it?
 
@@ -71,6 +72,3 @@ class VoteHead(Float32Layer):
             "probabilities": (*grid, self.num_landmarks),
             "offsets": (*grid, rank * self.num_landmarks),
         }
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "num_landmarks": self.num_landmarks, "radius": self.radius}

@@ -3,10 +3,11 @@ from typing import Any
 import tensorflow as tf
 
 from keras_landmarks._ops.peaks import heaviest_window
-from keras_landmarks.layers._base import Float32Layer, Shape, register
+from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
 
 
 @register
+@saves_arguments
 class VotePeaks(Float32Layer):
     """The centroid and mass of each heatmap's heaviest window, in 2D or 3D.
 
@@ -43,6 +44,3 @@ class VotePeaks(Float32Layer):
             )
         batch, *grid, landmarks = heatmaps_shape
         return {"points": (batch, landmarks, len(grid)), "mass": (batch, landmarks)}
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "window": self.window}

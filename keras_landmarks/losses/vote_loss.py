@@ -7,12 +7,13 @@ import tensorflow as tf
 from keras_landmarks._geometry.grids import voxels_to_cells
 from keras_landmarks._ops.replicas import batch_total, replica_count
 from keras_landmarks._ops.shapes import sizes
-from keras_landmarks.layers._base import register
+from keras_landmarks.layers._base import register, saves_arguments
 
 EPSILON = 1e-7
 
 
 @register
+@saves_arguments
 class VoteLoss(keras.losses.Loss):
     """Trains `VoteHead` from points: cross-entropy on nearness, plus each near cell's miss.
 
@@ -75,14 +76,6 @@ class VoteLoss(keras.losses.Loss):
         one_ball = math.pi * reach**rank * (1 if rank == 2 else 4 / 3)
         voters = tf.maximum(batch_total(near), max(one_ball, 1.0)) / replica_count()
         return tf.reduce_sum(losses, [1, 2]) * tf.cast(batch, tf.float32) / voters
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "radius": self.radius,
-            "stride": self.stride,
-            "offset_weight": self.offset_weight,
-        }
 
 
 def _by_name(predicted: Any, points: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -7,7 +7,7 @@ import keras
 from keras_landmarks.layers._pose_head import PoseHead
 from keras_landmarks.layers.planar_conv import PlanarConv
 from keras_landmarks.layers.vote_head import VoteHead
-from keras_landmarks.models.resnet import resnet
+from keras_landmarks.models.resnet import convolution_unit, resnet
 
 VOTE_STRIDE, CANDIDATE_STRIDE = 4, 8
 DEFAULT_WIDTHS, DEFAULT_BLOCKS = (32, 64, 96), (0, 1, 2)
@@ -59,7 +59,7 @@ def pose_network(
         object_size=object_size,
         name="pose_head",
     )
-    outputs = head(_unit(features, width, 3, "candidates"))
+    outputs = head(convolution_unit(features, width, 3, 1, "candidates"))
     if votes:
         fine = _merge(features, finest, width // 2, "merge0")
         outputs |= VoteHead(num_keypoints, radius=1, name="vote_head")(fine)
@@ -73,10 +73,4 @@ def _merge(
     coarse = keras.layers.UpSampling2D(interpolation="bilinear")(coarse)
     if fine.shape[-1] != width:
         fine = PlanarConv(width, 1, use_bias=False, name=f"{name}_fine")(fine)
-    return _unit(keras.layers.Add()([coarse, fine]), width, 3, name)
-
-
-def _unit(features: keras.KerasTensor, width: int, size: int, name: str) -> keras.KerasTensor:
-    features = PlanarConv(width, size, use_bias=False, name=f"{name}_conv")(features)
-    normalization = keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-5, name=f"{name}_norm")
-    return keras.layers.ReLU()(normalization(features))
+    return convolution_unit(keras.layers.Add()([coarse, fine]), width, 3, 1, name)

@@ -14,6 +14,7 @@ from keras_landmarks.layers.letterbox import Letterbox
 from keras_landmarks.layers.unletterbox import Unletterbox
 from keras_landmarks.layers.vote_aggregation import VoteAggregation2D
 from keras_landmarks.losses._pose_loss import PoseLoss
+from keras_landmarks.models._metadata import HasMetadata
 from keras_landmarks.models._pose_network import (
     CANDIDATE_STRIDE,
     VOTE_STRIDE,
@@ -27,7 +28,7 @@ VOTE_THRESHOLD = 0.05
 
 
 @register
-class PoseDetector(TaskModel):
+class PoseDetector(HasMetadata, TaskModel):
     """Finds objects and their keypoints. Letterbox, network, NMS and refinement are one graph.
 
     `compile()` and `fit()` train it on batches of (images, labels), with labels in the images'
@@ -120,20 +121,13 @@ class PoseDetector(TaskModel):
         self.network = network
         self._pose_loss = PoseLoss(sigmas, stride=CANDIDATE_STRIDE, vote_stride=VOTE_STRIDE)
         options = {**shape, **suppression, "image_size": int(image_size), "refine": refine}
-        # As text, so that Keras does not wrap the lists and dictionaries to track them.
-        self._options = json.dumps({**options, "metadata": dict(metadata or {})})
+        # Stored as text, so that Keras does not wrap the list of sigmas in order to track it.
+        self._options = json.dumps(options)
+        self.metadata = dict(metadata or {})
 
     @property
     def backbone(self) -> keras.Model:
         return self.network.layers[1]
-
-    @property
-    def metadata(self) -> dict[str, Any]:
-        return json.loads(self._options)["metadata"]
-
-    @metadata.setter
-    def metadata(self, metadata: Mapping[str, Any]) -> None:
-        self._options = json.dumps({**json.loads(self._options), "metadata": dict(metadata)})
 
     def with_options(self, **changes: Any) -> "PoseDetector":
         """A copy with the same weights and other arguments, such as `image_size` or a threshold."""
@@ -148,4 +142,5 @@ class PoseDetector(TaskModel):
 
     def get_config(self) -> dict[str, Any]:
         backbone = keras.saving.serialize_keras_object(self.backbone)
-        return {**json.loads(self._options), "backbone": backbone, "name": self.name}
+        options = {**json.loads(self._options), "metadata": self.metadata}
+        return {**options, "backbone": backbone, "name": self.name}

@@ -111,7 +111,7 @@ def _light_stem(features: keras.KerasTensor, width: int, stride: int) -> keras.K
     steps = max(stride.bit_length() - 1, 1)
     for step in range(1, steps + 1):
         filters = max(width >> (steps - step), min(width, 8))
-        features = _convolution_unit(features, filters, 3, min(stride, 2), f"stem{step}")
+        features = convolution_unit(features, filters, 3, min(stride, 2), f"stem{step}")
     return features
 
 
@@ -119,12 +119,12 @@ def _imagenet_stem(images: keras.KerasTensor, checkpoint: Checkpoint) -> keras.K
     features = keras.layers.Rescaling(
         (1 / (255 * checkpoint.std)).tolist(), (-checkpoint.mean / checkpoint.std).tolist()
     )(images)
-    features = _convolution_unit(features, IMAGENET_STEM_WIDTH, 7, 2, "stem")
+    features = convolution_unit(features, IMAGENET_STEM_WIDTH, 7, 2, "stem")
     # Keras's "same" pooling would shift with the parity of the size. After a ReLU, zeros never win.
     return keras.layers.MaxPooling2D(3, 2)(keras.layers.ZeroPadding2D(1)(features))
 
 
-def _convolution_unit(
+def convolution_unit(
     features: keras.KerasTensor, filters: int, size: int, strides: int, name: str
 ) -> keras.KerasTensor:
     convolution = PlanarConv(filters, size, strides=strides, use_bias=False, name=f"{name}_conv")

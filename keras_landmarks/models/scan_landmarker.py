@@ -1,5 +1,4 @@
 import dataclasses
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +13,7 @@ from keras_landmarks._ops.scan_crops import Crops, coarse_crops, fine_crops
 from keras_landmarks._ops.scans import Volume, working_volumes
 from keras_landmarks.layers._base import register
 from keras_landmarks.metrics import MeanDistance
+from keras_landmarks.models._metadata import HasMetadata
 from keras_landmarks.models._scan_search import ScanSearch, own_votes
 from keras_landmarks.models._task_model import TaskModel
 from keras_landmarks.models.vote_landmarker import VoteLandmarker
@@ -24,7 +24,7 @@ FINE_CROPS = 16
 
 
 @register
-class ScanLandmarker(TaskModel):
+class ScanLandmarker(HasMetadata, TaskModel):
     """A raw scan and its affine in, landmarks in millimetres out, all in one graph.
 
     It normalises and resamples the scan, finds the specimen's pose by coarse votes over the whole
@@ -90,20 +90,12 @@ class ScanLandmarker(TaskModel):
         """The weights of `radius_mm`: a constant, a point's spread, its scan's spread and noise."""
         return self.get_layer("search").calibration
 
-    @property
-    def metadata(self) -> dict[str, Any]:
-        """What travels with an export."""
+    def _derived_metadata(self) -> dict[str, Any]:
         return {
-            **json.loads(self._metadata_text),
             "names": list(self.anatomy.names),
             "fine_spacing_mm": self.anatomy.fine_spacing_mm,
             "coarse_spacing_mm": self.anatomy.coarse_spacing_mm,
         }
-
-    @metadata.setter
-    def metadata(self, metadata: dict[str, Any]) -> None:
-        # As text, because Keras would track a dictionary as a part of the model.
-        self._metadata_text = json.dumps(dict(metadata))
 
     def compile(self, optimizer: Any = "adam", **kwargs: Any) -> None:
         kwargs["metrics"] = kwargs.get("metrics") or [MeanDistance()]
@@ -154,7 +146,7 @@ class ScanLandmarker(TaskModel):
             "coarse": keras.saving.serialize_keras_object(self.coarse),
             "fine": keras.saving.serialize_keras_object(self.fine),
             "anatomy": dataclasses.asdict(self.anatomy),
-            "metadata": json.loads(self._metadata_text),
+            "metadata": self._assigned_metadata(),
         }
 
 

@@ -1,6 +1,5 @@
 """What `to_fully_convolutional` and `SlidingWindow` share: the patch, the padding, the metadata."""
 
-import json
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,25 +11,17 @@ from keras_landmarks.io.input_range import INPUT_RANGE, parse_range
 from keras_landmarks.layers._base import register
 from keras_landmarks.layers._patch_margin import PatchMargin
 from keras_landmarks.layers._windows import PerAxis, checked, per_axis
+from keras_landmarks.models._metadata import HasMetadata
 
 
 @register
-class PixelModel(keras.Model):
+class PixelModel(HasMetadata, keras.Model):
     """A plain functional model that also remembers its `metadata`, such as the patch's size."""
 
     def __init__(self, inputs: Any, outputs: Any, name: str | None = None, **kwargs: Any) -> None:
         metadata = kwargs.pop("metadata")
         super().__init__(inputs=inputs, outputs=outputs, name=name, **kwargs)
         self.metadata = metadata
-
-    @property
-    def metadata(self) -> dict[str, Any]:
-        return json.loads(self._metadata_text)
-
-    @metadata.setter
-    def metadata(self, metadata: dict[str, Any]) -> None:
-        # As text, Keras does not wrap its lists in classes of its own.
-        self._metadata_text = json.dumps(metadata)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "metadata": self.metadata}
