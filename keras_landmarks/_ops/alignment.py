@@ -1,4 +1,4 @@
-"""Laying a shape on points by rotation, scale and shift, in ops that builtin TFLite has."""
+"""Aligns a shape to points by rotation, scale and translation, in builtin TFLite ops."""
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +11,7 @@ SCALE_RANGE = (0.6, 1.6)
 
 
 def _quaternion_basis() -> np.ndarray:
-    """B (9, 16), such that a unit quaternion q is the rotation B @ outer(q, q), both flat."""
+    """B (9, 16), such that B @ outer(q, q) is the rotation of a unit quaternion q, flattened."""
     basis = np.zeros((3, 3, 4, 4), np.float32)
     for i in range(3):
         basis[i, i] = np.diag([1, -1, -1, -1])
@@ -28,21 +28,21 @@ QUATERNION_BASIS = _quaternion_basis()
 
 
 def nearest_rotation(matrices: tf.Tensor) -> tf.Tensor:
-    """(N, 3, 3) -> the proper rotations that agree with them best.
+    """The proper rotation nearest to each of (N, 3, 3) matrices.
 
-    Horn's matrix has the answer as its leading eigenvector q. Squaring it again and again leaves
-    outer(q, q), which works for planar and mirrored point sets too.
+    Its quaternion q is the leading eigenvector of Horn's matrix. Squaring that matrix repeatedly
+    converges to outer(q, q), for planar and mirrored point sets too.
     """
     flat = tf.reshape(matrices, [-1, 9])
     flat /= tf.sqrt(tf.reduce_sum(tf.square(flat), 1, keepdims=True)) + 1e-20
     horn = tf.reshape(tf.matmul(flat, QUATERNION_BASIS), [-1, 4, 4]) + 2 * tf.eye(4)
 
-    def square(turn: tf.Tensor, power: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def square(iteration: tf.Tensor, power: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         power = multiply(power, power)
-        return turn + 1, power / tf.reduce_sum(power * tf.eye(4), [1, 2], keepdims=True)
+        return iteration + 1, power / tf.reduce_sum(power * tf.eye(4), [1, 2], keepdims=True)
 
-    _, outer = tf.while_loop(lambda turn, _: turn < SQUARINGS, square, (0, horn))
-    # One column is q even where several rotations fit equally well.
+    _, outer = tf.while_loop(lambda iteration, _: iteration < SQUARINGS, square, (0, horn))
+    # The largest column is a valid q, even where several rotations fit equally well.
     column = tf.one_hot(tf.argmax(tf.reduce_sum(outer * tf.eye(4), 2), 1), 4)
     quaternion = tf.reduce_sum(outer * tf.expand_dims(column, 1), 2)
     return quaternion_rotation(quaternion)
@@ -55,13 +55,13 @@ def quaternion_rotation(quaternions: tf.Tensor) -> tf.Tensor:
     return tf.reshape(tf.matmul(outer, QUATERNION_BASIS, transpose_b=True), [-1, 3, 3])
 
 
-def fit_pose(
+def fit_alignment(
     shape: tf.Tensor, points: tf.Tensor, weights: tf.Tensor, guess: tf.Tensor, stiffness: float
 ) -> tf.Tensor:
-    """The affines (N, 4, 4) that lay `shape` (K, 3) on `points` (N, K, 3) with `weights` (N, K).
+    """The affines (N, 4, 4) that map `shape` (K, 3) onto `points` (N, K, 3), with `weights` (N, K).
 
-    Where the points do not settle rotation or scale, as two cannot, `guess` (N, 3, 3) does. It
-    counts like points at a mean squared distance of `stiffness` from the centre.
+    `guess` (N, 3, 3) decides rotation and scale where the points cannot, as when there are two.
+    It weighs as much as points at a mean squared distance of `stiffness` from the centre.
     """
     weights = tf.expand_dims(weights + 1e-9, -1)
     weights /= tf.reduce_sum(weights, 1, keepdims=True)
@@ -77,18 +77,18 @@ def fit_pose(
     return compose(matrix, tf.squeeze(centre - apply_matrix(matrix, shape_centre), 1))
 
 
-def fit_pose_robustly(
+def fit_alignment_robustly(
     shape: tf.Tensor, points: tf.Tensor, weights: tf.Tensor, guess: tf.Tensor, tolerance: float
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """`fit_pose` that ignores strays. Also gives each point's agreement (N, K), from 0 to 1."""
+    """`fit_alignment` without outliers. Also returns each point's agreement (N, K), 0 to 1."""
 
-    def refit(turn: tf.Tensor, _: tf.Tensor, agreement: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        pose = fit_pose(shape, points, weights * agreement, guess, (tolerance / 20) ** 2)
-        squared = tf.reduce_sum(tf.square(transform(pose, shape) - points), -1)
-        # The tolerance starts wide, so that a first fit spoilt by strays can recover.
-        width = tolerance * tf.maximum(4.0 - tf.cast(turn, tf.float32), 1.0)
-        return turn + 1, pose, tf.square(1 / (1 + squared / width**2))
+    def refit(iteration: tf.Tensor, _: tf.Tensor, agreement: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        alignment = fit_alignment(shape, points, weights * agreement, guess, (tolerance / 20) ** 2)
+        squared = tf.reduce_sum(tf.square(transform(alignment, shape) - points), -1)
+        # The tolerance starts wide, so that a first fit that outliers have spoilt can recover.
+        width = tolerance * tf.maximum(4.0 - tf.cast(iteration, tf.float32), 1.0)
+        return iteration + 1, alignment, tf.square(1 / (1 + squared / width**2))
 
     start = (0, compose(guess, points[:, 0]), tf.ones_like(weights))
-    _, pose, agreement = tf.while_loop(lambda turn, *_: turn < REWEIGHTINGS, refit, start)
-    return pose, agreement
+    _, alignment, agreement = tf.while_loop(lambda done, *_: done < REWEIGHTINGS, refit, start)
+    return alignment, agreement

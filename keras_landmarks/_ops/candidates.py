@@ -1,7 +1,7 @@
-"""A detector's output, read only where it matters.
+"""Reads a detector's output, touching boxes and keypoints only at the candidates asked for.
 
-A candidate's index is `image * N + anchor`. They come as (B, M), a row for each image. One of an
-earlier image, as an empty slot has, reads values that mean nothing, but never fails.
+A candidate's index is `image * N + anchor`, and indices come as (B, M), one row for each image.
+Padding may hold an index of an earlier image. Reading it gives meaningless values, but no error.
 """
 
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from keras_landmarks._ops.shapes import sizes
 
 class Candidates(Protocol):
     def dense_scores(self) -> tuple[tf.Tensor, int]:
-        """(B, C, N) or (B, N, C), and which axis C is. Nothing else is read at every anchor."""
+        """(B, C, N) or (B, N, C), and the axis of C. Only the scores are read at every anchor."""
 
     def corners_and_scores(self, indices: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """(4, B, M) as x1, y1, x2, y2, and (C, B, M)."""
@@ -66,53 +66,52 @@ class YoloLayout:
         return self.first_keypoint + self.num_keypoints * self.keypoint_values
 
     def __call__(self, raw: tf.Tensor) -> "YoloCandidates":
-        """Reads a tensor of this layout."""
         return YoloCandidates(raw, self)
 
 
 class YoloCandidates:
-    """One tensor, (B, channels, N) or (B, N, channels), which is never transposed."""
+    """One tensor, (B, channels, N) or (B, N, channels). Transposing it would be slow."""
 
     def __init__(self, raw: tf.Tensor, layout: YoloLayout) -> None:
         self._raw, self._layout = raw, layout
         self._flat = _flatten_nonempty(raw, layout.channels)
         if layout.channels_first:
-            batch, channels, self._pitch = sizes(raw)
-            self._skipped = tf.expand_dims(tf.range(batch) * ((channels - 1) * self._pitch), 1)
+            batch, channels, self._step = sizes(raw)
+            self._skipped = tf.expand_dims(tf.range(batch) * ((channels - 1) * self._step), 1)
         else:
-            self._pitch = 1
+            self._step = 1
 
     def dense_scores(self) -> tuple[tf.Tensor, int]:
         end = self._layout.first_keypoint
         if self._layout.channels_first:
-            # A gather copies whole rows at a time, and a slice does not.
+            # A gather copies whole rows at a time, which makes it faster than a slice.
             return self._with_objectness(tf.gather(self._raw, tf.range(4, end), axis=1), 1), 1
         return self._with_objectness(self._raw[:, :, 4:end], 2), 2
 
     def corners_and_scores(self, indices: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         end = self._layout.first_keypoint
         channels = tf.reshape(tf.range(end), [end, 1, 1])
-        planes = _read(self._flat, self._starts(indices) + channels * self._pitch)
+        planes = _read(self._flat, self._starts(indices) + channels * self._step)
         centres, extents, scores = tf.split(planes, [2, 2, end - 4])
         if self._layout.is_normalized("boxes"):
             factors = self._to_pixels()[:2, None, None]
             centres, extents = centres * factors, extents * factors
-        reach = extents * 0.5
-        return tf.concat([centres - reach, centres + reach], 0), self._with_objectness(scores, 0)
+        half = extents * 0.5
+        return tf.concat([centres - half, centres + half], 0), self._with_objectness(scores, 0)
 
     def keypoints(self, indices: tf.Tensor) -> tf.Tensor:
         layout = self._layout
         shape = (layout.num_keypoints, layout.keypoint_values)
         channels = tf.reshape(tf.range(layout.first_keypoint, layout.channels), shape)
-        # Even steps through memory are prefetched, so this order takes half the time of planes.
+        # The CPU prefetches regular steps, so reading by candidate is twice as fast as by channel.
         starts = tf.expand_dims(tf.expand_dims(self._starts(indices), 2), 3)
-        keypoints = _read(self._flat, starts + channels * self._pitch)
+        keypoints = _read(self._flat, starts + channels * self._step)
         if layout.keypoint_values == 2:
             keypoints = tf.concat([keypoints, tf.ones_like(keypoints[:, :, :, :1])], 3)
         return keypoints * self._to_pixels() if layout.is_normalized("keypoints") else keypoints
 
     def _starts(self, indices: tf.Tensor) -> tf.Tensor:
-        """Where channel 0 lies in the flat tensor. Each next one is `_pitch` further on."""
+        """The flat position of each candidate's channel 0. Its channels are `_step` apart."""
         layout = self._layout
         return indices + self._skipped if layout.channels_first else indices * layout.channels
 
@@ -135,12 +134,12 @@ def _rows(values: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
 
 
 def _read(flat: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
-    """For single values, `tf.gather` takes nearly twice as long."""
+    # For single values, `tf.gather` takes nearly twice as long.
     return tf.gather_nd(flat, tf.expand_dims(offsets, -1))
 
 
 def _flatten_nonempty(values: tf.Tensor, row: int) -> tf.Tensor:
-    """1D, with `row` zeros in place of nothing, so that candidate 0 can always be read."""
+    """Flattens, and pads an empty tensor to `row` zeros so that candidate 0 can always be read."""
     flat = tf.reshape(values, [-1])
     if None not in values.shape[1:] and 0 not in values.shape:
         return flat

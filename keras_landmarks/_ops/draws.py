@@ -36,10 +36,15 @@ class Draws:
         logits = tf.math.log(tf.expand_dims(weights, 0))
         return tf.random.stateless_categorical(logits, count, self._next(), tf.int32)[0]
 
+    def labelled_point(self, count: int, points: tf.Tensor) -> tf.Tensor:
+        """Indices of rows of (K, D) `points` that are not NaN, or of any rows if all are."""
+        labelled = tf.reduce_all(tf.math.is_finite(points), -1)
+        return self.choice(count, tf.cast(labelled, tf.float32) + 1e-9)
+
     def direction(self, count: int) -> tf.Tensor:
         return tf.math.l2_normalize(self.normal([count, 3]), 1)
 
-    def turn(self, degrees: tf.Tensor) -> tf.Tensor:
+    def rotation_by(self, degrees: tf.Tensor) -> tf.Tensor:
         """(N, 3, 3) rotations by the (N,) angles, about random axes."""
         half = tf.expand_dims(degrees, 1) * (math.pi / 360)
         axes = self.direction(degrees.shape[0])
@@ -53,5 +58,5 @@ class Draws:
             return tf.reshape(tf.stack(entries, 1), [count, 2, 2])
         if max_degrees >= 180:
             return quaternion_rotation(self.normal([count, 4]))
-        # Most rotations within a limit are near that limit; this keeps small ones common too.
-        return self.turn(max_degrees * self.uniform([count]) ** 0.7)
+        # A uniform draw would give mostly angles near the limit. This keeps small ones common.
+        return self.rotation_by(max_degrees * self.uniform([count]) ** 0.7)

@@ -1,6 +1,7 @@
-"""Picking the survivors out of (B, M) slots, of which each image's first is always empty.
+"""The greedy selection of non-maximum suppression, over (B, M) candidates.
 
-Both ways give (B, turns) columns, best first, and column 0 once an image has none left.
+Column 0 of every image is padding. Both `select_` functions return the columns of the selected
+candidates as (B, iterations), best first, and column 0 once an image has no candidates left.
 """
 
 from collections.abc import Callable
@@ -9,64 +10,68 @@ import tensorflow as tf
 
 from keras_landmarks._ops.shapes import sizes
 
-STRUCK = -(2.0**62)  # The score of a slot that is out of the running.
-# Equal in score, and the first two overlap by exactly a half. By our rules all stay, in order.
-TRIAL_BOXES = [[0.0, 0, 1, 2], *([left, 0, left + 1, 1] for left in range(7))]
+#: The score of padding, and of a candidate that is suppressed or already selected. It lies below
+#: every score that `is_finite` accepts.
+SUPPRESSED = -(2.0**62)
+#: Given equal scores and an IoU threshold of 0.5, our rules select all of these boxes, in order.
+#: The IoU of the first two is exactly 0.5.
+PROBE_BOXES = [[0.0, 0, 1, 2], *([left, 0, left + 1, 1] for left in range(7))]
 
 
-def pick_in_turns(
-    scores: tf.Tensor, conflicts: Callable[[tf.Tensor], tf.Tensor], limit: int
+def select_by_loop(
+    scores: tf.Tensor, suppressed_by: Callable[[tf.Tensor], tf.Tensor], limit: int
 ) -> tf.Tensor:
-    """One for every image in each turn.
+    """Each iteration selects the best remaining candidate of every image.
 
-    `conflicts` maps one flat slot of each image, (B, 1), to those that it rules out, (1, B, M).
+    `suppressed_by` takes one flat position for each image, (B, 1), and returns a (1, B, M) mask.
     """
     batch, width = sizes(scores)
     columns, starts = tf.range(width), tf.expand_dims(tf.range(batch) * width, 1)
 
-    def turn(_: tf.Tensor, scores: tf.Tensor, picks: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        # Slots keep the candidates' order, so a tie goes to the lower index.
-        picked = tf.expand_dims(tf.argmax(scores, 1, tf.int32), 1)
-        out = tf.squeeze(conflicts(picked + starts), 0) | (columns == picked)
-        scores = tf.where(out, STRUCK, scores)
-        return tf.reduce_max(scores) > STRUCK, scores, tf.concat([picks, picked], 1)
+    def iteration(_: tf.Tensor, scores: tf.Tensor, selected: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        # Columns keep the candidates' order, so a tie goes to the lower index.
+        best = tf.expand_dims(tf.argmax(scores, 1, tf.int32), 1)
+        removed = tf.squeeze(suppressed_by(best + starts), 0) | (columns == best)
+        scores = tf.where(removed, SUPPRESSED, scores)
+        return tf.reduce_max(scores) > SUPPRESSED, scores, tf.concat([selected, best], 1)
 
-    _, _, picks = tf.while_loop(
-        lambda more, *_: more,
-        turn,
+    # `starts` is only a first column to append to, because LiteRT handles empty tensors badly.
+    _, _, selected = tf.while_loop(
+        lambda any_left, *_: any_left,
+        iteration,
         (True, scores, starts),
         (tf.TensorShape([]), tf.TensorShape([None, None]), tf.TensorShape([None, None])),
         parallel_iterations=1,
         maximum_iterations=limit,
     )
-    return picks[:, 1:]
+    return selected[:, 1:]
 
 
-def pick_by_kernel(
+def select_by_kernel(
     scores: tf.Tensor, corners: tf.Tensor, max_overlap: tf.Tensor | float, limit: int
 ) -> tf.Tensor:
-    """For one image and IoU, by the runtime's own kernel, where `kernel_is_exact`."""
+    """Uses the runtime's own NMS kernel. It needs a single image, IoU and `kernel_is_exact`."""
     low, high = tf.split(tf.transpose(tf.reshape(corners, [4, -1])), 2, 1)
-    # The kernel would turn an inside-out box the right way round. Here it overlaps nothing.
+    # The kernel would swap the corners of an inverted box. By our rules it overlaps nothing.
     boxes = tf.concat([low, tf.maximum(low, high)], 1)
-    picks, count = _kernel(boxes, tf.reshape(scores, [-1]), limit, max_overlap, STRUCK)
-    return tf.expand_dims(picks[: tf.maximum(count, 1)], 0)
+    selected, count = _nms_kernel(boxes, tf.reshape(scores, [-1]), limit, max_overlap, SUPPRESSED)
+    return tf.expand_dims(selected[: tf.maximum(count, 1)], 0)
 
 
 def kernel_is_exact(scores: tf.Tensor) -> tf.Tensor:
-    """Whether the kernel of the runtime that runs this graph follows our rules.
+    """Whether the NMS kernel of the runtime that runs this graph follows our rules.
 
     TensorFlow's does. LiteRT's orders ties differently, and drops a box whose overlap equals the
-    threshold, but there a turn of the loop costs far less.
+    threshold, but in LiteRT an iteration of our own loop costs far less.
     """
-    count = len(TRIAL_BOXES)
-    # Taken from the data, so that a converter cannot run the trial ahead of time.
-    floor = tf.minimum(tf.reduce_min(scores), 0.0)
-    picks, _ = _kernel(tf.constant(TRIAL_BOXES), tf.ones(count), count, 0.5, floor)
-    return tf.reduce_all(picks == tf.range(count))
+    count = len(PROBE_BOXES)
+    # This depends on the data, so that a converter cannot fold the probe into a constant.
+    min_score = tf.minimum(tf.reduce_min(scores), 0.0)
+    selected, _ = _nms_kernel(tf.constant(PROBE_BOXES), tf.ones(count), count, 0.5, min_score)
+    return tf.reduce_all(selected == tf.range(count))
 
 
-def _kernel(
+def _nms_kernel(
     boxes: tf.Tensor,
     scores: tf.Tensor,
     limit: int,

@@ -1,4 +1,4 @@
-"""The levels that set an intensity scale. A scan's are judged on a small sample of its voxels."""
+"""The intensity levels of a scan, estimated from a small sample of its voxels."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,28 +7,37 @@ import tensorflow as tf
 
 from keras_landmarks._ops.finite import LARGEST
 
-# With an even number, a reversed axis gives the same voxels.
+# The number is even, so that reversing an axis samples the same voxels.
 SAMPLES_A_SIDE = 48
 #: The share of voxels at either end that lies beyond a scan's `floor` and `top`.
 TAIL = 0.001
-#: So much of a scan has to be empty for `air` to be the level of empty space.
+#: At least this share of a scan must be empty for `air` to be the level of empty space.
 LEAST_AIR = 0.05
-#: A deep image can hold values far above its data set's white. All count as so many times white.
+#: An image of over 8 bits can exceed its data set's white. It is clipped at this multiple of it.
 MOST_OVER_WHITE = 4
 
 
 class Levels(NamedTuple):
     floor: tf.Tensor
     top: tf.Tensor
-    #: The darkest and the brightest level of whole regions, which noise does not reach.
+    #: The darkest and the brightest level after smoothing, which removes the extremes of noise.
     air: tf.Tensor
     matter: tf.Tensor
-    #: The mean deviation of a voxel of air.
+    #: The mean absolute deviation of a voxel of air.
     noise: tf.Tensor
+
+    @property
+    def contrast(self) -> tf.Tensor:
+        return self.matter - self.air
+
+    @property
+    def tolerance(self) -> tf.Tensor:
+        """How far a voxel may be from a level and still belong to it."""
+        return 0.1 * self.contrast + 2 * self.noise
 
 
 def sampled(values: tf.Tensor) -> tf.Tensor:
-    """Evenly spaced voxels of (D, H, W), from face to face. Averaging would hide constants."""
+    """Evenly spaced voxels of (D, H, W), both faces included. Averaging would hide constants."""
     for axis in range(3):
         size = tf.shape(values)[axis]
         count = tf.minimum(size, SAMPLES_A_SIDE)
@@ -39,7 +48,7 @@ def sampled(values: tf.Tensor) -> tf.Tensor:
 
 
 def levels(samples: tf.Tensor, counted: tf.Tensor) -> Levels:
-    """Of the samples where `counted` is 1 and not 0."""
+    """Uses only the samples at which the 0-or-1 mask `counted` is 1."""
     weights = around(counted, tf.add)
     smooth = around(samples * counted, tf.add) / tf.maximum(weights, 1.0)
     total, others = tf.reduce_sum(counted), (1 - counted) * LARGEST

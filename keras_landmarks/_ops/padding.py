@@ -1,7 +1,7 @@
-"""Finds the constants that stand where a scanner measured nothing, and puts air in their place.
+"""Finds the constant values that fill a scan where nothing was measured, and replaces them by air.
 
-A constant may just as well be the background itself: clipped air, the zeros around a masked brain,
-either value of a mask. So it counts as padding only on evidence, and otherwise nothing changes.
+A constant can also be the real background: clipped air, the zeros around a masked brain, or either
+value of a mask. So a constant counts as padding only on evidence, and is otherwise left alone.
 """
 
 from functools import reduce
@@ -20,65 +20,55 @@ from keras_landmarks._ops.intensity_levels import (
     ones_where,
 )
 
-#: A turn tries the lowest constant, the highest, or one in a corner. Paddings may be nested.
-KINDS = 3
-MOST_TURNS = 9
-#: Air is at -1000 Hounsfield units, and nothing that is measured lies much lower.
+#: The search cycles through three candidates: the lowest value, the highest, and a corner's.
+NUM_CANDIDATES = 3
+#: Paddings can be nested, so each one found starts another cycle, up to this limit.
+MAX_ITERATIONS = 9
+#: Air is at -1000 Hounsfield units, and no measured value is much lower.
 BELOW_AIR = -1100.0
 #: The least share of a scan at which a constant of ordinary value and irregular shape is padding.
-LEAST_PATCH = 0.02
-#: Noise reaches a constant in single voxels, and a cavity in so many of 27.
-LEAST_CAVITY = 5
-# Averaging equal voxels, as the readers do, changes their last digits.
+MIN_PATCH_SHARE = 0.02
+#: A cavity fills at least this many voxels of a 3x3x3 neighbourhood. Noise hits single voxels.
+MIN_CAVITY_VOXELS = 5
+#: The relative error that readers introduce when they average equal voxels.
 ROUNDING = 2e-6
 
 
 class Padding(NamedTuple):
-    #: Its values lie between these two.
+    #: The range of the padding's values.
     least: tf.Tensor
     most: tf.Tensor
     #: The levels of the rest of the scan.
     floor: tf.Tensor
     air: tf.Tensor
-    #: Nothing that was measured is this bright, so such voxels go wherever they are.
-    foreign: tf.Tensor
+    #: No measured voxel is this bright, so such voxels are replaced wherever they are.
+    too_bright: tf.Tensor
 
 
 def without_padding(
     values: tf.Tensor, samples: tf.Tensor, low_share: float
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """A scan and its samples. Up to `low_share` of them may be darker than its padding."""
-    rows = tf.expand_dims(tf.range(MOST_TURNS), 1)
+    """Cleans a scan and its samples. Up to `low_share` of them may be darker than the padding."""
+    rows = tf.expand_dims(tf.range(MAX_ITERATIONS), 1)
 
     def search(
-        turn: tf.Tensor, last: tf.Tensor, count: tf.Tensor, found: tf.Tensor, samples: tf.Tensor
+        iteration: tf.Tensor, end: tf.Tensor, count: tf.Tensor, found: tf.Tensor, samples: tf.Tensor
     ) -> tuple[tf.Tensor, ...]:
-        low = -at_rank(-samples, count_of(samples) * low_share)
-        high = at_rank(samples, count_of(samples) * TAIL)
-        kind = turn % KINDS
-        value = tf.stack([low, high, _commonest_corner(samples, low)])[kind]
-        slack = ROUNDING * tf.abs(value)
-        is_constant = tf.reduce_mean(ones_where(tf.abs(samples - value) <= slack)) > TAIL
-        least = tf.where(kind == 0, -LARGEST, value - slack)
-        most = tf.where(kind == 1, LARGEST, value + slack)
-        # Inside a `tf.cond`, this would leave a function behind in TensorFlow's converter, with
-        # which the process's next TFLite export collides.
-        is_padding, row = _judged(samples, value, least, most)
-        is_padding &= is_constant
+        is_padding, row = _try_candidate(samples, iteration % NUM_CANDIDATES, low_share)
         return (
-            turn + 1,
-            tf.where(is_padding, turn + KINDS + 1, last),
+            iteration + 1,
+            tf.where(is_padding, iteration + NUM_CANDIDATES + 1, end),
             count + tf.cast(is_padding, tf.int32),
             tf.where(rows == count, row, found),
             tf.cond(is_padding, lambda: _filled(samples, row), lambda: samples),
         )
 
-    found = tf.zeros([MOST_TURNS, len(Padding._fields)])
+    found = tf.zeros([MAX_ITERATIONS, len(Padding._fields)])
     volume, scalar = tf.TensorShape([None] * 3), tf.TensorShape([])
     _, _, count, found, samples = tf.while_loop(
-        lambda turn, last, *_: turn < tf.minimum(last, MOST_TURNS),
+        lambda iteration, end, *_: iteration < tf.minimum(end, MAX_ITERATIONS),
         search,
-        (tf.constant(0), tf.constant(KINDS), tf.constant(0), found, samples),
+        (tf.constant(0), tf.constant(NUM_CANDIDATES), tf.constant(0), found, samples),
         shape_invariants=(scalar, scalar, scalar, found.shape, volume),
     )
     _, values = tf.while_loop(
@@ -90,8 +80,24 @@ def without_padding(
     return values, samples
 
 
+def _try_candidate(
+    samples: tf.Tensor, candidate: tf.Tensor, low_share: float
+) -> tuple[tf.Tensor, tf.Tensor]:
+    low = -at_rank(-samples, count_of(samples) * low_share)
+    high = at_rank(samples, count_of(samples) * TAIL)
+    value = tf.stack([low, high, _commonest_corner(samples, low)])[candidate]
+    slack = ROUNDING * tf.abs(value)
+    is_constant = tf.reduce_mean(ones_where(tf.abs(samples - value) <= slack)) > TAIL
+    least = tf.where(candidate == 0, -LARGEST, value - slack)
+    most = tf.where(candidate == 1, LARGEST, value + slack)
+    # This runs unconditionally. Inside a `tf.cond` it would leave a function behind in
+    # TensorFlow's converter, and the next TFLite export of the process would collide with it.
+    is_padding, row = _judge(samples, value, least, most)
+    return is_padding & is_constant, row
+
+
 def _commonest_corner(samples: tf.Tensor, low: tf.Tensor) -> tf.Tensor:
-    """Whatever a convex field of view leaves out includes a corner. `low` has its own turn."""
+    """Padding around a convex field of view includes a corner. `low` is a candidate already."""
     corners = samples
     for axis in range(3):
         corners = tf.gather(corners, [0, tf.shape(samples)[axis] - 1], axis=axis)
@@ -102,83 +108,96 @@ def _commonest_corner(samples: tf.Tensor, low: tf.Tensor) -> tf.Tensor:
     return tf.where(tf.reduce_max(counts) > 0, corners[tf.argmax(counts, 0, tf.int32)], LARGEST)
 
 
-def _judged(
+def _judge(
     samples: tf.Tensor, value: tf.Tensor, least: tf.Tensor, most: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Whether a constant is padding, and its `Padding` as one row."""
+    """Returns whether a constant is padding, by any of four rules, and its `Padding` as a row."""
     marked = ones_where((samples >= least) & (samples <= most))
-    reached = _reached(marked)
-    outside = reduce(tf.maximum, reached)
-    # Resampling blends padding into the voxels beside it, so those say nothing about the scan.
+    connected = _connected_to_faces(marked)
+    outside = reduce(tf.maximum, connected)
+    # Resampling blends padding into the voxels beside it, so those are left out of the levels.
     counted = around(1 - outside, tf.minimum) * (1 - marked)
     rest = levels(samples, counted)
     gap = tf.maximum(rest.floor - value, value - rest.top)
-    span = rest.top - rest.floor
+    borders_air = _borders_air(samples, counted, outside, value, rest)
+    is_measured = ~_is_label_map(samples, counted, rest)
+    # Tools that mask a specimen fill its surroundings with zero or with air.
+    may_be_mask = (value >= BELOW_AIR) & (value <= 0)
 
-    # A scanner's field of view ends in air. A background ends at the specimen.
-    shore = counted * around(around(outside, tf.maximum), tf.maximum)
-    tolerance = 0.1 * (rest.matter - rest.air) + 2 * rest.noise
-    empty = tf.reduce_sum(shore * ones_where(tf.abs(samples - rest.air) <= tolerance))
-    ends_in_air = empty > 0.25 * tf.reduce_sum(shore)
-    # In a masked specimen, the darkest regions are tissue, with much darker voxels among them.
-    ends_in_air &= (value >= rest.air) | (rest.air - rest.floor < span / 3)
-    # Tools that mask a specimen fill the rest with zero or with air.
-    customary = (value >= BELOW_AIR) & (value <= 0)
-    by_shape = _is_field_of_view(marked, reached, value < rest.air) & (
-        ends_in_air | (~customary & (gap > 0))
-    )
+    # 1. It surrounds a field of view.
+    by_shape = _is_field_of_view(marked, connected, value < rest.air)
+    by_shape &= borders_air | (~may_be_mask & (gap > 0))
+    # 2. It lies clearly below the air of a CT scan.
     below_air = (value < BELOW_AIR) & (rest.air > BELOW_AIR) & (gap > 0.5 * (rest.air - value))
-    is_measured = ~_is_drawn(samples, counted, rest)
-    # A masked organ lies far above its air too, but has no empty space of its own around it.
-    has_own_air = ends_in_air & (rest.matter - rest.air > 10 * rest.noise)
-    far = gap > span * tf.where(customary & ~has_own_air, 50.0, 1.0)
+    # 3. It is further from the other values than their whole range. So is the fill around a masked
+    # organ, which has no air of its own around it. In that case the gap must be 50 times as wide.
+    has_own_air = borders_air & (rest.contrast > 10 * rest.noise)
+    far = gap > (rest.top - rest.floor) * tf.where(may_be_mask & ~has_own_air, 50.0, 1.0)
     far &= (value < rest.floor) | is_measured
-    # Matter is never one constant among measured values, unless it saturates, and then it is
-    # mostly enclosed.
-    hangs_on = tf.reduce_sum(outside) > tf.maximum(
-        0.8 * tf.reduce_sum(marked), LEAST_PATCH * count_of(marked)
-    )
-    patch = (value > rest.air + tolerance) & ends_in_air & is_measured & hangs_on
-    # If the rest is flat or mere noise, its outline against the constant is the specimen.
+    # 4. It is a large patch, brighter than air, and at least 80% connected to the scan's faces.
+    # Measured matter is only constant where it saturates, and such regions are mostly enclosed.
+    needed = tf.maximum(0.8 * tf.reduce_sum(marked), MIN_PATCH_SHARE * count_of(marked))
+    patch = (value > rest.air + rest.tolerance) & (tf.reduce_sum(outside) > needed)
+    patch &= borders_air & is_measured
+
+    # If the rest is flat or only noise, then its outline against the constant is the specimen.
     rounding = 10 * ROUNDING * tf.abs(rest.air)
-    shows_something = rest.matter - rest.air > 2 * rest.noise + rounding
-    # Such as what an earlier turn has filled.
+    has_structure = rest.contrast > 2 * rest.noise + rounding
+    # Air needs no replacing. This includes what an earlier iteration has filled in.
     is_air = tf.abs(value - rest.air) <= rest.noise + rounding
     row = Padding(
-        tf.where(value > rest.top, tf.minimum(least, rest.top + tolerance), least),
-        most,
-        rest.floor,
-        rest.air,
-        tf.where(far & (value > rest.top), least, LARGEST),
+        least=tf.where(value > rest.top, tf.minimum(least, rest.top + rest.tolerance), least),
+        most=most,
+        floor=rest.floor,
+        air=rest.air,
+        too_bright=tf.where(far & (value > rest.top), least, LARGEST),
     )
-    return shows_something & ~is_air & (by_shape | below_air | far | patch), tf.stack(row)
+    return has_structure & ~is_air & (by_shape | below_air | far | patch), tf.stack(row)
 
 
-def _is_field_of_view(marked: tf.Tensor, reached: list[tf.Tensor], is_low: tf.Tensor) -> tf.Tensor:
-    """Whether what is left is convex, and either box-like or as wide as the scan."""
-    outside = reduce(tf.maximum, reached)
+def _borders_air(
+    samples: tf.Tensor, counted: tf.Tensor, outside: tf.Tensor, value: tf.Tensor, rest: Levels
+) -> tf.Tensor:
+    """Whether over a quarter of the voxels beside the constant are air.
+
+    Padding borders on the air in the field of view, whereas a background borders on the specimen.
+    """
+    border = counted * around(around(outside, tf.maximum), tf.maximum)
+    air = tf.reduce_sum(border * ones_where(tf.abs(samples - rest.air) <= rest.tolerance))
+    # In a masked specimen, `rest.air` is really dark tissue, with much darker voxels among it.
+    is_real_air = (value >= rest.air) | (rest.air - rest.floor < (rest.top - rest.floor) / 3)
+    return (air > 0.25 * tf.reduce_sum(border)) & is_real_air
+
+
+def _is_field_of_view(
+    marked: tf.Tensor, connected: list[tf.Tensor], is_low: tf.Tensor
+) -> tf.Tensor:
+    """Whether the unmarked region is convex, and either box-like or as wide as the scan."""
+    outside = reduce(tf.maximum, connected)
     across = [[1, 2], [0, 2], [0, 1]]
     lost_slices = [tf.reduce_min(outside, axes, keepdims=True) for axes in across]
-    clear = reduce(tf.maximum, lost_slices, reduce(tf.minimum, reached))
+    beyond_hull = reduce(tf.maximum, lost_slices, reduce(tf.minimum, connected))
     inside = tf.reduce_sum(1 - outside)
-    # A low constant in cavities is air. Tissue can have any other value by chance.
-    holes = tf.where(is_low, marked, outside) - clear
-    dents = tf.reduce_sum(holes * ones_where(around(holes, tf.add) >= LEAST_CAVITY))
+    # A low constant that also fills cavities is air, so hardly any are allowed. Tissue can take
+    # any other value by chance, so for those only dents in the outline count, and more may occur.
+    holes = tf.where(is_low, marked, outside) - beyond_hull
+    dents = tf.reduce_sum(holes * ones_where(around(holes, tf.add) >= MIN_CAVITY_VOXELS))
     allowed = tf.where(is_low, 0.0005, 0.03) * tf.minimum(inside, tf.reduce_sum(outside))
     widths = tf.stack([1 - tf.reduce_mean(lost) for lost in lost_slices])
     box = widths[0] * widths[1] * widths[2] * count_of(marked)
     is_wide = tf.reduce_sum(ones_where(widths > 0.9)) >= 2
+    # A cylinder fills 79% of its bounding box, and an ellipsoid, like most specimens, only 52%.
     return (dents < allowed) & (is_wide | (inside > 0.7 * box))
 
 
-def _is_drawn(samples: tf.Tensor, counted: tf.Tensor, rest: Levels) -> tf.Tensor:
-    """Whether the rest is a constant at its top too, as in a map of labels."""
+def _is_label_map(samples: tf.Tensor, counted: tf.Tensor, rest: Levels) -> tf.Tensor:
+    """Whether over a quarter of the remaining bright voxels have exactly the top value."""
     bright = counted * ones_where(samples > (rest.air + rest.top) / 2)
     return tf.reduce_sum(bright * ones_where(samples == rest.top)) > 0.25 * tf.reduce_sum(bright)
 
 
-def _reached(marked: tf.Tensor) -> list[tf.Tensor]:
-    """For each axis, the marked voxels that marked voxels alone join to a face along it."""
+def _connected_to_faces(marked: tf.Tensor) -> list[tf.Tensor]:
+    """For each axis, the voxels that an unbroken line of marked voxels joins to a scan's face."""
     other = 1 - marked
     met = [tf.minimum(tf.cumsum(other, x), tf.cumsum(other, x, reverse=True)) for x in range(3)]
     return [tf.maximum(1 - count, 0.0) for count in met]
@@ -187,14 +206,14 @@ def _reached(marked: tf.Tensor) -> list[tf.Tensor]:
 def _filled(values: tf.Tensor, row: tf.Tensor) -> tf.Tensor:
     padding = Padding(*tf.unstack(row, len(Padding._fields)))
 
-    def low() -> tf.Tensor:
-        # What it has bled into is lifted to the floor.
+    def darker_than_air() -> tf.Tensor:
+        # Voxels that resampling has blended with the padding are raised to the floor.
         return tf.where(values <= padding.most, padding.air, tf.maximum(values, padding.floor))
 
-    def other() -> tf.Tensor:
-        # What it has bled into looks like matter, so one more layer goes.
+    def brighter() -> tf.Tensor:
+        # Blended voxels would look like matter, so one more layer of voxels is replaced.
         marked = ones_where((values >= padding.least) & (values <= padding.most))
-        gone = around(reduce(tf.maximum, _reached(marked)), tf.maximum)
-        return tf.where((gone > 0) | (values >= padding.foreign), padding.air, values)
+        replaced = around(reduce(tf.maximum, _connected_to_faces(marked)), tf.maximum)
+        return tf.where((replaced > 0) | (values >= padding.too_bright), padding.air, values)
 
-    return tf.cond(padding.most < padding.air, low, other)
+    return tf.cond(padding.most < padding.air, darker_than_air, brighter)

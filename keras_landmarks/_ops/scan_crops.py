@@ -12,15 +12,16 @@ from keras_landmarks._geometry.tensor_affines import (
     multiply,
     transform,
 )
-from keras_landmarks._ops.alignment import fit_pose
+from keras_landmarks._ops.alignment import fit_alignment
 from keras_landmarks._ops.augmentation import ScanAugmentation
 from keras_landmarks._ops.draws import Draws
 from keras_landmarks._ops.scans import Volume, compress
 
 Crops = dict[str, tf.Tensor]
 
-# A label this far away teaches that the landmark is not there.
+# A label this far outside a crop teaches the network that the landmark is absent.
 ABSENT = 1e4
+# The share of crops that are replaced by pure noise.
 NOISE_CHANCE = 0.02
 
 
@@ -34,18 +35,20 @@ def coarse_crops(
 ) -> Crops:
     """{"coarse_crops" (N, S, S, S, 1), "coarse_points" (N, K, 3)}: whole specimens, tilted."""
     size, spacing = anatomy.coarse_size, anatomy.coarse_spacing_mm
-    pose = _true_pose(points_mm, anatomy)
+    alignment = _true_alignment(points_mm, anatomy)
     tilt = {"aligned": MAX_SEARCHED_TILT, "any": 180.0}.get(anatomy.pose, augmentation.rotation)
-    turn = draws.rotation(count, tilt)
-    wrong, wrong_turn = _decoys(count, augmentation.coarse_decoys, anatomy, draws)
-    turn += wrong * (wrong_turn - turn)
+    rotation = draws.rotation(count, tilt)
+    wrong, wrong_rotation = _decoys(count, augmentation.coarse_decoys, anatomy, draws)
+    rotation += wrong * (wrong_rotation - rotation)
     mirrored = draws.chance([count, 1, 1], 0.5 if anatomy.mirror else 0.0)
-    steps = _steps(pose, mirrored, turn, anatomy, augmentation.distortions(count, 3, draws))
+    change = multiply(rotation, augmentation.distortions(count, 3, draws))
+    steps = _crop_axes(alignment, mirrored, change, anatomy)
     steps *= spacing * draws.factor([count, 1, 1], 0.1)
 
-    # Crops follow the landmarks, in case the specimen is larger than a crop.
-    toward = tf.gather(transform(pose, anatomy.shape), _any_labelled(points_mm, count, draws))
-    centres = pose[:3, 3] + (toward - pose[:3, 3]) * draws.uniform([count, 1]) ** 2
+    # Crops are shifted towards a random landmark, in case the specimen is larger than a crop.
+    middle, expected = alignment[:3, 3], transform(alignment, anatomy.shape)
+    toward = tf.gather(expected, draws.labelled_point(count, points_mm))
+    centres = middle + (toward - middle) * draws.uniform([count, 1]) ** 2
     centres += draws.normal([count, 3]) * (size * spacing / 12)
     grids = centred_grid(steps, centres, [size] * 3)
 
@@ -65,30 +68,27 @@ def fine_crops(
     augmentation: ScanAugmentation,
     draws: Draws,
 ) -> Crops:
-    """{"fine_crops", "fine_landmarks" (N,), "fine_points" (N, 1, 3)}: one landmark a crop."""
+    """{"fine_crops", "fine_landmarks" (N,), "fine_points" (N, 1, 3)}: one landmark in each crop."""
     size = anatomy.fine_size
-    landmarks = _any_labelled(points_mm, count, draws)
+    landmarks = draws.labelled_point(count, points_mm)
     targets = tf.gather(points_mm, landmarks)
     partners = tf.gather(anatomy.partners, landmarks)
     mirrored = draws.chance([count], 0.5) * tf.cast(partners >= 0, tf.float32)
-    turn = draws.rotation(count, 180.0 if anatomy.pose == "any" else augmentation.rotation)
-    pose = _true_pose(points_mm, anatomy)
-    steps = anatomy.fine_spacing_mm * _steps(
-        pose,
-        tf.reshape(mirrored, [-1, 1, 1]),
-        turn,
-        anatomy,
-        augmentation.distortions(count, 3, draws),
-    )
+    rotation = draws.rotation(count, 180.0 if anatomy.pose == "any" else augmentation.rotation)
+    alignment = _true_alignment(points_mm, anatomy)
+    change = multiply(rotation, augmentation.distortions(count, 3, draws))
+    axes = _crop_axes(alignment, tf.reshape(mirrored, [-1, 1, 1]), change, anatomy)
+    steps = anatomy.fine_spacing_mm * axes
 
-    # Mostly as far off as the coarse stage leaves it, sometimes much further, rarely elsewhere.
+    # Most crops are off centre by the coarse stage's usual error, some by more, and a few miss.
     jitter = draws.normal([count, 3]) * size * (0.06 + 0.08 * draws.chance([count, 1], 0.3))
     jitter += draws.chance([count, 1], 0.04) * draws.direction(count) * size
     centres = targets + apply_matrix(steps, tf.expand_dims(jitter, 1))[:, 0]
     grids = centred_grid(steps, centres, [size] * 3)
     points = transform(invert(grids), tf.expand_dims(targets, 1))
-    wrong, wrong_turn = _decoys(count, augmentation.fine_decoys, anatomy, draws)
-    about_centre = compose(wrong_turn, pose[:3, 3] - tf.linalg.matvec(wrong_turn, pose[:3, 3]))
+    wrong, wrong_rotation = _decoys(count, augmentation.fine_decoys, anatomy, draws)
+    middle = alignment[:3, 3]
+    about_centre = compose(wrong_rotation, middle - tf.linalg.matvec(wrong_rotation, middle))
     grids = tf.where(wrong > 0, multiply(about_centre, grids), grids)
 
     crops = volume.crops(grids, [size] * 3)
@@ -104,48 +104,43 @@ def fine_crops(
 def with_thicker_slices(
     volume: Volume, anatomy: Anatomy, augmentation: ScanAugmentation, draws: Draws
 ) -> Volume:
-    """Sometimes the volume as a coarser scanner would give it, mostly along one axis."""
+    """Sometimes resamples the volume as a coarser scanner would give it, mainly along one axis."""
     thick = tf.one_hot(draws.choice(1, tf.ones(3))[0], 3) * draws.uniform([], 0.3, 1.2)
     spacing = anatomy.fine_spacing_mm * (1 + thick + 0.3 * draws.uniform([]) ** 2)
     chosen = draws.uniform([]) < augmentation.thick_slices
     return tf.cond(chosen, lambda: volume.at_spacing(spacing), lambda: volume)
 
 
-def _true_pose(points_mm: tf.Tensor, anatomy: Anatomy) -> tf.Tensor:
+def _true_alignment(points_mm: tf.Tensor, anatomy: Anatomy) -> tf.Tensor:
     labelled = tf.reduce_all(tf.math.is_finite(points_mm), -1, keepdims=True)
-    pose = fit_pose(
+    alignment = fit_alignment(
         anatomy.shape,
         tf.where(labelled, points_mm, 0.0)[tf.newaxis],
         tf.cast(tf.transpose(labelled), tf.float32),
         tf.eye(3, batch_shape=[1]),
         anatomy.fine_spacing_mm**2,
     )[0]
-    return pose if anatomy.pose == "aligned" else compose(tf.eye(3), pose[:3, 3])
+    return alignment if anatomy.pose == "aligned" else compose(tf.eye(3), alignment[:3, 3])
 
 
 def _decoys(
     count: int, share: float, anatomy: Anatomy, draws: Draws
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Which crops (N, 1, 1) show a wrong pose, as most in the search do, and its turn (N, 3, 3)."""
+    """Which crops (N, 1, 1) are misaligned, as most in the search are, and by which rotations."""
     chosen = draws.chance([count, 1, 1], share if anatomy.pose == "aligned" else 0.0)
-    return chosen, draws.turn(draws.uniform([count], 110, 180))
+    return chosen, draws.rotation_by(draws.uniform([count], 110, 180))
 
 
-def _any_labelled(points_mm: tf.Tensor, count: int, draws: Draws) -> tf.Tensor:
-    labelled = tf.reduce_all(tf.math.is_finite(points_mm), -1)
-    return draws.choice(count, tf.cast(labelled, tf.float32) + 1e-9)
-
-
-def _steps(
-    pose: tf.Tensor, mirrored: tf.Tensor, turn: tf.Tensor, anatomy: Anatomy, distortion: tf.Tensor
+def _crop_axes(
+    alignment: tf.Tensor, mirrored: tf.Tensor, change: tf.Tensor, anatomy: Anatomy
 ) -> tf.Tensor:
-    """The axes (N, 3, 3) of crops, in the scan's millimetres."""
+    """The axes (N, 3, 3) of crops in the scan's millimetres, after a random linear `change`."""
     handedness = tf.where(mirrored > 0, anatomy.reflection, tf.eye(3))
-    return multiply(multiply(pose[:3, :3], handedness), multiply(turn, distortion))
+    return multiply(multiply(alignment[:3, :3], handedness), change)
 
 
 def _field_of_view(distances: tf.Tensor, size: int, draws: Draws) -> tf.Tensor:
-    """Masks (N, S, S, S, 1) that end the scan at a plane so many voxels from a crop's middle."""
+    """Masks (N, S, S, S, 1) that cut the scan off at a plane `distances` voxels from the middle."""
     normals = draws.direction(distances.shape[0])
     line = tf.range(size, dtype=tf.float32) - centre_of(size)
     first, second, third = (normals[:, axis : axis + 1] * line for axis in range(3))
@@ -156,7 +151,7 @@ def _field_of_view(distances: tf.Tensor, size: int, draws: Draws) -> tf.Tensor:
 def _vary_intensity(
     crops: tf.Tensor, augmentation: ScanAugmentation, draws: Draws
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Also replaces a few crops by noise, and says which."""
+    """Also replaces a few crops by noise, and returns a mask (N, 1, 1) of those."""
     each = [crops.shape[0], 1, 1, 1, 1]
     is_noise = draws.chance(each, NOISE_CHANCE)
     crops = crops * (1 - is_noise) * draws.factor(each, augmentation.intensity)

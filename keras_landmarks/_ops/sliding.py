@@ -36,8 +36,8 @@ def slide(
             index //= count
         return classify(tf.reshape(tf.slice(images, [index, *start], region), region))
 
-    turns = tf.range(batch * math.prod(grid))
-    blocks = tf.map_fn(classify_block, turns, fn_output_signature=scores, parallel_iterations=1)
+    indices = tf.range(batch * math.prod(grid))
+    blocks = tf.map_fn(classify_block, indices, fn_output_signature=scores, parallel_iterations=1)
     blocks = tf.reshape(blocks, [batch, *grid, math.prod(scores.shape)])
     whole = fold(blocks, [Window(side, stride=side) for side in block], filled)
     return whole[(slice(None), *(slice(count) for count in positions))]

@@ -30,7 +30,7 @@ def make_phantom(
     spacing: float | Sequence[float] = 1.0,
     noise: float = 0.03,
 ) -> tuple[Scan, Landmarks]:
-    """A shell with six marked parts inside, in a random pose and of a slightly random shape.
+    """A shell with six marked parts inside, randomly aligned and of a slightly random shape.
 
     Args:
         seed: The same seed gives the same phantom.
@@ -47,12 +47,12 @@ def make_phantom(
     steps = np.broadcast_to(np.asarray(spacing, float), 3)
     shape = np.round(size_mm / steps).astype(int)
     affine = compose(np.diag(steps), -centre_of(shape) * steps)
-    turn = np.linalg.qr(rng.normal(size=(3, 3))).Q
-    turn *= np.linalg.det(turn) * rng.uniform(0.92, 1.08) * size_mm / 2
-    pose = compose(turn, rng.normal(0, 0.02 * size_mm, 3))
+    rotation = np.linalg.qr(rng.normal(size=(3, 3))).Q
+    scale = np.linalg.det(rotation) * rng.uniform(0.92, 1.08) * size_mm / 2
+    alignment = compose(rotation * scale, rng.normal(0, 0.02 * size_mm, 3))
     parts = np.array(list(PARTS.values())) + rng.normal(0, VARIATION, (len(PARTS), 3))
 
-    to_specimen = np.linalg.inv(pose) @ affine
+    to_specimen = np.linalg.inv(alignment) @ affine
     indices = np.moveaxis(np.indices(tuple(shape)), 0, -1)
     # A thick slice averages what lies within it.
     layers = round(steps.max() / steps.min())
@@ -60,7 +60,8 @@ def make_phantom(
     edge = steps.min() / (size_mm / 2)
     drawn = [_draw(index_to_mm(indices + shift, to_specimen), parts, edge) for shift in shifts]
     values = np.mean(drawn, 0) + rng.normal(0, noise, shape)
-    return Scan(values.astype(np.float32), affine), Landmarks(list(PARTS), index_to_mm(parts, pose))
+    landmarks = Landmarks(list(PARTS), index_to_mm(parts, alignment))
+    return Scan(values.astype(np.float32), affine), landmarks
 
 
 def write_phantoms(folder: str | Path, seeds: Sequence[int], **options: Any) -> list[Path]:

@@ -57,13 +57,13 @@ class PoseAugmentation:
         angle = np.radians(rng.uniform(-self.rotation, self.rotation))
         zoom = self.zoom ** rng.uniform(-1, 1)
         mirrored = self.flip is not None and rng.random() < 0.5
-        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-        turn = turn * [-1 if mirrored else 1, 1]
-        shift = size / 2 - zoom * turn @ centre
-        moved = {**labels, **_move(labels, turn, zoom, shift)}
+        rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+        rotation = rotation * [-1 if mirrored else 1, 1]
+        shift = size / 2 - zoom * rotation @ centre
+        moved = {**labels, **_move(labels, rotation, zoom, shift)}
         if mirrored:
             moved["keypoints"] = moved["keypoints"][:, self.flip]
-        view = self._recolour(_warp(image, zoom * turn, shift, size), rng)
+        view = self._recolour(_warp(image, zoom * rotation, shift, size), rng)
         return np.asarray(view), moved
 
     def _recolour(self, view: Image.Image, rng: np.random.Generator) -> Image.Image:
@@ -96,18 +96,18 @@ def _warp(image: np.ndarray, matrix: np.ndarray, shift: np.ndarray, size: int) -
     )
 
 
-def _move(labels: Labels, turn: np.ndarray, zoom: float, shift: np.ndarray) -> Labels:
-    """A turned box's corners would enclose far too much. So a box keeps its margins around the
-    keypoints instead, each side's blended from the sides that turn towards it."""
+def _move(labels: Labels, rotation: np.ndarray, zoom: float, shift: np.ndarray) -> Labels:
+    """A box around the rotated corners would be far too large, so each box keeps its margins
+    around the keypoints. A side's new margin is blended from the sides that rotate towards it."""
     boxes, keypoints = labels["boxes"], labels["keypoints"]
     middles = (boxes[:, None, :2] + boxes[:, None, 2:]) / 2
     bare = np.isnan(keypoints).all(axis=(1, 2), keepdims=True)
     anchors = np.where(bare, middles, keypoints)
     margins = _reaches(boxes.reshape(-1, 2, 2)) - _reaches(anchors)
     normals = np.vstack([-np.eye(2), np.eye(2)])
-    blend = np.maximum(normals @ turn @ normals.T, 0) ** 2
-    reaches = _reaches(zoom * anchors @ turn.T + shift) + zoom * margins @ blend.T
-    moved = {"boxes": reaches * [-1, -1, 1, 1], "keypoints": zoom * keypoints @ turn.T + shift}
+    blend = np.maximum(normals @ rotation @ normals.T, 0) ** 2
+    reaches = _reaches(zoom * anchors @ rotation.T + shift) + zoom * margins @ blend.T
+    moved = {"boxes": reaches * [-1, -1, 1, 1], "keypoints": zoom * keypoints @ rotation.T + shift}
     if "areas" in labels:
         moved["areas"] = labels["areas"] * zoom**2
     return moved

@@ -62,7 +62,7 @@ class ContextualAttention(Float32Layer):
         self.strides = checked("strides", strides)
         self.softmax_scale = softmax_scale
         self.chunk_size = chunk_size
-        # The loop's result grows each turn, which XLA refuses. Keras then compiles without it.
+        # The loop's result grows in every iteration, which XLA cannot compile.
         self.supports_jit = False
 
     def call(

@@ -84,8 +84,8 @@ class VoteDecode(Float32Layer):
         cells = batch * math.prod(size + 2 * MARGIN for size in grid)
         group = tf.minimum(tf.maximum(CELLS_AT_ONCE // tf.maximum(cells, 1), 1), landmarks)
 
-        def decode_group(turn: tf.Tensor) -> tf.Tensor:
-            chosen = tf.expand_dims(tf.minimum(turn * group + tf.range(group), landmarks - 1), 1)
+        def decode_group(index: tf.Tensor) -> tf.Tensor:
+            chosen = tf.expand_dims(tf.minimum(index * group + tf.range(group), landmarks - 1), 1)
             return self._decode_single(
                 _as_images(probabilities, chosen + channels - landmarks),
                 _as_images(offsets, chosen + tf.range(self.rank) * landmarks),

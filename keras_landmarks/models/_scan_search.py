@@ -1,4 +1,7 @@
-"""`ScanLandmarker`'s way from a raw scan to points, as one layer."""
+"""The layer in which `ScanLandmarker` searches a raw scan for its landmarks, coarse to fine.
+
+An alignment is the affine (4, 4) that lays the mean shape on the specimen, in millimetres.
+"""
 
 import itertools
 from typing import Any, NamedTuple
@@ -18,7 +21,7 @@ from keras_landmarks._geometry.tensor_affines import (
     transform,
     voxel_spacing,
 )
-from keras_landmarks._ops.alignment import fit_pose_robustly, quaternion_rotation
+from keras_landmarks._ops.alignment import fit_alignment_robustly, quaternion_rotation
 from keras_landmarks._ops.loops import map_rows
 from keras_landmarks._ops.scans import (
     Volume,
@@ -31,26 +34,52 @@ from keras_landmarks._ops.shapes import sizes
 from keras_landmarks.layers._base import Float32Layer
 from keras_landmarks.models.vote_landmarker import VoteLandmarker
 
-# Fine views are turned by about 9 degrees, and shifted by a voxel, along these directions.
+#: The fine network sees four views, each tilted about one of these axes and shifted by one voxel.
 VIEW_DIRECTIONS = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]], "f") / 3**0.5
+#: The tangent of half the angle of that tilt, which is about 9 degrees.
 VIEW_TILT = 0.08
-#: Few landmarks fit a wrong pose more easily, so more poses get a fine look, for the same cost.
+#: The budget of fine crops for comparing candidate alignments. Few landmarks fit a wrong alignment
+#: more easily, and the same budget then covers more candidates.
 CROPS_EXAMINED = 64
-#: From this score, a fine vote is trusted wholly; below it, the mean shape has a say.
+MIN_CANDIDATES, MAX_CANDIDATES = 2, 8
+#: The coarse grid grows in blocks of this many voxels, the last stride of a three-level U-Net.
+GRID_BLOCK = 8
+#: A scan's extent in blocks is rounded up, unless that adds over this much of a block. The value
+#: is irregular so that no common scan size lies on the boundary, where float noise would decide.
+GRID_ROUNDING = 0.787
+#: A point of at least this score is trusted fully. Below it, it is pulled towards the mean shape.
 TRUSTED_SCORE = 0.3
+#: The least score of a found point, after weighting by its agreement with the mean shape.
 MIN_SCORE = 0.05
-#: The least mean score, over landmarks in view, at which the specimen counts as present.
+#: The least mean score, over the landmarks in view, at which the specimen counts as present.
 MIN_SPECIMEN_SCORE = 0.2
-#: Signs of a point's error: a constant, its own doubt, the scan's mean spread, the scan's noise.
-SIGNS = 4
-WIDTHS = {"points": 3, "points_mm": 3, "scores": 1, "spread": 1, "found": 1, "signs": SIGNS}
+#: A constant, the point's own uncertainty, and its scan's mean spread and mean noise.
+NUM_ERROR_FEATURES = 4
+#: The loop over scans returns one tensor, in which each output takes this many columns.
+COLUMNS = {"points": 3, "points_mm": 3, "scores": 1, "spread": 1, "found": 1}
+COLUMNS["error_features"] = NUM_ERROR_FEATURES
 
 
 class Estimate(NamedTuple):
     points: tf.Tensor  # (K, 3) mm
     scores: tf.Tensor  # (K,)
     spread: tf.Tensor  # (K,) mm
-    noise: tf.Tensor | None = None  # (K,) around each point, in the specimen's intensities
+    noise: tf.Tensor | None = None  # (K,) around each point, relative to the specimen's intensity
+
+
+class ShapeFit(NamedTuple):
+    points: tf.Tensor  # (K, 3) mm, between the mean shape and the estimate
+    alignment: tf.Tensor
+    weights: tf.Tensor  # (K,) the scores, reduced for outliers and for points outside the scan
+    trust: tf.Tensor  # (K,) 0 where a point comes from the mean shape, 1 where from its votes
+
+
+class WorkingScan(NamedTuple):
+    coarse: Volume
+    fine: Volume
+    #: These describe the raw scan, with the origin moved to its middle.
+    shape: tf.Tensor
+    affine: tf.Tensor
 
 
 class ScanSearch(Float32Layer):
@@ -61,28 +90,29 @@ class ScanSearch(Float32Layer):
         self.coarse = coarse
         self.fine = fine
         self.anatomy = anatomy
-        self.calibration = self.add_weight((SIGNS,), "zeros", trainable=False, name="calibration")
+        shape = (NUM_ERROR_FEATURES,)
+        self.calibration = self.add_weight(shape, "zeros", trainable=False, name="calibration")
         self.calibration.assign([0.0, 1.0, 0.0, 0.0])
         self.built = True
 
     def call(self, images: tf.Tensor, affine: tf.Tensor) -> dict[str, tf.Tensor]:
         outputs = self.uncalibrated(images, affine)
-        outputs["radius_mm"] = tf.reduce_sum(outputs.pop("signs") * self.calibration, 2)
+        outputs["radius_mm"] = tf.reduce_sum(outputs.pop("error_features") * self.calibration, 2)
         return outputs
 
     def uncalibrated(self, images: tf.Tensor, affine: tf.Tensor) -> dict[str, tf.Tensor]:
-        """The outputs, with the "signs" (B, K, SIGNS) of error in place of "radius_mm"."""
+        """The outputs, with "error_features" (B, K, NUM_ERROR_FEATURES) in place of "radius_mm"."""
 
         def one_scan(index: tf.Tensor) -> tf.Tensor:
             values = tf.reshape(tf.gather(images, index), tf.shape(images)[1:4])
             found = self._search(Volume(tf.ensure_shape(values, [None] * 3), affine[index]))
-            return tf.concat([tf.reshape(found[key], [-1, WIDTHS[key]]) for key in WIDTHS], 1)
+            return tf.concat([tf.reshape(found[key], [-1, COLUMNS[key]]) for key in COLUMNS], 1)
 
-        shape = [len(self.anatomy.names), sum(WIDTHS.values())]
-        parts = tf.split(map_rows(one_scan, sizes(images)[0], shape), list(WIDTHS.values()), 2)
+        shape = [len(self.anatomy.names), sum(COLUMNS.values())]
+        parts = tf.split(map_rows(one_scan, sizes(images)[0], shape), list(COLUMNS.values()), 2)
         outputs = {
-            key: part if WIDTHS[key] > 1 else tf.squeeze(part, 2)
-            for key, part in zip(WIDTHS, parts, strict=True)
+            key: part if COLUMNS[key] > 1 else tf.squeeze(part, 2)
+            for key, part in zip(COLUMNS, parts, strict=True)
         }
         return outputs | {"found": outputs["found"] > 0}
 
@@ -94,95 +124,112 @@ class ScanSearch(Float32Layer):
 
     def _search(self, raw: Volume) -> dict[str, tf.Tensor]:
         anatomy, shape = self.anatomy, tf.shape(raw.values)
-        # About the scan's middle, float32 is precise however far away the scanner's origin lies.
+        # With the origin in the scan's middle, float32 stays precise wherever the scanner's lies.
         middle = transform(raw.affine, tf.expand_dims(centre_of(tf.cast(shape, tf.float32)), 0))
-        scan = Volume(raw.values, centred_grid(raw.affine[:3, :3], tf.zeros(3), shape))
-        coarse, fine = working_volumes(
-            scan, anatomy.coarse_spacing_mm, anatomy.fine_spacing_mm, anatomy.background_quantile
+        affine = centred_grid(raw.affine[:3, :3], tf.zeros(3), shape)
+        spacings = anatomy.coarse_spacing_mm, anatomy.fine_spacing_mm
+        volumes = working_volumes(
+            Volume(raw.values, affine), *spacings, anatomy.background_quantile
         )
+        scan = WorkingScan(*volumes, shape, affine)
 
-        def in_view(points: tf.Tensor) -> tf.Tensor:
-            """1 inside the scan, falling to 0 one coarse voxel outside it."""
-            depth = depth_inside(points, shape, scan.affine) / anatomy.coarse_spacing_mm
-            return tf.minimum(tf.maximum(1 + depth, 0.0), 1.0)
+        alignment, points, evidence = self._best_candidate(scan)
+        final = self._fine_vote(scan.fine, alignment, points, views=len(VIEW_DIRECTIONS))
+        fit = self._fit_shape(scan, final, alignment)
 
-        def settle(estimate: Estimate, pose: tf.Tensor, share: float) -> tuple[tf.Tensor, ...]:
-            """Refits the pose, and moves from the mean shape towards the points it trusts."""
-            weights = estimate.scores * in_view(estimate.points)
-            pose, agreement = self._fit(estimate.points[None], weights[None], pose[None, :3, :3])
-            pose, weights = pose[0], weights * agreement[0]
-            expected = transform(pose, anatomy.shape)
-            trust = tf.minimum(weights / TRUSTED_SCORE, 1.0) * in_view(expected)
-            points = expected + share * tf.expand_dims(trust, 1) * (estimate.points - expected)
-            return points, pose, weights, trust
-
-        def examine(index: tf.Tensor) -> tf.Tensor:
-            """One candidate's points and their evidence (K, 4), above its refitted pose (4, 4)."""
-            pose = candidates[index]
-            side = [anatomy.coarse_size + 8] * 3
-            rough = self._coarse_vote(coarse, self._axes(pose), pose[:3, 3], side)
-            variance = anatomy.shape_spread_mm**2
-            share = variance / (variance + anatomy.coarse_spacing_mm**2)
-            points, pose, rough_weights, _ = settle(rough, pose, share)
-            closer = self._fine_vote(fine, pose, points, views=1)
-            points, pose, weights, _ = settle(closer, pose, 1.0)
-            evidence = tf.expand_dims(tf.sqrt(weights * rough_weights), 1)
-            return tf.concat([tf.concat([points, evidence], 1), pose], 0)
-
-        count, candidates = len(anatomy.names), self._likely_poses(coarse)
-        examined = map_rows(examine, candidates.shape[0], [count + 4, 4])
-        totals = tf.reduce_sum(examined[:, :count, 3], 1)
-        best = examined[tf.argmax(totals, output_type=tf.int32)]
-        exact = self._fine_vote(fine, best[count:], best[:count, :3], views=len(VIEW_DIRECTIONS))
-        points, _, weights, trust = settle(exact, best[count:], 1.0)
-
-        seen = in_view(points)
-        specimen = tf.reduce_max(totals) / (tf.reduce_sum(seen) + 0.01)
-        # Training teaches the networks to reject blanks and noise, but a short one may not.
-        is_present = (specimen >= MIN_SPECIMEN_SCORE) & ~shows_nothing(coarse.values)
-        found = is_present & (seen > 0.5) & (weights >= MIN_SCORE)
-        doubt = exact.spread + (1 - trust) * anatomy.tolerance_mm / 6
-        shares = (seen + 1e-6) / tf.reduce_sum(seen + 1e-6)
-        of_scan = [tf.reduce_sum(shares * sign) for sign in (exact.spread, exact.noise)]
-        ones = tf.ones_like(doubt)
-        voxel = tf.exp(tf.reduce_sum(tf.math.log(voxel_spacing(scan.affine))) / 3)
+        in_view = self._in_view(scan, fit.points)
+        specimen_score = evidence / (tf.reduce_sum(in_view) + 0.01)
+        # Training teaches the networks to reject blank scans and noise, but a short one may not.
+        is_present = (specimen_score >= MIN_SPECIMEN_SCORE) & ~shows_nothing(scan.coarse.values)
+        found = is_present & (in_view > 0.5) & (fit.weights >= MIN_SCORE)
+        voxel_mm = tf.exp(tf.reduce_sum(tf.math.log(voxel_spacing(affine))) / 3)
         return {
-            "points": transform(invert(scan.affine), points),
-            "points_mm": points + middle,
-            "scores": exact.scores * seen,
-            "spread": exact.spread / voxel,
-            "signs": tf.stack([ones, doubt, *(ones * sign for sign in of_scan)], 1),
+            "points": transform(invert(affine), fit.points),
+            "points_mm": fit.points + middle,
+            "scores": final.scores * in_view,
+            "spread": final.spread / voxel_mm,
+            "error_features": self._error_features(final, fit.trust, in_view),
             "found": tf.cast(found, tf.float32),
         }
 
-    def _likely_poses(self, volume: Volume) -> tf.Tensor:
+    def _candidate_alignments(self, volume: Volume) -> tf.Tensor:
         """Votes over the whole scan in each orientation, and keeps the most consistent few."""
-        anatomy = self.anatomy
-        turns = tf.constant(_cube_rotations()[: None if anatomy.pose == "aligned" else 1])
+        anatomy, count = self.anatomy, len(self.anatomy.names)
+        rotations = tf.constant(_cube_rotations()[: None if anatomy.pose == "aligned" else 1])
         edges = volume.affine[:3, :3] * tf.cast(tf.shape(volume.values), tf.float32)
 
         def vote(index: tf.Tensor) -> tf.Tensor:
-            turn = turns[index]
-            extent = tf.reduce_sum(tf.abs(multiply(tf.transpose(turn), edges)), 1)
-            cells = tf.cast(extent / (anatomy.coarse_spacing_mm * 8) + 0.787, tf.int32)
-            side = tf.minimum(tf.maximum(cells * 8, anatomy.coarse_size), MAX_SEARCH_SIDE)
-            found = self._coarse_vote(volume, turn, tf.zeros(3), tf.unstack(side, 3))
+            rotation = rotations[index]
+            extent = tf.reduce_sum(tf.abs(multiply(tf.transpose(rotation), edges)), 1)
+            blocks = extent / (anatomy.coarse_spacing_mm * GRID_BLOCK)
+            side = tf.cast(blocks + GRID_ROUNDING, tf.int32) * GRID_BLOCK
+            side = tf.minimum(tf.maximum(side, anatomy.coarse_size), MAX_SEARCH_SIDE)
+            found = self._coarse_vote(volume, rotation, tf.zeros(3), tf.unstack(side, 3))
             return tf.concat([found.points, tf.expand_dims(found.scores, 1)], 1)
 
-        votes = map_rows(vote, turns.shape[0], [len(anatomy.names), 4])
-        poses, agreement = self._fit(votes[:, :, :3], votes[:, :, 3], turns)
-        kept = min(max(CROPS_EXAMINED // len(anatomy.names), 2), 8, turns.shape[0])
+        votes = map_rows(vote, rotations.shape[0], [count, 4])
+        alignments, agreement = self._align(votes[:, :, :3], votes[:, :, 3], rotations)
+        kept = min(max(CROPS_EXAMINED // count, MIN_CANDIDATES), MAX_CANDIDATES, rotations.shape[0])
         order = tf.math.top_k(tf.reduce_sum(votes[:, :, 3] * agreement, 1), kept).indices
-        return tf.ensure_shape(tf.gather(poses, order), [kept, 4, 4])
+        return tf.ensure_shape(tf.gather(alignments, order), [kept, 4, 4])
 
-    def _fit(
+    def _best_candidate(self, scan: WorkingScan) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Refines each candidate, and returns the best one's alignment, points and total score."""
+        anatomy, count = self.anatomy, len(self.anatomy.names)
+        candidates = self._candidate_alignments(scan.coarse)
+        side = [anatomy.coarse_size + GRID_BLOCK] * 3
+        # Coarse votes and the mean shape are averaged, weighted by their inverse variances.
+        variance = anatomy.shape_spread_mm**2
+        vote_share = variance / (variance + anatomy.coarse_spacing_mm**2)
+
+        def refine(index: tf.Tensor) -> tf.Tensor:
+            """Rows of point and score (K, 4), followed by the refitted alignment (4, 4)."""
+            start = candidates[index]
+            estimate = self._coarse_vote(scan.coarse, self._axes(start), start[:3, 3], side)
+            coarse = self._fit_shape(scan, estimate, start, vote_share)
+            estimate = self._fine_vote(scan.fine, coarse.alignment, coarse.points, views=1)
+            fine = self._fit_shape(scan, estimate, coarse.alignment)
+            scores = tf.expand_dims(tf.sqrt(fine.weights * coarse.weights), 1)
+            return tf.concat([tf.concat([fine.points, scores], 1), fine.alignment], 0)
+
+        refined = map_rows(refine, candidates.shape[0], [count + 4, 4])
+        totals = tf.reduce_sum(refined[:, :count, 3], 1)
+        best = refined[tf.argmax(totals, output_type=tf.int32)]
+        return best[count:], best[:count, :3], tf.reduce_max(totals)
+
+    def _fit_shape(
+        self, scan: WorkingScan, estimate: Estimate, guess: tf.Tensor, vote_share: float = 1.0
+    ) -> ShapeFit:
+        """Aligns the mean shape to the estimate, then moves its points to the trusted votes."""
+        weights = estimate.scores * self._in_view(scan, estimate.points)
+        fitted, agreement = self._align(estimate.points[None], weights[None], guess[None, :3, :3])
+        alignment, weights = fitted[0], weights * agreement[0]
+        expected = transform(alignment, self.anatomy.shape)
+        trust = tf.minimum(weights / TRUSTED_SCORE, 1.0) * self._in_view(scan, expected)
+        points = expected + vote_share * tf.expand_dims(trust, 1) * (estimate.points - expected)
+        return ShapeFit(points, alignment, weights, trust)
+
+    def _in_view(self, scan: WorkingScan, points: tf.Tensor) -> tf.Tensor:
+        """1 inside the scan, falling to 0 one coarse voxel outside it."""
+        depth = depth_inside(points, scan.shape, scan.affine) / self.anatomy.coarse_spacing_mm
+        return tf.minimum(tf.maximum(1 + depth, 0.0), 1.0)
+
+    def _error_features(self, final: Estimate, trust: tf.Tensor, in_view: tf.Tensor) -> tf.Tensor:
+        # A point from the mean shape is less certain, by half a standard deviation of the fit.
+        uncertainty = final.spread + (1 - trust) * self.anatomy.tolerance_mm / 6
+        shares = (in_view + 1e-6) / tf.reduce_sum(in_view + 1e-6)
+        scan_means = [tf.reduce_sum(shares * values) for values in (final.spread, final.noise)]
+        ones = tf.ones_like(uncertainty)
+        return tf.stack([ones, uncertainty, *(ones * mean for mean in scan_means)], 1)
+
+    def _align(
         self, points: tf.Tensor, weights: tf.Tensor, guess: tf.Tensor
     ) -> tuple[tf.Tensor, ...]:
         anatomy = self.anatomy
-        return fit_pose_robustly(anatomy.shape, points, weights, guess, anatomy.tolerance_mm)
+        return fit_alignment_robustly(anatomy.shape, points, weights, guess, anatomy.tolerance_mm)
 
-    def _axes(self, pose: tf.Tensor) -> tf.Tensor:
-        return pose[:3, :3] if self.anatomy.pose == "aligned" else tf.eye(3)
+    def _axes(self, alignment: tf.Tensor) -> tf.Tensor:
+        return alignment[:3, :3] if self.anatomy.pose == "aligned" else tf.eye(3)
 
     def _coarse_vote(
         self, volume: Volume, axes: tf.Tensor, centre: tf.Tensor, side: list
@@ -194,22 +241,21 @@ class ScanSearch(Float32Layer):
         return Estimate(points, found["scores"][0], found["spread"][0] * spacing)
 
     def _fine_vote(
-        self, volume: Volume, pose: tf.Tensor, centres: tf.Tensor, *, views: int
+        self, volume: Volume, alignment: tf.Tensor, centres: tf.Tensor, *, views: int
     ) -> Estimate:
-        """Votes in a small crop around each centre. Views differ a little, or by a mirror."""
+        """Votes in a small crop around each centre. Every second view is mirrored, if it can be."""
         anatomy, count = self.anatomy, len(self.anatomy.names)
         side, own = [anatomy.fine_size] * 3, np.arange(count, dtype=np.int32)
         directions = tf.constant(VIEW_DIRECTIONS * (views > 1))
-        turns = quaternion_rotation(
-            tf.pad(directions * VIEW_TILT, [[0, 0], [1, 0]], constant_values=1)
-        )
-        axes = self._axes(pose) * anatomy.fine_spacing_mm
+        quaternions = tf.pad(directions * VIEW_TILT, [[0, 0], [1, 0]], constant_values=1)
+        tilts = quaternion_rotation(quaternions)
+        axes = self._axes(alignment) * anatomy.fine_spacing_mm
 
         def vote(view: tf.Tensor) -> tf.Tensor:
             mirrored = (view % 2 == 1) & tf.constant(anatomy.partners >= 0)
             share = tf.reshape(tf.cast(mirrored, tf.float32), [-1, 1, 1])
             handedness = share * anatomy.reflection + (1 - share) * tf.eye(3)
-            steps = multiply(multiply(axes, handedness), turns[view])
+            steps = multiply(multiply(axes, handedness), tilts[view])
             shift = tf.reduce_sum(axes * directions[views - 1 - view], 1)
             grids = centred_grid(steps, centres + shift, side)
             crops = volume.crops(grids, side)
@@ -219,18 +265,22 @@ class ScanSearch(Float32Layer):
             spread = found["spread"] * length(axes[0])
             return tf.concat([points, found["scores"], spread, noise_level(crops)], 1)
 
-        found = map_rows(vote, views, [count, 6])
-        weights = tf.square(found[:, :, 3:4]) + 1e-6
-        weights /= tf.reduce_sum(weights, 0)
-        points = tf.reduce_sum(weights * found[:, :, :3], 0)
-        misses = tf.concat([found[:, :, :3] - points, found[:, :, 4:5]], 2)
-        spread = tf.sqrt(tf.reduce_sum(weights * tf.square(misses), [0, 2]))
-        means = tf.reduce_mean(found, 0)
-        return Estimate(points, means[:, 3], spread, means[:, 5])
+        return _average_views(map_rows(vote, views, [count, 6]))
+
+
+def _average_views(views: tf.Tensor) -> Estimate:
+    """(V, K, 6) rows of point, score, spread and noise. Views weigh by their squared score."""
+    weights = tf.square(views[:, :, 3:4]) + 1e-6
+    weights /= tf.reduce_sum(weights, 0)
+    points = tf.reduce_sum(weights * views[:, :, :3], 0)
+    deviations = tf.concat([views[:, :, :3] - points, views[:, :, 4:5]], 2)
+    spread = tf.sqrt(tf.reduce_sum(weights * tf.square(deviations), [0, 2]))
+    means = tf.reduce_mean(views, 0)
+    return Estimate(points, means[:, 3], spread, means[:, 5])
 
 
 def own_votes(votes: dict[str, tf.Tensor], landmarks: tf.Tensor) -> dict[str, tf.Tensor]:
-    """Of each crop's votes, those for the one landmark (N,) that it was cut for."""
+    """Keeps, in each crop, only the votes for the landmark (N,) that the crop was cut around."""
     count, *grid, total = sizes(votes["probabilities"])
     chosen = tf.expand_dims(tf.one_hot(landmarks, total), 1)
 
@@ -242,7 +292,7 @@ def own_votes(votes: dict[str, tf.Tensor], landmarks: tf.Tensor) -> dict[str, tf
 
 
 def _cube_rotations() -> np.ndarray:
-    """All 24, the identity first."""
+    """The 24 rotations that map a cube onto itself, the identity first."""
     matrices = [
         np.eye(3)[list(order)] * signs
         for order in itertools.permutations(range(3))

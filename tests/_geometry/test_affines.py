@@ -21,9 +21,9 @@ def test_depth_is_measured_from_the_outer_face_of_the_last_voxel():
 
 
 def test_best_fit_recovers_a_pose_past_missing_points_and_never_mirrors(rng):
-    pose = compose(2 * np.array([[0, -1, 0], [0.6, 0, -0.8], [0.8, 0, 0.6]]), [1, 2, 3])
+    alignment = compose(2 * np.array([[0, -1, 0], [0.6, 0, -0.8], [0.8, 0, 0.6]]), [1, 2, 3])
     source = rng.normal(size=(6, 3))
-    target = index_to_mm(source, pose)
+    target = index_to_mm(source, alignment)
     target[2] = np.nan
-    np.testing.assert_allclose(best_fit(source, target, scale=True), pose, atol=1e-12)
+    np.testing.assert_allclose(best_fit(source, target, scale=True), alignment, atol=1e-12)
     np.testing.assert_allclose(np.linalg.det(best_fit(source, -source)), 1)

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from keras_landmarks._geometry.affines import best_fit, compose, index_to_mm
-from keras_landmarks._ops.alignment import fit_pose, fit_pose_robustly
+from keras_landmarks._ops.alignment import fit_alignment, fit_alignment_robustly
 from keras_landmarks._ops.draws import Draws
 
 GUESS = np.eye(3, dtype="float32")[None]
@@ -16,26 +16,26 @@ def batch(array):
 @pytest.mark.parametrize("kind", ["general", "planar", "half turn", "mirrored"])
 def test_fit_matches_the_singular_value_solution(kind, rng):
     shape = rng.normal(size=(9, 3)) * (5, 3, 0 if kind == "planar" else 0.7)
-    turn = np.diag([1, -1, -1]) if kind == "half turn" else Draws(1).rotation(1, 180)[0].numpy()
+    rotation = np.diag([1, -1, -1]) if kind == "half turn" else Draws(1).rotation(1, 180)[0].numpy()
     points = index_to_mm(
-        shape * (1, 1, -1 if kind == "mirrored" else 1), compose(turn * 1.2, (4, 5, 6))
+        shape * (1, 1, -1 if kind == "mirrored" else 1), compose(rotation * 1.2, (4, 5, 6))
     )
-    pose = fit_pose(batch(shape)[0], batch(points), tf.ones((1, 9)), GUESS, 1e-6)
-    np.testing.assert_allclose(pose[0], best_fit(shape, points, scale=True), atol=1e-3)
+    alignment = fit_alignment(batch(shape)[0], batch(points), tf.ones((1, 9)), GUESS, 1e-6)
+    np.testing.assert_allclose(alignment[0], best_fit(shape, points, scale=True), atol=1e-3)
 
 
 def test_one_point_leaves_the_guess():
-    pose = fit_pose(tf.zeros((1, 3)), batch([[1, 2, 3]]), tf.ones((1, 1)), GUESS, 0.01)
-    np.testing.assert_allclose(pose[0], compose(np.eye(3), (1, 2, 3)), atol=1e-4)
+    alignment = fit_alignment(tf.zeros((1, 3)), batch([[1, 2, 3]]), tf.ones((1, 1)), GUESS, 0.01)
+    np.testing.assert_allclose(alignment[0], compose(np.eye(3), (1, 2, 3)), atol=1e-4)
 
 
-def test_strays_are_ignored_and_marked(rng):
+def test_outliers_are_ignored_and_marked(rng):
     shape = rng.normal(0, 5, (20, 3))
     true = compose(Draws(2).rotation(1, 180)[0], (1, 2, 3))
     points = index_to_mm(shape, true)
     points[:6] += rng.normal(0, 12, (6, 3))
-    pose, agreement = fit_pose_robustly(
+    alignment, agreement = fit_alignment_robustly(
         batch(shape)[0], batch(points), tf.ones((1, 20)), GUESS, 2.0
     )
-    np.testing.assert_allclose(pose[0], true, atol=0.05)
+    np.testing.assert_allclose(alignment[0], true, atol=0.05)
     assert np.max(agreement[0, :6]) < 0.1 < 0.9 < np.min(agreement[0, 6:])

@@ -21,7 +21,7 @@ PLAIN = ScanAugmentation(intensity=0, noise=0, fine_decoys=0)
 
 
 def specimen():
-    """A spot on each landmark, in a turned scan with uneven voxels. Only "left" is brighter."""
+    """A spot on each landmark, in a rotated scan of uneven voxels. Only "left" is brighter."""
     affine = compose([[0, 0.9, 0], [-1, 0, 0], [0, 0, 1.2]], (-20, 25, -24))
     points = SHAPE[:, [1, 2, 0]] + (1, 2, 0.5)
     positions = index_to_mm(np.stack(np.indices((46, 48, 40)), -1), affine)

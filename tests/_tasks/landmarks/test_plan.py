@@ -19,7 +19,7 @@ def test_a_time_limit_can_cut_the_scans_that_are_scored(tmp_path, monkeypatch):
         write_landmarks(tmp_path / f"{number}.fcsv", landmarks)
     ones = tf.ones((1, len(landmarks.names)))
     search = Mock(
-        return_value={"points_mm": landmarks.points_mm[None], "signs": ones, "found": ones}
+        return_value={"points_mm": landmarks.points_mm[None], "error_features": ones, "found": ones}
     )
     # Tracing the search would take longer than all the rest.
     traced = Mock(**{"function.return_value.get_concrete_function.return_value": search})
