@@ -1,1 +1,1 @@
-"""Affines, pixel centres and letterboxing: the only owner of these rules."""
+"""Affines, pixel centres and letterboxing. No other package implements these rules."""

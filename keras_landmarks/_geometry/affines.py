@@ -47,33 +47,33 @@ def depth_inside_mm(points_mm: np.ndarray, shape: Sequence[int], affine: np.ndar
 
 
 def nearest_axes(directions: np.ndarray, affine: np.ndarray) -> tuple[list[int], np.ndarray]:
-    """For each row of (3, 3) `directions`, the nearest array axis, and whether it is opposed."""
+    """For each row of (3, 3) `directions`, the nearest array axis, and whether it is reversed."""
     cosines = directions @ affine[:3, :3] / voxel_spacing(affine)
     order = max(itertools.permutations(range(3)), key=lambda o: abs(cosines[range(3), o]).sum())
     return list(order), cosines[range(3), order] < 0
 
 
 def axis_directions(letters: Sequence[str]) -> np.ndarray | None:
-    """(3, 3): a row in LPS for each side in a code like "RAS". None if it is no such code."""
+    """(3, 3): the LPS direction of each letter of a code like "RAS". None for an invalid code."""
     directions = np.array([_TOWARDS.get(letter.upper(), np.zeros(3)) for letter in letters])
     return directions if len(letters) == 3 and np.linalg.det(directions) else None
 
 
 def axis_letters(affine: np.ndarray) -> str:
-    """The side that each array axis most nearly runs towards, such as "LPS"."""
+    """The anatomical direction nearest to each array axis, as a code such as "LPS"."""
     order, opposed = nearest_axes(np.eye(3), affine)
     return "".join("LPSRAI"[side + 3 * opposed[side]] for side in np.argsort(order))
 
 
 def has_right_angles(affine: np.ndarray) -> bool:
-    """By ITK's measure, which turns away any other NIfTI transform."""
+    """Uses the tolerance of ITK, which rejects any NIfTI transform that fails this test."""
     with np.errstate(invalid="ignore"):
         directions = affine[:3, :3] / voxel_spacing(affine)
     return bool((np.abs(directions @ directions.T - np.eye(3)) <= 1e-4).all())
 
 
 def best_fit(source: np.ndarray, target: np.ndarray, *, scale: bool = False) -> np.ndarray:
-    """The affine that lays (K, 3) `source` on `target` with the least squared error.
+    """The affine that maps (K, 3) `source` onto `target` with the least squared error.
 
     It rotates and shifts, scales if asked to, and never mirrors. Rows with a NaN are left out.
     """

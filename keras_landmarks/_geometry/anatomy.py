@@ -1,31 +1,31 @@
-"""What a set of landmarks looks like, and at which sizes a model looks for it."""
+"""The mean shape of a set of landmarks, and the resolutions at which a model searches for it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-#: The coarse search covers at most this many of its voxels a side: about six specimens.
+#: The largest side of the coarse search grid, in voxels. That is about six specimens across.
 MAX_SEARCH_SIDE = 192
 MAX_SEARCHED_TILT = 65.0  # any rotation is within 63 degrees of one of a cube's 24
 
 
 @dataclass(frozen=True, kw_only=True)
 class Anatomy:
-    """What `ScanLandmarker` knows beside its weights. `train` derives it from the data.
+    """The settings of a `ScanLandmarker` besides its weights. `train` derives them from the data.
 
     Args:
-        names: The K landmarks.
-        mean_shape: Their mean positions (K, 3), in millimetres, about their centre.
-        shape_spread_mm: The RMS distance of a landmark from the mean shape laid on its specimen.
-        coarse_spacing_mm, coarse_size: The voxel and the side of the coarse network's crops.
+        names: The names of the K landmarks.
+        mean_shape: Their mean positions (K, 3), in millimetres, relative to their centre.
+        shape_spread_mm: The RMS distance of a landmark from the mean shape aligned to its specimen.
+        coarse_spacing_mm, coarse_size: The voxel size and side of the coarse network's crops.
         fine_spacing_mm, fine_size: The same for the fine network's crop around each landmark.
-        mirror: For a symmetric specimen, each landmark's partner: its own index on the midline,
-            and -1 for none. Empty otherwise.
-        background_quantile: The quantile of a scan's intensities that counts as zero.
-        pose: "aligned" searches 24 orientations and turns the specimen onto the mean shape.
-            Landmarks that lie on one line cannot do that: with "any" the networks learn every
-            rotation, and with "as_scanned" only the scanner's.
+        mirror: For a symmetric specimen, the index of each landmark's partner on the other side:
+            its own index on the midline, and -1 if it has none. Empty otherwise.
+        background_quantile: The quantile of a scan's intensities that is normalised to zero.
+        pose: "aligned" searches 24 orientations and rotates the specimen onto the mean shape.
+            Landmarks on one line do not define a rotation. For them, "any" trains the networks on
+            every rotation, and "as_scanned" only on the orientation in the scanner.
     """
 
     names: Sequence[str]
@@ -74,7 +74,7 @@ class Anatomy:
 
     @property
     def reflection(self) -> np.ndarray:
-        """The (3, 3) mirror that swaps the mean shape's partners."""
+        """The (3, 3) reflection that swaps the partners of the mean shape."""
         paired = self.partners >= 0
         across = self.shape[paired] - self.shape[self.partners[paired]]
         normal = np.linalg.eigh(across.T @ across).eigenvectors[:, -1]

@@ -1,4 +1,4 @@
-"""Shrinking a scan by whole factors, with the same result in any axis order and direction."""
+"""Downsamples a scan by whole factors, with the same result in any axis order and direction."""
 
 from collections.abc import Iterable, Sequence
 
@@ -36,7 +36,7 @@ def shrunk_grid(
 def average_blocks(
     slices: Iterable[np.ndarray], shape: Sequence[int], factors: Sequence[int]
 ) -> np.ndarray:
-    """Block means, in float32, of an array that arrives one index of its first axis at a time."""
+    """The float32 block means of an array that is read one slice of its first axis at a time."""
     taps = [_taps(size, factor) for size, factor in zip(shape, factors, strict=True)]
     result = np.empty([len(indices) for indices, _ in taps], np.float32)
     slice_indices, slice_weights = taps[0]
@@ -58,8 +58,8 @@ def average_blocks(
 def _taps(size: int, factor: int) -> tuple[np.ndarray, np.ndarray]:
     """Each block's voxels (blocks, taps), and their weights (taps,).
 
-    The overhang is split between both ends, where the edge voxel repeats. An odd overhang puts
-    the borders of the blocks through the middle of voxels, which then count half on either side.
+    Where the blocks overhang the scan, they do so equally at both ends and the edge voxel repeats.
+    An odd overhang puts block borders through voxels, which then count half for each block.
     """
     count = -(-size // factor)
     overhang = count * factor - size

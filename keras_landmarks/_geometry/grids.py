@@ -1,4 +1,4 @@
-"""Where a coarser grid's cells lie. An integer is a voxel's centre. For arrays and tensors."""
+"""Converts arrays or tensors between voxels and a coarser grid. An integer is a cell's centre."""
 
 from typing import Any
 

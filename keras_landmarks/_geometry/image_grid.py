@@ -1,4 +1,4 @@
-"""Between a 2D grid of cells and (x, y) pixels counted from the image's top-left corner."""
+"""Converts between a 2D grid of cells and (x, y) pixels from the image's top-left corner."""
 
 import tensorflow as tf
 

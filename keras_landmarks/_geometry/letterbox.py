@@ -1,7 +1,7 @@
-"""Where an image lies on a network's canvas, and the way back.
+"""Places an image on a network's canvas, and maps points between the two.
 
-Points are (x, y) from the image's top-left corner, so resizing is a plain product and no half
-pixel appears anywhere.
+Points are (x, y) from the image's top-left corner, so resizing only multiplies them, and no
+half-pixel correction is needed.
 """
 
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ class Placement(NamedTuple):
 
 
 def height_and_width(size: int | Sequence[int], name: str) -> tuple[int, int]:
-    """A canvas size as users give it: a pair, or one integer for a square."""
+    """Parses a canvas size, which is a pair or one integer for a square."""
     sides = np.ravel(size)
     if len(sides) not in (1, 2) or sides.dtype.kind != "i" or sides.min() < 1:
         raise ValueError(f"{name} is one or two positive integers. Received: {size}")

@@ -1,4 +1,4 @@
-"""Affines as tensors (..., D + 1, D + 1), in ops that builtin TFLite has."""
+"""Affines as tensors (..., D + 1, D + 1), in builtin TFLite ops."""
 
 import tensorflow as tf
 
@@ -11,12 +11,12 @@ def multiply(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
 
 
 def apply_matrix(matrix: tf.Tensor, points: tf.Tensor) -> tf.Tensor:
-    """(..., D, D) on (..., K, D)."""
+    """Applies (..., D, D) matrices to (..., K, D) points."""
     return tf.reduce_sum(tf.expand_dims(matrix, -3) * tf.expand_dims(points, -2), -1)
 
 
 def transform(affine: tf.Tensor, points: tf.Tensor) -> tf.Tensor:
-    """(..., D + 1, D + 1) on (..., K, D)."""
+    """Applies (..., D + 1, D + 1) affines to (..., K, D) points."""
     return apply_matrix(affine[..., :-1, :-1], points) + tf.expand_dims(affine[..., :-1, -1], -2)
 
 

@@ -1,4 +1,4 @@
-"""Softmax attention that holds the similarities of one chunk of queries at a time."""
+"""Softmax attention that keeps only one chunk of queries' similarities in memory at a time."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from keras_landmarks._ops.shapes import sizes
 
-# Finite, so that softmax stays finite when every key is masked.
+# The logit of a masked key. It is finite, so that softmax stays finite when every key is masked.
 MASKED = -1e30
 
 
@@ -37,7 +37,7 @@ def attend(
             parallel_iterations=1,
         )[1:]
 
-    # The loop's own gradient would keep every chunk's similarities. This one computes them again.
+    # The loop's own gradient would keep every chunk's similarities. This one recomputes them.
     @tf.custom_gradient
     def attention(
         queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor

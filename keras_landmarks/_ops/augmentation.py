@@ -10,10 +10,10 @@ class Augmentation:
     """How training crops of images with landmarks vary. Points always move with the image.
 
     Args:
-        rotation: The largest turn, in degrees. 180 is any.
-        scale: Sizes vary by up to this share.
+        rotation: The largest rotation, in degrees. 180 allows every rotation.
+        scale: The largest relative change of size.
         shear: The standard deviation of stretch and shear along each axis.
-        intensity: Brightness varies by up to this share.
+        intensity: The largest relative change of brightness.
         noise: The largest standard deviation of added noise, for intensities near 1.
 
     Example:
@@ -36,10 +36,10 @@ class Augmentation:
 
 @dataclass(frozen=True, kw_only=True)
 class ScanAugmentation(Augmentation):
-    """With what only `ScanLandmarker`'s crops have."""
+    """Adds the options that only `ScanLandmarker`'s crops have."""
 
     #: The share of scans that are given thicker slices.
     thick_slices: float = 0.3
-    #: The share of crops that show the specimen in a wrong pose, and teach that nothing is there.
+    #: The share of crops that show a misaligned specimen, and whose landmarks count as absent.
     coarse_decoys: float = 0.15
     fine_decoys: float = 0.15

@@ -20,7 +20,7 @@ def pool(
 
 
 def _pool_axis(inputs: tf.Tensor, combine: Combine, axis: int, size: int, step: int) -> tf.Tensor:
-    # Two half windows make one, so a global pool costs log(size) passes.
+    # A window is two half windows combined, so a global pool costs only log(size) passes.
     if size == 1:
         return inputs
     halves = _pool_axis(inputs, combine, axis, size // 2, step)

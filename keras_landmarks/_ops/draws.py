@@ -8,7 +8,7 @@ from keras_landmarks._ops.alignment import quaternion_rotation
 
 
 class Draws:
-    """Each call gives new numbers. `seed` is a scalar integer tensor."""
+    """Each call returns new numbers. `seed` is a scalar integer tensor."""
 
     def __init__(self, seed: tf.Tensor) -> None:
         self._seed = tf.cast(seed, tf.int64)

@@ -1,4 +1,4 @@
-"""One test for NaN and infinity that every runtime answers alike."""
+"""A test for NaN and infinity that gives the same answer in every runtime."""
 
 import tensorflow as tf
 

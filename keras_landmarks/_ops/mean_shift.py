@@ -1,4 +1,4 @@
-"""Moving points to the nearby mode of a heatmap."""
+"""Moves points to the nearest mode of a heatmap."""
 
 import itertools
 import math
@@ -15,8 +15,8 @@ def mean_shift(
 ) -> tf.Tensor:
     """(B, H, W, K) and (B, N, K, 2) as (row, column) -> (B, N, K, 2).
 
-    Each step moves a point to the mean of its own heatmap under a Gaussian around it.
-    `start_mass` lies where the point started, and holds it there if the heatmap is empty.
+    Each step moves a point to the mean of its own heatmap, weighted by a Gaussian around the point.
+    A weight of `start_mass` is added at the starting position, so an empty heatmap moves nothing.
     """
     batch, height, width, count = sizes(heatmaps)
     reach = math.ceil(2 * bandwidth)
@@ -25,7 +25,7 @@ def mean_shift(
 
     start = tf.reshape(points, [-1, 1, 2])
     nearest = tf.floor(start + 0.5)
-    # NaN fails the comparison too, and must not reach an index.
+    # NaN also fails this comparison, which keeps it out of the indices.
     cells = tf.where(tf.abs(nearest) < 1e6, nearest, -1e6) + window
     clipped = tf.minimum(tf.maximum(cells, 0.0), last)
     inside = tf.cast(tf.reduce_sum(tf.abs(cells - clipped), -1) < 0.5, tf.float32)

@@ -1,4 +1,4 @@
-"""Patches as one gather, and their sum as one scatter, through the same flat indices."""
+"""Extracts patches with one gather and sums them back with one scatter, by the same indices."""
 
 import math
 from collections.abc import Sequence
@@ -51,7 +51,7 @@ class Window:
         return _not_negative((length + sum(self.margins(length)) - self.span) // self.stride + 1)
 
     def length(self, count: Length) -> Length:
-        """The usual length of an axis with this many patches. With strides there are others."""
+        """The default length of an axis with this many patches. With strides, others fit too."""
         if isinstance(self.padding, str):
             return count * self.stride
         return (count - 1) * self.stride + self.span - 2 * self.padding
@@ -74,7 +74,7 @@ def fold(patches: tf.Tensor, windows: Sequence[Window], lengths: Sequence[Length
     channels = features // patch_cells(windows)
     margins, padded, grid = _layout(lengths, windows)
     if not all(isinstance(count, int) for count in (*grid, *found_grid)):
-        # Unlike an assertion, this fails in LiteRT too. A grid of another shape would be scrambled.
+        # A grid of another shape would be scrambled. Unlike an assertion, this fails in LiteRT too.
         patches = tf.broadcast_to(patches, [batch, *grid, features])
     cells = math.prod(padded)
     indices = _outer_sum([_range(batch) * cells, _cell_indices(padded, grid, windows)])
@@ -90,13 +90,13 @@ def fold(patches: tf.Tensor, windows: Sequence[Window], lengths: Sequence[Length
 def fold_mean(
     patches: tf.Tensor, windows: Sequence[Window], lengths: Sequence[Length]
 ) -> tf.Tensor:
-    """As `fold`, but the mean. A cell under no patch is 0."""
+    """Like `fold`, but averages. A cell that no patch covers is 0."""
     ones = tf.ones([1, *sizes(patches)[1:-1], patch_cells(windows)], patches.dtype)
     return fold(patches, windows, lengths) / tf.maximum(fold(ones, windows, lengths), 1)
 
 
 def pad(inputs: tf.Tensor, margins: Sequence[tuple[Length, Length]]) -> tf.Tensor:
-    """Zeros before and after each spatial axis of (B, *S, C)."""
+    """Adds zeros before and after each spatial axis of (B, *S, C)."""
     # LiteRT cannot pad unsigned integers.
     signed = tf.cast(inputs, tf.int32) if inputs.dtype.is_unsigned else inputs
     return tf.cast(tf.pad(signed, [(0, 0), *margins, (0, 0)]), inputs.dtype)
@@ -129,7 +129,7 @@ def _cell_indices(
 
 
 def _range(count: Length) -> tf.Tensor:
-    # Outside a graph, TensorFlow takes as long over these small sums as over the gather itself.
+    # In eager mode, TensorFlow's index arithmetic would take as long as the gather itself.
     return np.arange(count, dtype="int32") if tf.executing_eagerly() else tf.range(count)
 
 

@@ -1,4 +1,4 @@
-"""From heatmaps to points."""
+"""Finds the peaks of heatmaps."""
 
 import itertools
 import math
@@ -15,7 +15,7 @@ def heaviest_window(heatmaps: tf.Tensor, window: int) -> tuple[tf.Tensor, tf.Ten
     before = (window - 1) // 2
     sums = tf.stop_gradient(heatmaps)
     for axis, size in enumerate(grid, start=1):
-        # Runtimes copy one row of the last axis at a time, so all later axes join this one.
+        # Runtimes copy one row of the last axis at a time, so merge all later axes into this one.
         inner = math.prod(shape[axis + 1 :])
         lines = tf.reshape(sums, [-1, size * inner])
         lines = tf.pad(lines, [[0, 0], [before * inner, (window - 1 - before) * inner]])
@@ -54,5 +54,5 @@ def cells_within(points: tf.Tensor, radius: float, grid: list) -> tf.Tensor:
         along = tf.where(inside, tf.square(cell - points[:, axis : axis + 1]), 2 * radius**2)
         squared = tf.expand_dims(squared, 2) + tf.expand_dims(along, 1)
         squared = tf.reshape(squared, [-1, (2 * reach + 2) ** (axis + 1)])
-    # Rounding must not decide about cells that lie exactly at the radius.
+    # The margin keeps rounding errors from deciding about cells that lie exactly at the radius.
     return tf.reduce_sum(tf.cast(squared < radius**2 * (1 - 1e-4), tf.float32), 1)

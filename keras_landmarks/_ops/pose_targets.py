@@ -1,4 +1,4 @@
-"""What each cell should predict, given the labelled objects of its image."""
+"""The training targets of each cell, from the labelled objects of its image."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -11,23 +11,21 @@ FAR = 1e12
 
 
 class Objects(NamedTuple):
-    """The labels of a batch, finite everywhere, with at least one row an image."""
+    """The labels of a batch. All values are finite, and each image has at least one row."""
 
     boxes: tf.Tensor  # (B, M, 4)
     points: tf.Tensor  # (B, M, K, 2)
     labelled: tf.Tensor  # (B, M, K)
     classes: tf.Tensor  # (B, M)
     scales: tf.Tensor  # (B, M), the square root of the area
-    #: Not padding.
-    present: tf.Tensor  # (B, M)
-    #: Neither a crowd nor without keypoints.
-    single: tf.Tensor  # (B, M)
+    present: tf.Tensor  # (B, M), False for padding
+    single: tf.Tensor  # (B, M), False for crowds and for objects without a labelled keypoint
 
 
 def labels_on_canvas(
     labels: Mapping[str, tf.Tensor], scale: tf.Tensor, offset: tf.Tensor
 ) -> dict[str, tf.Tensor]:
-    """Follows a letterbox's (B, 2) `scale` and `offset`."""
+    """Maps labels onto a letterbox canvas, by its (B, 2) `scale` and `offset`."""
     boxes, keypoints = _boxes_and_keypoints(labels)
     scale, offset = scale[:, None], offset[:, None]
     points = to_canvas(keypoints[..., :2], scale[:, None], offset[:, None])
@@ -73,8 +71,8 @@ def read_objects(labels: Mapping[str, tf.Tensor], num_keypoints: int) -> Objects
 
 
 def nearest(centres: tf.Tensor, points: tf.Tensor, radii: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """For (N, 2) cells and (..., M, 2) points: the nearest in units of its radius (..., N), and
-    whether the cell lies within that radius. A point of radius 0 is never near."""
+    """For each of (N, 2) cells, the index (..., N) of the nearest of (..., M, 2) points, in units
+    of that point's radius, and whether the cell is within it. A radius of 0 is never near."""
     across = centres[:, 0, None] - points[..., None, :, 0]
     down = centres[:, 1, None] - points[..., None, :, 1]
     weights = tf.where(radii > 0, 1 / tf.square(radii), FAR)[..., None, :]

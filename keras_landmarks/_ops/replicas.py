@@ -1,4 +1,4 @@
-"""What a loss needs to know of the whole batch, when devices share it."""
+"""Totals over the whole batch, for losses that run on several `tf.distribute` replicas."""
 
 import tensorflow as tf
 
@@ -8,7 +8,7 @@ def replica_count() -> int:
 
 
 def batch_total(values: tf.Tensor) -> tf.Tensor:
-    """The sum of `values` over every replica's share of the batch. For counts: no gradient."""
+    """The sum of `values` over all replicas. It is meant for counts, and has no gradient."""
     total = tf.stop_gradient(tf.reduce_sum(values))
     context = tf.distribute.get_replica_context()
     return context.all_reduce("SUM", total) if context and replica_count() > 1 else total

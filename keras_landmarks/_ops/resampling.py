@@ -1,4 +1,4 @@
-"""Resampling in ops that builtin TFLite has, for any size."""
+"""Resamples images and volumes of any size, in builtin TFLite ops."""
 
 import math
 
@@ -12,17 +12,17 @@ FAR_OUTSIDE = 1e20
 
 
 def sample(image: tf.Tensor, grids: tf.Tensor, shape: list) -> tf.Tensor:
-    """Linear samples of (*S, C) on N grids of `shape` -> (N, *shape, C). Outside is zero.
+    """Interpolates (*S, C) linearly on N grids of `shape` -> (N, *shape, C), with zeros outside.
 
     `grids` (N, D + 1, D + 1) maps a grid's index to the image's.
     """
     rank = len(shape)
     *grid, channels = sizes(image)
-    # LiteRT pads one row of the last axis at a time, so the channels join the axis before them.
+    # LiteRT pads one row of the last axis at a time, so merge the channels into the previous axis.
     rows = tf.reshape(image, [*grid[:-1], grid[-1] * channels])
     padded = tf.pad(rows, [[1, 2]] * (rank - 1) + [[channels, 2 * channels]])
     extent = [size + 3 for size in grid]
-    # No NaN may reach an index. Bounding the indices instead is slow: LiteRT has no fast integers.
+    # Keep NaN out of the indices. Clipping the indices instead is slow, as LiteRT's integers are.
     grids = tf.where(tf.abs(grids) < FAR_OUTSIDE, grids, -FAR_OUTSIDE)
     start, fractions = 0, []
     for axis in range(rank):
@@ -52,15 +52,15 @@ def sample(image: tf.Tensor, grids: tf.Tensor, shape: list) -> tf.Tensor:
 def shrink(volume: tf.Tensor, factors: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Smooths and shrinks (D, H, W) by about `factors` (3,), over the same field of view.
 
-    Also gives the affine from a new index to an old one. Reversing or reordering the axes
-    beforehand only reverses or reorders the result.
+    Also returns the affine from a new index to an old one. Reversing or reordering the input's
+    axes only reverses or reorders the result.
     """
     old = tf.cast(tf.shape(volume), tf.float32)
-    # Rounding at 0.5 would let noise in a file's spacing decide common cases.
+    # Common spacings give exact halves, where rounding at 0.5 would depend on float noise.
     new = tf.maximum(tf.floor(old / tf.maximum(factors, 1.0) + 0.537), 1.0)
     new = tf.where(new < old, new, old)  # A NaN would be cast to a size of 2^31.
     steps = old / new
-    # A scan that is already coarse enough would be multiplied by three identity matrices.
+    # Skip a scan that is already coarse enough: it would be multiplied by three identity matrices.
     volume = tf.cond(tf.reduce_any(new < old), lambda: _averaged(volume, new), lambda: volume)
     return volume, compose(tf.eye(3) * steps, cells_to_voxels(tf.zeros(3), steps))
 
@@ -74,7 +74,7 @@ def _averaged(volume: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
         weights = tf.maximum(steps[axis] - distances, 0.0)
         weights /= tf.reduce_sum(weights, 1, keepdims=True)
         # Each product moves its axis to the end, so three of them restore the order.
-        # As a batch of one, LiteRT accelerates it.
+        # The batch axis of length one is there because LiteRT accelerates batched products.
         lines = tf.reshape(volume, [1, tf.cast(old[axis], tf.int32), -1])
         volume = tf.matmul(tf.transpose(lines, [0, 2, 1]), tf.expand_dims(tf.transpose(weights), 0))
     return tf.ensure_shape(tf.reshape(volume, tf.cast(new, tf.int32)), [None] * 3)

@@ -1,4 +1,4 @@
-"""Raw scans -> normalised volumes at a working resolution, and crops of those."""
+"""Prepares raw scans as normalised volumes at a working resolution, and cuts crops from them."""
 
 from typing import NamedTuple
 
@@ -17,23 +17,23 @@ from keras_landmarks._ops.intensity_levels import (
 from keras_landmarks._ops.padding import without_padding
 from keras_landmarks._ops.resampling import sample, shrink
 
-# Volumes are kept a little finer than the crops taken from them, which blur once more.
+# Volumes are kept a little finer than the crops, because sampling a crop blurs once more.
 OVERSAMPLING = 0.75
-# So many coarse voxels do not count towards the intensity scale, whatever they hold.
+# This many of the brightest coarse voxels never count towards the intensity scale.
 BRIGHTEST_IGNORED = 32
-# Metal fills at most so many coarse voxels, of a specimen's 40^3, and at most this share of a scan.
-# The level that is reached by that volume is therefore the specimen's own.
+# Metal fills at most this many coarse voxels (a specimen spans 40^3) and this share of a scan.
+# The intensity that so large a volume reaches is therefore the specimen's own bright level.
 METAL_VOXELS = 500
 METAL_SHARE = 0.01
-# In multiples of that level: where single voxels are cut off, and where coarse ones are metal.
+# In multiples of that level: raw voxels are clipped at CEILING; coarse ones above METAL are metal.
 CEILING = 4.0
 METAL = 2.5
 #: Up to this share of a scan may be dead voxels, of any values.
 DEAD_SHARE = 0.02
 INTENSITY_LIMITS = (-0.25, 6.0)
-#: A specimen is near 1, and rounding errors stay below this.
+#: A normalised volume that varies by less is flat. A specimen is near 1, rounding errors far less.
 FLAT = 0.25
-#: Chance stays within so many standard deviations. Fewer voxels than these prove nothing.
+#: Noise stays within this many standard deviations. The test for noise needs this many voxels.
 NOISE_SIGMAS = 6.0
 LEAST_VOXELS_OF_NOISE = 16**3
 
@@ -69,10 +69,10 @@ def working_volumes(
 def without_extremes(
     scan: Volume, coarse_mm: float, background_quantile: float
 ) -> tuple[Volume, tf.Tensor]:
-    """Padding becomes air, and extremes are cut off before resampling can spread them.
+    """Replaces padding by air, and clips extreme values before resampling can spread them.
 
-    Also gives the share of the scan that may be metal. It is 0 if the specimen itself is so small
-    or so faint that it could be taken for metal.
+    Also returns the share of the scan that may be metal. That is 0 if the specimen itself is so
+    small or so faint that it could be mistaken for metal.
     """
     samples = sampled(scan.values)
     count, low_share = count_of(samples), min(DEAD_SHARE, background_quantile / 2)
@@ -81,7 +81,7 @@ def without_extremes(
     share = tf.minimum(METAL_VOXELS * voxels[0] * voxels[1] * voxels[2], METAL_SHARE)
     share = tf.where(is_finite(share), share, 0.0)
 
-    # What is not a number is zero, as around a masked specimen, unless air lies below zero.
+    # Non-finite voxels become zero, as around a masked specimen, or air if that lies below zero.
     known = is_finite(samples)
     missing = tf.minimum(levels(tf.where(known, samples, 0.0), ones_where(known)).air, 0.0)
     values, samples = without_padding(
@@ -102,24 +102,24 @@ def without_extremes(
 
 
 def compress(values: tf.Tensor) -> tf.Tensor:
-    """What the networks see: faint tissue stays visible beside bone."""
+    """Compresses intensities for the networks, so that faint tissue stays visible beside bone."""
     low, high = INTENSITY_LIMITS
     return tf.math.log(1 + 2 * tf.minimum(tf.maximum(values, low), high))
 
 
 def shows_nothing(coarse: tf.Tensor) -> tf.Tensor:
-    """Whether a normalised volume is flat or mere noise. Where in doubt, it shows something."""
-    # Bounded, so that the squares stay finite.
+    """Whether a normalised volume is flat or only noise. Doubtful cases give False."""
+    # Clip, so that the squares stay finite.
     values = tf.minimum(tf.maximum(coarse, -1e3), 1e3)
     values -= tf.reduce_mean(values)
     count, variance = count_of(values), tf.reduce_mean(tf.square(values))
     peak = tf.reduce_max(tf.abs(values))
-    # Smoothing ties neighbours together, but only a specimen ties voxels that are three apart.
+    # Smoothing correlates neighbours, but only a specimen correlates voxels that are three apart.
     padded = tf.pad(values, [[0, 3]] * 3)
     beyond = padded[3:, :-3, :-3] + padded[:-3, 3:, :-3] + padded[:-3, :-3, 3:]
     by_chance = variance * tf.sqrt(3 * count)
     is_unrelated = tf.abs(tf.reduce_sum(values * beyond)) < NOISE_SIGMAS * by_chance
-    # Beads are too small for that, and stand out instead.
+    # Beads are too small to show in that correlation, but they stand out as peaks.
     is_even = peak < NOISE_SIGMAS * tf.sqrt(variance)
     return (peak < FLAT) | (is_unrelated & is_even & (count >= LEAST_VOXELS_OF_NOISE))
 
@@ -143,10 +143,10 @@ def _intensity_range(
     metal = ones_where(values - low > METAL * bright + 1e-4 * tf.abs(low))
     values = tf.where(around(metal, tf.maximum) > 0, low, tf.maximum(values, low))
     top = at_rank(values, tf.minimum(tf.size(values) // 1000, BRIGHTEST_IGNORED))
-    # In a blank scan, rounding noise must not be stretched into a picture.
+    # The lower bound keeps the rounding noise of a blank scan from being amplified.
     span = tf.maximum(top - low, 1e-4 * tf.abs(low) + 1e-30)
     heights = (tf.minimum(values, top) - low) / span
-    # Unlike a percentile, this weighted mean does not move with the share of empty space.
+    # Unlike a percentile, this weighted mean does not depend on the share of empty space.
     squares = tf.square(heights)
     typical = (tf.reduce_sum(squares * heights) + 1e-3) / (tf.reduce_sum(squares) + 1e-3)
     return low, span * tf.maximum(typical, 0.05)

@@ -1,4 +1,4 @@
-"""A function of patches, applied at every position, one block of positions at a time."""
+"""Applies a function of patches at every position, one block of positions at a time."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Finding the few votes in a large grid, and summing them."""
+"""Finds the few votes in a large grid, and sums them into heatmaps."""
 
 import itertools
 import math
@@ -9,8 +9,8 @@ import tensorflow as tf
 from keras_landmarks._ops.finite import is_finite
 from keras_landmarks._ops.shapes import sizes
 
-# A row is searched only if its maximum reaches the threshold. The maximum is taken over
-# ROW_DEPTH runs of at least VECTOR_WIDTH values, which is the shape that vectorises.
+# Voxels are grouped into rows, and a row is searched only if its maximum reaches the threshold.
+# A row is ROW_DEPTH runs of at least VECTOR_WIDTH values, a shape whose maximum vectorises.
 ROW_DEPTH = 16
 VECTOR_WIDTH = 16
 # Longer offsets leave any grid, and could overflow the cast to integers.
@@ -18,7 +18,7 @@ MAX_OFFSET = 1e9
 
 
 class Votes(NamedTuple):
-    """N votes. The last has weight zero, so that no runtime meets an empty tensor."""
+    """N votes. The last is a dummy of weight zero, so that no runtime gets an empty tensor."""
 
     image: tf.Tensor  # (N,) int32
     landmark: tf.Tensor  # (N,) int32
@@ -98,7 +98,7 @@ def sum_votes(votes: Votes, shape: list, interpolation: str, margin: int) -> tf.
             fraction = votes.offset[:, axis : axis + 1] - whole[:, axis : axis + 1]
             upper = tf.cast(corners[:, axis], tf.float32)
             weight *= fraction * (2 * upper - 1) + (1 - upper)
-        # Runtimes disagree about an index out of range, so it goes to a valid cell with no weight.
+        # Runtimes treat an index out of range differently, so use a valid cell and no weight.
         clipped = tf.minimum(tf.maximum(cell, 0), grid[axis] - 1)
         weight *= tf.cast(clipped == cell, tf.float32)
         voxel = voxel * grid[axis] + clipped
@@ -110,7 +110,7 @@ def sum_votes(votes: Votes, shape: list, interpolation: str, margin: int) -> tf.
 
 
 def _search(table: tf.Tensor, background: int, threshold: float) -> tuple[tf.Tensor, tf.Tensor]:
-    """The voxel and landmark of every vote in a (voxels, channels) table, then one (0, 0)."""
+    """The voxel and landmark of every vote in a (voxels, channels) table, then a dummy (0, 0)."""
     voxels, channels = sizes(table)
     run = VECTOR_WIDTH // math.gcd(VECTOR_WIDTH, channels) if channels < VECTOR_WIDTH else 1
     row_length = ROW_DEPTH * run
@@ -118,10 +118,10 @@ def _search(table: tf.Tensor, background: int, threshold: float) -> tuple[tf.Ten
     # A slice from the start shares its buffer; padding the table would copy it.
     whole_rows = tf.reshape(table[: rows * row_length], [rows, ROW_DEPTH, run * channels])
     is_landmark = tf.constant([channel >= background for channel in range(channels)])
-    # "Not below" keeps a row whose maximum a NaN has spoilt.
+    # Testing "not below" also keeps a row whose maximum is NaN.
     reached = ~(tf.reduce_max(whole_rows, 1) < threshold) & tf.tile(is_landmark, [run])
     busy = tf.cast(tf.reshape(tf.where(tf.reduce_any(reached, 1)), [-1]), tf.int32)
-    # An empty batch, as a replica may get, has neither a last, partial row nor a voxel 0.
+    # Add the last, partial row and the dummy, unless the batch is empty, as a replica's may be.
     spare = tf.minimum(voxels, 1)
     busy = tf.concat([busy, tf.fill([spare], rows)], 0)
 

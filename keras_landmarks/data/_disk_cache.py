@@ -14,15 +14,15 @@ import numpy as np
 #: Gives a stored array, read-only. Only the parts that are looked at come into memory.
 Stored = Callable[[], np.ndarray]
 
-# Pages that were read stay with the process until the file is mapped afresh.
+# Pages that were read stay in the process's memory, so the file is remapped after this many bytes.
 MAPPED_BYTES = 64 << 20
-# Where caching is optional, it leaves this much of the disk to checkpoints and other programs.
+# Optional caching leaves this much of the disk free for checkpoints and other programs.
 SPARE_BYTES = 2 << 30
 ALIGNMENT = 64
 
 
 class DiskCache:
-    """One file in the temporary folder. It has no name, so not even a kill leaves it behind."""
+    """One unnamed file in the temporary folder, so even a killed process leaves nothing behind."""
 
     def __init__(self) -> None:
         self._folder = tempfile.gettempdir()
@@ -59,7 +59,7 @@ class DiskCache:
         with self._lock:
             if start not in self._seen:
                 if self._seen_bytes + length > MAPPED_BYTES or start + length > len(self._map):
-                    # The old map goes when its last array does.
+                    # The old mapping is freed with the last array that refers to it.
                     self._map = mmap.mmap(self._file.fileno(), self._size, access=mmap.ACCESS_READ)
                     self._seen, self._seen_bytes = set(), 0
                 self._seen.add(start)

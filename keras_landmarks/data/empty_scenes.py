@@ -1,9 +1,9 @@
-"""What a camera gives when it sees nothing. A network that never saw it finds objects there."""
+"""Blank and noisy camera frames. A network that is not trained on them finds objects in them."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-# The largest standard deviation of noise, as a share of white. At this one it fills the range.
+# The range of the noise's standard deviation, as a share of white. The largest fills all levels.
 LOUDEST = 0.5
 QUIETEST = 0.002
 # Compression and resizing make noise coarser than a pixel.
@@ -16,9 +16,8 @@ def empty_scene(shape: tuple[int, int, int], rng: np.random.Generator) -> np.nda
     scene = np.broadcast_to(blank_colour(channels, rng), shape).astype(np.float32)
     if rng.random() < 0.2:
         down, across = rng.uniform(-0.3, 0.3, 2)
-        scene += np.add.outer(np.linspace(0, down, height), np.linspace(0, across, width))[
-            ..., None
-        ]
+        shading = np.add.outer(np.linspace(0, down, height), np.linspace(0, across, width))
+        scene += shading[..., None]
     if rng.random() < 0.7:
         scene += sensor_noise(shape, QUIETEST * (LOUDEST / QUIETEST) ** rng.random() ** 0.7, rng)
     if rng.random() < 0.15:
@@ -35,7 +34,7 @@ def blank_colour(channels: int, rng: np.random.Generator) -> np.ndarray:
 def sensor_noise(
     shape: tuple[int, int, int], spread: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """(H, W, C) of mean 0, either the same in all channels or not."""
+    """Noise (H, W, C) of mean 0, which is at random either shared by the channels or not."""
     height, width, channels = shape
     grain = 1 if rng.random() < 0.6 else int(rng.integers(2, COARSEST_GRAIN + 1))
     coarse = (-(-height // grain), -(-width // grain), rng.choice([1, channels]))
@@ -44,7 +43,7 @@ def sensor_noise(
 
 
 def bar(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
-    """x1, y1, x2, y2 of a bar along one side of a view. It goes on beyond the view."""
+    """x1, y1, x2, y2 of a bar that covers one side of a view and extends beyond it."""
     box = np.array([-np.inf, -np.inf, np.inf, np.inf])
     side = int(rng.integers(4))
     share = rng.uniform(0.05, 0.7)

@@ -25,8 +25,8 @@ def landmark_crops(
     Args:
         images: 2D or 3D arrays (*S, C) of any sizes, with intensities near 0 to 1.
         points: (N, K, D) in array index order. NaN is unlabelled, and stays NaN.
-        crop_size: One length an axis. Each crop holds a randomly chosen labelled point.
-        batch_size: Crops a batch.
+        crop_size: One length for each axis. Each crop holds a randomly chosen labelled point.
+        batch_size: The number of crops in a batch.
         augmentation: By default `Augmentation()`.
         seed: The same seed gives the same batches.
 

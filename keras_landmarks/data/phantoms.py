@@ -10,7 +10,7 @@ from keras_landmarks._geometry.affines import compose, index_to_mm
 from keras_landmarks._geometry.grids import centre_of
 from keras_landmarks.io import Landmarks, Scan, write_landmarks, write_scan
 
-# In half-widths of the field of view. No mirror maps the specimen onto itself.
+# Lengths are in half-widths of the field of view. The specimen has no mirror symmetry.
 SEMI_AXES = np.array([0.60, 0.78, 0.52])
 PARTS = {
     "big_ball": (0.30, -0.30, 0.10),
@@ -65,10 +65,10 @@ def make_phantom(
 
 
 def write_phantoms(folder: str | Path, seeds: Sequence[int], **options: Any) -> list[Path]:
-    """Writes a data set for `train`, and gives the scans' paths.
+    """Writes a data set for `train`, and returns the scans' paths.
 
     Args:
-        folder: It gets a NIfTI scan and a Slicer points file for each seed.
+        folder: Where to write a NIfTI scan and a Slicer points file for each seed.
         seeds: One for each phantom.
         **options: Those of `make_phantom`.
 

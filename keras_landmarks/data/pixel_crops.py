@@ -1,4 +1,4 @@
-"""Random crops of labelled images, for a classifier that answers on a grid of patches."""
+"""Random crops of labelled images, for a classifier that predicts a grid of patches at once."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,15 +15,15 @@ from keras_landmarks.data.empty_scenes import bar, with_bar
 
 #: The label of a patch whose centre is unlabelled, or lies outside the image.
 OUTSIDE = -1
-# Patches on each side of a crop. Neighbours share their work, but teach less than strangers.
+# Patches along each side of a crop. Neighbours share computation, but add less than distant ones.
 GRID = 11
 # The share of crops that are placed on an object, so that rare classes are seen.
 ON_OBJECT = 0.6
 ANCHORS_PER_CLASS = 512
-# How many patches show what the objects look like.
+# This many patches are sampled to learn what the inside of an object looks like.
 OBJECT_PATCHES = 2000
 MOST_FAULTY_PIXELS = 4
-# The share of empty crops that show the edges of their frame.
+# The share of empty crops in which the image's border is visible.
 FRAMED = 0.6
 
 
@@ -37,7 +37,7 @@ class LabelledImage:
 
 @dataclass(frozen=True)
 class Jitter:
-    """The largest factor of each change (1 is none), or how often it is made."""
+    """Each value is the largest factor of a change (1 for none), or the chance of making it."""
 
     flip: bool
     zoom: float
@@ -73,7 +73,7 @@ class PixelCrops:
         self.centres = slice(patch_size // 2, self.side - patch_size // 2, stride)
         rng = np.random.default_rng(seed)
         cache = DiskCache()
-        # Between scribbles, a crop at a random place would teach nothing.
+        # If an image has only scribbles, a crop at a random place would mostly be unlabelled.
         self.sparse = [np.mean(example.labels() == OUTSIDE) > 0.5 for example in examples]
         self.anchors = [
             cache.store(_anchors(example.labels(), 0 if sparse else 1, rng))
@@ -108,7 +108,7 @@ class PixelCrops:
         if len(anchors) and (rng.random() < ON_OBJECT or self.sparse[index]):
             centre = np.unravel_index(rng.choice(anchors[rng.integers(len(anchors))]), shape)
 
-        # Whole pixels are picked, never blended: noise keeps its grain, and labels their edges.
+        # Sample the nearest pixels, so that noise keeps its grain and labels keep their edges.
         zoom = _factor(self.jitter.zoom, rng) if rng.random() < 0.5 else 1.0
         offsets = np.round((np.arange(self.side) - self.side // 2) * zoom).astype(int)
         signs = rng.choice([-1, 1], 2) if self.jitter.flip else (1, 1)
@@ -121,7 +121,7 @@ class PixelCrops:
         levels = self._recoloured(self._levels(image[cells]), rng)
         labels = np.where(inside, classes[cells].astype(np.int32), OUTSIDE)
         levels, labels, inside = self._spoiled(levels, labels, inside, image.dtype != np.uint8, rng)
-        # Beyond the image lie zeros, as in the dense model.
+        # Pixels outside the image are zero, as in the dense model's padding.
         pixels = (self.black + levels * self.span) * inside[..., None]
         if image.dtype == np.uint8:
             pixels = pixels.round().clip(0, 255)
@@ -144,7 +144,7 @@ class PixelCrops:
                 levels **= np.array(powers, np.float32)
         if rng.random() < 0.7:
             levels **= _factor(self.jitter.gamma, rng)
-            # A gain that burns the image out would erase what the labels describe.
+            # Limit the gain, because saturating the image would erase what the labels describe.
             brightest = float(levels.max(initial=0, where=levels < 2))
             levels *= min(_factor(self.jitter.gain, rng), max(1.1 / (brightest + 1e-6), 1))
         return levels
@@ -157,11 +157,11 @@ class PixelCrops:
         deep: bool,
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """At times the crop is empty, or barred, or has hot or dead pixels: each equally often."""
+        """Sometimes empties the crop, covers it by a bar or adds faulty pixels, equally often."""
         draw = rng.random()
         if draw >= 3 * self.jitter.empty:
             return levels, labels, inside
-        # The network clips at MOST_OVER_WHITE, which is where most faults lie.
+        # The network clips at MOST_OVER_WHITE, so most faulty values end up at that level.
         white = rng.uniform(1, 2 * MOST_OVER_WHITE) if deep and rng.random() < 0.25 else 1.0
         if draw >= 2 * self.jitter.empty:
             rows, columns = rng.integers(self.side, size=(2, rng.integers(MOST_FAULTY_PIXELS) + 1))
@@ -171,7 +171,7 @@ class PixelCrops:
         scene = self.empty_patches.scene(self.side, rng)
         if scene is None:
             return levels, labels, inside
-        # What was unlabelled stays so, or a few empty scenes would outweigh all scribbles.
+        # Unlabelled pixels stay unlabelled, or a few empty scenes would outweigh all scribbles.
         nothing = np.minimum(labels, 0)
         if draw < self.jitter.empty:
             outermost = [self.centres.start, self.centres.stop - 1]
@@ -185,10 +185,10 @@ class PixelCrops:
         )
 
     def _frame(self, rng: np.random.Generator) -> np.ndarray:
-        """Which pixels of a crop lie in an empty frame.
+        """The mask of the pixels of an empty crop that lie inside the image.
 
-        Against the zeros around it, a frame's corner looks like an object's, and crops at random
-        places would hardly ever show one. So the frame mostly ends near the outermost patches.
+        Against the zero padding, an image's corner looks like an object's, and random crops would
+        hardly ever show one. So the image usually ends near the outermost patches.
         """
         places = np.arange(self.side)
         if rng.random() >= FRAMED:
@@ -214,13 +214,13 @@ def _factor(largest: float, rng: np.random.Generator) -> float:
 
 
 def _anchors(labels: np.ndarray, first_class: int, rng: np.random.Generator) -> np.ndarray:
-    """Some flat positions of each class that is present, one row a class."""
+    """A sample of flat pixel positions, in one row for each class that is present."""
     places = (np.flatnonzero(labels == c) for c in range(first_class, int(labels.max()) + 1))
     return np.array([rng.choice(found, ANCHORS_PER_CLASS) for found in places if len(found)])
 
 
 def _chances(examples: Sequence[LabelledImage], mid_grey: float) -> np.ndarray:
-    """Rare looks (grey or colour, on dark or on light) are drawn more often than their share."""
+    """Oversamples the rare kinds of image: grey or colour, on a dark or a light background."""
     looks = [
         (pixels.shape[-1], np.median(pixels[::8, ::8]) > mid_grey)
         for pixels in (example.pixels() for example in examples)

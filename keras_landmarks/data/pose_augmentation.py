@@ -14,13 +14,13 @@ Labels = dict[str, np.ndarray]
 
 @dataclass(frozen=True, kw_only=True)
 class PoseAugmentation:
-    """Cuts a square out of an image at a random angle, zoom, handedness and colour.
+    """Cuts a square out of an image, with a random rotation, zoom, mirroring and colour change.
 
     Args:
-        rotation: The largest turn either way, in degrees.
+        rotation: The largest rotation in either direction, in degrees.
         zoom: The largest factor by which objects grow or shrink.
-        colour_strength: Of changes in brightness, contrast, tint and saturation. 0 is none.
-        flip: The keypoint that each one becomes in a mirror. Without it nothing is mirrored.
+        colour_strength: Scales the changes in brightness, contrast, tint and saturation. 0 is off.
+        flip: For each keypoint, the index of its mirror image. Without it nothing is mirrored.
 
     Shapes:
         augmentation(image (H, W, 3) uint8, labels, centre, size, rng) -> (size, size, 3), labels

@@ -1,11 +1,11 @@
-"""Training views in which the objects are gone, behind a bar, or hard to see."""
+"""Training views in which the objects are removed, covered by a bar, or hard to see."""
 
 import numpy as np
 
 from keras_landmarks.data import empty_scenes
 from keras_landmarks.data.pose_augmentation import FILL, Labels
 
-# How the changed views divide into empty, barred and dim ones.
+# The shares of the changed views that are emptied, covered by a bar, and dimmed.
 KINDS = (0.35, 0.35, 0.3)
 WIDEST_MARGIN = 12
 DIMMEST = 0.3
@@ -16,7 +16,7 @@ LOUDEST_NOISE = 0.06
 def blank_out(
     view: np.ndarray, labels: Labels, rng: np.random.Generator
 ) -> tuple[np.ndarray, Labels]:
-    """A uint8 view (H, W, 3) and its labels, changed in one of those three ways."""
+    """Empties, partly covers or dims a uint8 view (H, W, 3), and updates its labels."""
     change = (_emptied, _barred, _dimmed)[rng.choice(3, p=KINDS)]
     shown, labels = change(view / np.float32(255), labels, rng)
     return (255 * shown.clip(0, 1)).round().astype(np.uint8), labels
@@ -41,7 +41,7 @@ def _emptied(
 def _barred(
     view: np.ndarray, labels: Labels, rng: np.random.Generator
 ) -> tuple[np.ndarray, Labels]:
-    """An object whose middle is behind the bar goes, as one whose middle is outside a view does."""
+    """Drops the objects whose centre is behind the bar, like those centred outside a view."""
     box = empty_scenes.bar(view.shape[0], view.shape[1], rng)
     hidden = empty_scenes.covered(labels["keypoints"], box)
     labels = {**labels, "keypoints": np.where(hidden[..., None], np.nan, labels["keypoints"])}
@@ -53,12 +53,12 @@ def _barred(
 def _dimmed(
     view: np.ndarray, labels: Labels, rng: np.random.Generator
 ) -> tuple[np.ndarray, Labels]:
-    """Otherwise darkness or noise alone would tell the network that nothing is there."""
+    """Keeps the network from learning that a dark or noisy view is always empty."""
     noise = empty_scenes.sensor_noise(view.shape, LOUDEST_NOISE * rng.random(), rng)
     return (view + noise) * DIMMEST ** rng.random(), labels
 
 
 def _fill(rng: np.random.Generator) -> np.ndarray:
-    """Bars are mostly black, or the detector's own margins."""
+    """A bar's colour. It is mostly black, or the grey of the detector's letterbox margins."""
     colours = [np.zeros(3), np.divide(FILL, 255), empty_scenes.blank_colour(3, rng)]
     return colours[rng.choice(3, p=(0.4, 0.15, 0.45))]

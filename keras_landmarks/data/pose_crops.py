@@ -14,7 +14,7 @@ from keras_landmarks.io.poses.labels import PoseImage
 
 # The share of crops taken anywhere in an image, so that the background is learnt too.
 ANYWHERE = 0.2
-# How far a crop's centre strays from its object's, as a share of the crop's side.
+# The largest offset of a crop's centre from its object's, as a share of the crop's side.
 STRAY = 0.3
 EMPTY_SCENES = 0.25
 
@@ -32,19 +32,19 @@ def pose_crops(
 ) -> tf.data.Dataset:
     """Batches of (crops, labels) for a `PoseDetector` whose own `image_size` is `crop_size`.
 
-    Most of a frame is usually background, so crops teach far more a second than whole frames do.
-    Images are read when first needed, and then kept, resized, in a cache in the temporary folder.
+    Most of a frame is usually background, so training on crops is much faster than on whole frames.
+    Each image is read when first needed, resized, and cached in the temporary folder.
 
     Args:
         images: From `io.read_coco` or `io.read_yolo_pose`.
         image_size: Each image's longer side is resized to this first, as the detector will do.
         crop_size: The side of a crop.
-        batch_size: Crops a batch.
+        batch_size: The number of crops in a batch.
         augmentation: By default `PoseAugmentation()`.
         empty_scenes: The share of crops that are replaced by a blank or noisy scene, partly
-            covered by a bar, or made dim and noisy. They teach what nothing looks like.
+            covered by a bar, or made dim and noisy. They prevent detections in empty frames.
         seed: The same seed gives the same batches.
-        first_batch: Leaves out so many batches at no cost, to go on with an earlier training.
+        first_batch: Skips this many batches without making them, to resume a training.
 
     Shapes:
         uint8 crops (B, crop_size, crop_size, 3), and labels in their pixels: "boxes" (B, M, 4),
@@ -125,7 +125,7 @@ def pose_crops(
 
 
 def _resize(image: PoseImage, size: int) -> tuple[np.ndarray, Labels]:
-    """Through the detector's own resizing, so that training sees the pixels that it will see."""
+    """Uses the detector's own resizing, so that training and prediction see the same pixels."""
     pixels = read_rgb(image.path)
     placement = place(pixels.shape[:2], (size, size), multiple=1)
     canvas = draw_on_canvas(pixels[None], placement, fill=0)[0].numpy()

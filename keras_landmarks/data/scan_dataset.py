@@ -56,7 +56,7 @@ def scan_dataset(
     seed: int,
     first_batch: int = 0,
 ) -> tf.data.Dataset:
-    """Memory does not grow with the number of scans. Batches before the first are not cut."""
+    """Memory does not grow with the number of scans. Batches before `first_batch` are not made."""
 
     def coarse(volume: Volume, points_mm: tf.Tensor, draws: Draws) -> Crops:
         return coarse_crops(volume, points_mm, COARSE_CROPS_A_READ, anatomy, augmentation, draws)
@@ -93,8 +93,8 @@ def _mixed(
 ) -> tf.data.Dataset:
     """The shuffled crops of `reads`, from number `used` on.
 
-    A shuffle's order does not depend on what it holds. So it is replayed, with blanks standing in
-    for the reads that are used up.
+    The order of a shuffle does not depend on its elements. So a resumed run replays the shuffle,
+    with cheap placeholders for the reads whose crops have all been used.
     """
     held = crops_a_read * READS_MIXED
     if not used:

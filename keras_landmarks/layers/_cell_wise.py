@@ -9,7 +9,7 @@ from keras_landmarks.layers._base import Shape, register
 
 @register
 class CellWise(keras.layers.Wrapper):
-    """Applies a layer of vectors, (B, C) -> (B, F), to each cell: (B, *S, C) -> (B, *S, F)."""
+    """Applies a layer on vectors, (B, C) -> (B, F), to each cell: (B, *S, C) -> (B, *S, F)."""
 
     def __init__(self, layer: keras.layers.Layer, units: int, **kwargs: Any) -> None:
         super().__init__(layer, **kwargs)

@@ -11,15 +11,15 @@ from keras_landmarks.layers._base import Float32Layer, register, saves_arguments
 @register
 @saves_arguments
 class KeypointRefine(Float32Layer):
-    """Moves each detected keypoint to the votes that cells near it cast for that keypoint.
+    """Moves each detected keypoint towards the votes that nearby cells cast for that keypoint.
 
-    Regression from a box's centre says whose keypoint it is; the cells around it know better
-    where it is.
+    Regression from a box's centre tells which object a keypoint belongs to, but the cells around
+    the keypoint locate it more precisely.
 
     Args:
-        stride: Input pixels a cell of the heatmaps.
-        bandwidth: The spread, in cells, of the Gaussian under which votes are averaged.
-        start_mass: The number of votes that the regressed position is worth.
+        stride: The size of a heatmap cell, in input pixels.
+        bandwidth: The standard deviation, in cells, of the Gaussian that weights the votes.
+        start_mass: The weight of the regressed position, as a number of votes.
 
     Shapes:
         layer(detections, heatmaps (B, H, W, K)), from an NMS layer and `VoteAggregation2D`

@@ -1,4 +1,4 @@
-"""The options of both NMS layers, and their graph for calls outside any other."""
+"""The options that both NMS layers share, and the cached graph that their eager calls run."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -56,8 +56,8 @@ class BaseNMS(Float32Layer):
         self.supports_jit = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        # Keras's bookkeeping would be a third of the time for one image, and with concrete
-        # tensors and no weights it has nothing to keep.
+        # Keras's bookkeeping would take a third of the time for one image, and it is not needed
+        # for eager tensors and a layer without weights.
         concrete = tf.executing_eagerly() and all(isinstance(x, tf.Tensor) for x in args)
         if self.built and concrete and not kwargs:
             return self.call(*args)
@@ -83,7 +83,7 @@ class BaseNMS(Float32Layer):
         iou_threshold: Any,
         score_threshold: Any,
     ) -> dict[str, tf.Tensor]:
-        """`read` makes candidates of the inputs. It is a key of the cache of graphs."""
+        """`read` wraps the inputs as `Candidates`. It must be hashable, to key the graph cache."""
         inputs = [x if x.dtype == tf.float32 else tf.cast(x, tf.float32) for x in inputs]
         thresholds = [
             float(own) if given is None else tf.reshape(tf.cast(given, tf.float32), [-1])
@@ -126,9 +126,9 @@ class BaseNMS(Float32Layer):
 def _graph(
     read: Reader, rules: Rules, shapes: tuple[Shape, ...], fixed: tuple[float | None, ...]
 ) -> Callable[..., dict[str, tf.Tensor]]:
-    """For a lone image or for any batch, with any number of anchors. Op by op is far slower.
+    """A graph for one image or any batch, with any number of anchors. Eager ops are far slower.
 
-    It takes the inputs, then a tensor for each threshold that is not `fixed`.
+    It takes the inputs, then a tensor for each threshold that is None in `fixed`.
     """
 
     @tf.function(autograph=False)

@@ -17,16 +17,16 @@ START_LOGIT = -4.0
 @register
 @saves_arguments
 class PoseHead(Float32Layer):
-    """One candidate object for each cell of a feature map, ready for `BatchKeypointNMS`.
+    """Predicts one candidate object in each cell of a feature map, for `BatchKeypointNMS`.
 
-    Each cell predicts a zoom of its own, so one grid serves objects of very different sizes.
+    Each cell also predicts a scale factor, so one grid serves objects of very different sizes.
     `PoseLoss` trains it.
 
     Args:
-        num_keypoints: K.
-        num_classes: C.
-        stride: Input pixels a cell.
-        object_size: The side of a typical object in input pixels, where training starts from.
+        num_keypoints: The number of keypoints, K.
+        num_classes: The number of classes, C.
+        stride: The size of a cell, in input pixels.
+        object_size: The side of a typical object in input pixels. Boxes start at this size.
 
     Shapes:
         (B, H, W, F) -> with N = H * W, and coordinates as (x, y) input pixels:
@@ -74,7 +74,7 @@ class PoseHead(Float32Layer):
         )
         class_logits += START_LOGIT
         centres = cell_centres(height, width, self.stride) + tf.zeros_like(shift)
-        # A quarter of the object keeps raw values near 1.
+        # In units of a quarter of the object's size, the raw outputs stay near 1.
         unit = (
             self.object_size / 4 * tf.exp(tf.clip_by_value(zoom / 2, -MAX_LOG_ZOOM, MAX_LOG_ZOOM))
         )

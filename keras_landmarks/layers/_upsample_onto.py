@@ -7,7 +7,7 @@ from keras_landmarks.layers._base import Shape, register
 
 @register
 class UpsampleOnto(keras.layers.Layer):
-    """Adds a half-size feature map onto a skip connection of any size, odd ones too."""
+    """Upsamples a half-size feature map and adds it to a skip connection, of odd sizes too."""
 
     def call(self, coarse: tf.Tensor, skip: tf.Tensor) -> tf.Tensor:
         for axis, size in enumerate(sizes(skip)[1:-1], start=1):

@@ -1,4 +1,4 @@
-"""The arguments that say how patches lie: one integer for all axes, or one for each."""
+"""Checks the arguments that lay out patches: one integer for all axes, or one for each axis."""
 
 from collections.abc import Sequence
 from numbers import Integral
@@ -13,7 +13,7 @@ PerAxis = int | Sequence[int]
 
 
 def checked(name: str, value: Any, minimum: int = 1) -> int | tuple[int, ...]:
-    """`value` as plain integers, which a config can hold."""
+    """Validates `value`, and returns it as plain integers that a config can hold."""
     items = list(value) if hasattr(value, "__len__") else [value]
     whole = all(isinstance(item, Integral) and int(item) >= minimum for item in items)
     if not whole or (hasattr(value, "__len__") and len(items) not in (2, 3)):

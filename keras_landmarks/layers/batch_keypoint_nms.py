@@ -12,13 +12,13 @@ from keras_landmarks.layers._nms_base import BaseNMS
 class BatchKeypointNMS(BaseNMS):
     """Exact greedy non-maximum suppression in each image, with keypoints carried along.
 
-    A candidate has its best class. Ties go to the lower index. A candidate whose box or score is
-    not finite is dropped, and a keypoint that is not finite becomes (0, 0, 0).
+    Each candidate takes its highest-scoring class, and ties go to the lower index. A candidate with
+    a non-finite box or score is dropped, and a non-finite keypoint becomes (0, 0, 0).
 
     Args:
         iou_threshold: A candidate is dropped when a better one overlaps it by more than this.
         score_threshold: A candidate needs a score above this.
-        max_detections: The most to keep in each image, and the length of the outputs.
+        max_detections: The most detections kept in each image, and the length of the outputs.
         class_agnostic: Whether candidates of different classes suppress each other.
         classes: The classes to keep. It applies after each candidate's best class is chosen.
         metric: "iou" of the boxes, or "oks": COCO's keypoint similarity over all keypoints, at

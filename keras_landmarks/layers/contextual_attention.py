@@ -20,11 +20,11 @@ class ContextualAttention(Float32Layer):
     with zeros, as by "same". An image with no usable key gives zeros.
 
     Args:
-        size: Of the patches. One integer for all axes, or one for each.
-        strides: Between patches, at most `size`. Stride 2 in 2D is a sixteenth of the work.
-        softmax_scale: The higher, the more the best match alone is copied.
-        chunk_size: Queries matched at a time. The similarities take 4 * chunk_size bytes a key
-            patch, in the gradient too.
+        size: The size of the patches: one integer for all axes, or one for each.
+        strides: The step between patches, at most `size`. In 2D, 2 takes a sixteenth of the time.
+        softmax_scale: Higher values give more of the weight to the single best match.
+        chunk_size: The number of queries matched at a time. The similarities take 4 * chunk_size
+            bytes for each key patch, in the gradient too.
 
     Call arguments:
         queries: (B, *S, C).
@@ -87,7 +87,7 @@ class ContextualAttention(Float32Layer):
             return tf.reshape(patches, [sizes(cells)[0], -1, patches.shape[-1]])
 
         def visible_rows(cells: tf.Tensor) -> tf.Tensor:
-            # A weight of zero would not silence a hole that is filled with NaN.
+            # Masked cells may hold NaN, which a weight of zero would not remove.
             return rows(tf.where(hidden, 0.0, tf.cast(cells, tf.float32)))
 
         key_rows = visible_rows(keys)

@@ -15,15 +15,15 @@ from keras_landmarks.layers._windows import PerAxis, checked
 class FullyConvHead(keras.layers.Layer):
     """`Flatten` and a stack of `Dense` layers, applied to every window of a 2D or 3D map.
 
-    Once built, `set_weights` also takes the weights of those `Dense` layers as they are.
+    Once the layer is built, `set_weights` also accepts those `Dense` layers' weights unchanged.
 
     Args:
-        units: Outputs of the last `Dense`.
-        kernel_size: The spatial size of the map that was flattened.
-        hidden_units: Outputs of each `Dense` before the last.
-        dilation_rate: Between the window's cells: the product of the strides that were removed.
-        activation: After the last `Dense`. A softmax is taken in each cell.
-        hidden_activation: After each other `Dense`.
+        units: The units of the last `Dense`.
+        kernel_size: The spatial size of the feature map that was flattened.
+        hidden_units: The units of each `Dense` before the last.
+        dilation_rate: The step between the window's cells: the product of the removed strides.
+        activation: The activation of the last `Dense`. A softmax is taken within each cell.
+        hidden_activation: The activation of the other `Dense` layers.
         use_bias: Whether the `Dense` layers have biases.
 
     Shapes:
@@ -89,7 +89,7 @@ class FullyConvHead(keras.layers.Layer):
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
         weights = list(weights)
         for index, (given, own) in enumerate(zip(weights, self.weights, strict=False)):
-            # Flatten's order is a kernel's own: (*size, channel).
+            # Flatten orders its values like a kernel, (*size, channel), so a reshape is enough.
             if np.shape(given) == (np.prod(own.shape[:-1]), own.shape[-1]):
                 weights[index] = np.reshape(given, own.shape)
         super().set_weights(weights)

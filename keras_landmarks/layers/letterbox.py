@@ -14,7 +14,7 @@ from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_ar
 class Letterbox(Float32Layer):
     """Resizes images of any size without distortion, and centres them on a canvas.
 
-    `Unletterbox` takes detections back to the images' own pixels.
+    `Unletterbox` maps detections back to the pixels of the original images.
 
     Args:
         size: The canvas: (height, width), or one integer for a square.
@@ -55,7 +55,7 @@ class Letterbox(Float32Layer):
         canvas_size = sizes(canvas)[1:3] if self.multiple else self.size
         pairs = {"scale": placement.scale, "offset": placement.offset, "extent": placement.extent}
         return {
-            # Padding by a tensor loses the sizes that are known, and the next layer needs them.
+            # Dynamic padding loses the static sizes, which the next layer needs.
             "images": tf.reshape(canvas, [batch, *canvas_size, channels]),
             **{name: tf.tile(tf.reshape(xy, [1, 2]), [batch, 1]) for name, xy in pairs.items()},
         }

@@ -13,8 +13,8 @@ from keras_landmarks.layers._windows import PerAxis, WindowLayer, spatial_rank
 class PatchExtract(WindowLayer):
     """Every patch of an image or a volume, copied exactly, in `tf.image.extract_patches`' order.
 
-    A patch larger than the padded input is an error. Where the input's size is unknown until the
-    graph runs, it gives a grid of no patches.
+    A patch larger than the padded input is an error. If the input's size is not known until the
+    graph runs, the result is an empty grid instead.
 
     Args:
         size, strides, dilation_rate: One integer for all axes, or one for each.

@@ -19,9 +19,9 @@ class PatchFold(WindowLayer):
     Args:
         size, strides, dilation_rate, padding: As for `PatchExtract`.
         reduction: "sum" adds overlapping patches, as torch's `fold` does. "mean" averages them,
-            which undoes `PatchExtract`. A cell under no patch is 0.
-        output_size: The result's spatial size. With strides, several sizes give one grid; the
-            default is grid * strides for "same", and otherwise the smallest.
+            which undoes `PatchExtract`. A cell that no patch covers is 0.
+        output_size: The result's spatial size. With strides, several sizes give the same grid.
+            The default is grid * strides for "same", and otherwise the smallest of them.
 
     Call arguments:
         patches: Flat or not, as `PatchExtract` gives them.
@@ -61,7 +61,7 @@ class PatchFold(WindowLayer):
         batch, *grid = sizes(patches)[: len(shape) - 1]
         lengths = self._lengths(windows, grid, None if like is None else sizes(like))
         flat = tf.reshape(patches, [batch, *grid, patch_cells(windows) * shape[-1]])
-        # Sums stall in 16 bits, and overflow in 8.
+        # Sums lose precision in 16 bits, and overflow in 8.
         wide = tf.cast(flat, "float64" if self.compute_dtype == "float64" else "float32")
         return tf.cast(REDUCTIONS[self.reduction](wide, windows, lengths), self.compute_dtype)
 

@@ -17,11 +17,11 @@ class ResidualBlock(keras.layers.Layer):
     """`relu(shortcut(x) + branch(x))` in 2D or 3D. The branch ends without an activation.
 
     Args:
-        filters: Output channels. A bottleneck works at a quarter of them inside.
-        strides: Stride of the first 3-wide convolution, and of the shortcut.
-        bottleneck: Convolutions of width 1, 3, 1 in place of 3, 3.
-        projection: Whether the shortcut has a 1-wide convolution. By default it has one when
-            the stride or the number of channels calls for it.
+        filters: The number of output channels. A bottleneck uses a quarter as many inside.
+        strides: The stride of the first convolution of size 3, and of the shortcut.
+        bottleneck: Whether to use convolutions of size 1, 3 and 1 instead of 3 and 3.
+        projection: Whether the shortcut has a convolution of size 1. By default it has one if
+            the block has a stride or changes the number of channels.
         padding: "same", or "valid", which crops the shortcut to the branch.
 
     Shapes:
@@ -58,7 +58,7 @@ class ResidualBlock(keras.layers.Layer):
             if bottleneck
             else [(filters, 3, strides), (filters, 3, 1)]
         )
-        # Files find the weights by these attributes' names, and by those of the shortcut's.
+        # Saved files find weights by the names of these attributes and of the shortcut's.
         self.convolutions = [self._convolution(*step) for step in steps]
         self.normalizations = [self._normalization() for _ in steps]
 
@@ -73,7 +73,7 @@ class ResidualBlock(keras.layers.Layer):
         )
 
     def _normalization(self) -> keras.layers.Layer:
-        # Short trainings need statistics that follow the weights closely.
+        # A low momentum lets the moving statistics keep up with the weights in a short training.
         return keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-5, dtype=self.dtype_policy)
 
     def build(self, input_shape: Shape) -> None:

@@ -10,7 +10,7 @@ from keras_landmarks.layers._base import Float32Layer, register, saves_arguments
 @register
 @saves_arguments
 class Unletterbox(Float32Layer):
-    """Takes detections from a `Letterbox` canvas back to the pixels of the original images.
+    """Maps detections from a `Letterbox` canvas back to the pixels of the original images.
 
     Args:
         clip: Whether to move corners and keypoints that lie outside the image onto its edge.

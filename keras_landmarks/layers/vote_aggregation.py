@@ -49,14 +49,14 @@ class BaseVoteAggregation(Float32Layer):
 
 @register
 class VoteAggregation3D(BaseVoteAggregation):
-    """Sums each voxel's votes into one heatmap a landmark.
+    """Sums the votes of all voxels into one heatmap for each landmark.
 
     Every probability of at least `threshold` is one vote of that weight, for the place that its
-    offset points to. Weight that falls outside, or that is not finite, or whose offset is not,
-    is dropped.
+    offset points to. Weight that falls outside the heatmap is dropped, and so is a vote whose
+    probability or offset is not finite.
 
     Args:
-        threshold: The least probability that votes.
+        threshold: The lowest probability that casts a vote.
         interpolation: "linear" shares a vote among the surrounding voxels, and is differentiable
             in both inputs. "nearest" gives it to `index + floor(offset + 0.5)`.
         margin: Voxels added to each side of the heatmaps, to catch votes just outside.

@@ -22,19 +22,19 @@ MARGIN = 2
 @register
 @saves_arguments
 class VoteDecode(Float32Layer):
-    """Turns `VoteHead`'s output into points, through `VoteAggregation` and `VotePeaks`.
+    """Decodes `VoteHead`'s output into points, using `VoteAggregation` and `VotePeaks`.
 
     Args:
         radius: The voting radius that the network was trained with, in input voxels.
-        stride: Input voxels a cell of the votes' grid.
-        threshold: The least probability that votes. Where none reaches it, the score is zero and
-            the likeliest cells give the point.
-        min_score: The least score of a point that is found.
+        stride: The size of a cell of the votes' grid, in input voxels.
+        threshold: The lowest probability that casts a vote. If no cell reaches it, the score is
+            zero and the point is estimated from the most probable cells.
+        min_score: The lowest score at which a point counts as found.
 
     Shapes:
         {"probabilities", "offsets"} -> a dictionary of
         "points" (B, K, D): in input voxels, array index order.
-        "scores" (B, K): vote mass over the mass that a perfect network gives there, in [0, 1].
+        "scores" (B, K): the vote mass, relative to a perfect network's at that point, in [0, 1].
         "spread" (B, K): the votes' RMS distance from the point, in input voxels.
         "found" (B, K): boolean.
 
@@ -108,7 +108,7 @@ class VoteDecode(Float32Layer):
         flat = tf.reshape(probabilities, [count, -1])
         flat = tf.where(flat > 0, flat, 0.0)
         highest = tf.stop_gradient(tf.reduce_max(flat, 1))
-        # Lifting faint probabilities over the threshold leaves a best estimate.
+        # If no cell reaches the threshold, scale the probabilities up to still get an estimate.
         lift = tf.maximum(1.25 * self.threshold / tf.maximum(highest, 1e-20), 1.0)
         lift = tf.where(highest < self.threshold, lift, 1.0)
         probabilities = tf.reshape(flat * tf.expand_dims(lift, 1), shape)

@@ -6,21 +6,21 @@ import tensorflow as tf
 from keras_landmarks._ops.shapes import sizes
 from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
 
-# Few cells are near a landmark. Starting there spares the first steps from learning it.
+# Few cells are near a landmark, so probabilities start low. That saves the first training steps.
 INITIAL_LOGIT = -4.0
 
 
 @register
 @saves_arguments
 class VoteHead(Float32Layer):
-    """Turns 2D or 3D features into votes: is a landmark near this cell, and which way is it?
+    """Predicts for each cell of 2D or 3D features whether a landmark is near, and its offset.
 
     Each landmark has a sigmoid of its own, so landmarks may lie closer together than `radius`.
 
     Args:
-        num_landmarks: K.
-        radius: How far votes reach. It only scales the offsets, so that weights stay near 1, and
-            so it may be in input voxels, as for `VoteLoss`, at any stride.
+        num_landmarks: The number of landmarks, K.
+        radius: How far votes reach. It only scales the offsets to keep the weights near 1, so the
+            value in input voxels that `VoteLoss` takes works here at any stride.
 
     Shapes:
         (B, *S, C) -> {"probabilities": (B, *S, K), "offsets": (B, *S, D * K)}

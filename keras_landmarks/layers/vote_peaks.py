@@ -9,9 +9,9 @@ from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_ar
 @register
 @saves_arguments
 class VotePeaks(Float32Layer):
-    """The centroid and mass of each heatmap's heaviest window, in 2D or 3D.
+    """Finds the window with the largest sum in each 2D or 3D heatmap: its centroid and its mass.
 
-    Mass is the confidence to use: a peak's height falls to an eighth between voxels.
+    Use mass as the confidence. A peak's height can fall to an eighth if it lies between voxels.
 
     Args:
         window: The window's side, in voxels.

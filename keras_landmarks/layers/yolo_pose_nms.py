@@ -16,7 +16,7 @@ class YoloPoseNMS(BaseNMS):
     """Detections from the raw output of a YOLO-pose network, by `BatchKeypointNMS`'s rules.
 
     Each anchor holds centre x, y, width, height, [objectness], class scores, then keypoints.
-    Only the scores are read everywhere; with IoU, keypoints are read only for the survivors.
+    Only the scores are read at every anchor. With IoU, keypoints are read only for detections.
 
     Args:
         num_keypoints, num_classes: What the network was trained with.
@@ -25,9 +25,9 @@ class YoloPoseNMS(BaseNMS):
         keypoint_values: 3 for x, y, confidence. With 2, every confidence is returned as 1.
         normalized_to: The network's input (height, width), if its coordinates run from 0 to 1.
             The results are in pixels either way.
-        normalized: Which of them do: "all", "boxes" or "keypoints". YOLOv8's TFLite exports
-            have normalised boxes and keypoints in pixels.
-        **options: Those of `BatchKeypointNMS`.
+        normalized: Which coordinates run from 0 to 1: "all", "boxes" or "keypoints". YOLOv8's
+            TFLite exports have normalised boxes, but keypoints in pixels.
+        **options: The arguments of `BatchKeypointNMS`.
 
     Shapes:
         layer(raw) -> the dictionary of `BatchKeypointNMS`, with the same optional thresholds.

@@ -8,15 +8,15 @@ from keras_landmarks._ops.pose_targets import Objects, inside_boxes, nearest, re
 from keras_landmarks._ops.replicas import batch_total
 from keras_landmarks._ops.shapes import sizes
 
-# Cells within this share of an object's size from its box's centre predict it.
+# An object is predicted by the cells within this share of its size from its box's centre.
 CORE = 0.22
-# The score asked of an object whose keypoints are all far off. It rises to 1 with their OKS.
+# The target score of an object whose keypoints are all far off. It rises to 1 with their OKS.
 LOWEST_SCORE = 0.25
-# In cells of the vote grid.
+# Cells of the vote grid vote for a keypoint within this many cells.
 VOTE_RADIUS = 2.0
 WEIGHTS = {
     "score": 2.0,
-    "phantom": 3.0,
+    "false_alarm": 3.0,
     "box": 1.0,
     "point": 2.0,
     "seen": 0.2,
@@ -28,16 +28,16 @@ WEIGHTS = {
 class PoseLoss:
     """The loss of a `PoseHead`'s candidates, and of keypoint votes if there are any.
 
-    A score learns the OKS that its own keypoints reach, so the best pose wins the suppression.
-    Crowds, and objects without a labelled keypoint, are neither objects nor background.
-    A keypoint's confidence learns whether it is labelled. Errors count logarithmically, so a few
-    mistaken labels do not drag the rest. Under `tf.distribute` each replica gives its part, and the
-    parts add up to the batch's loss.
+    A candidate's score is trained towards the OKS of its own keypoints, so the best pose wins NMS.
+    Crowds, and objects without a labelled keypoint, count as neither objects nor background.
+    A keypoint's confidence is trained to say whether it is labelled. Errors count logarithmically,
+    which limits the pull of wrong labels. Under `tf.distribute` each replica returns its part, and
+    the parts add up to the batch's loss.
 
     Args:
         sigmas: Each keypoint's tolerance in OKS.
-        stride: Input pixels a cell of the `PoseHead`.
-        vote_stride: Input pixels a cell of the votes.
+        stride: The size of a `PoseHead` cell, in input pixels.
+        vote_stride: The size of a cell of the votes, in input pixels.
 
     Shapes:
         loss(labels, outputs) -> a scalar. Labels are as for `PoseDetector`, in input pixels.
@@ -86,15 +86,14 @@ class PoseLoss:
             tf.one_hot(own.classes, num_classes) * quality[:, None],
             tf.shape(outputs["scores"], tf.int64),
         )
-        vague = (
-            inside_boxes(centres, objects.boxes) * _ones(objects.present & ~objects.single)[:, None]
-        )
-        counted = tf.maximum(_ones(positive), 1 - tf.reduce_max(vague, -1))
-        surprise = _cross_entropy(targets, outputs["logits"][..., :num_classes])
-        surprise *= tf.square(targets - outputs["scores"]) * counted[..., None]
-        # That weighting ignores faint scores, so an empty image's best one is pressed down too.
+        ignored = _ones(objects.present & ~objects.single)
+        in_ignored = inside_boxes(centres, objects.boxes) * ignored[:, None]
+        counted = tf.maximum(_ones(positive), 1 - tf.reduce_max(in_ignored, -1))
+        focal = _cross_entropy(targets, outputs["logits"][..., :num_classes])
+        focal *= tf.square(targets - outputs["scores"]) * counted[..., None]
+        # The focal weighting ignores low scores, so an empty image's highest is penalised as well.
         best = tf.reduce_max(outputs["logits"][..., :num_classes], [1, 2])
-        phantoms = tf.nn.softplus(best) * _ones(~tf.reduce_any(objects.present, -1))
+        false_alarms = tf.nn.softplus(best) * _ones(~tf.reduce_any(objects.present, -1))
 
         per_cell = {
             "box": tf.reduce_sum(tf.abs(boxes - own.boxes), -1) / own.scales,
@@ -102,8 +101,8 @@ class PoseLoss:
             "seen": tf.reduce_mean(_cross_entropy(labelled, logits[:, num_classes:]), -1),
         }
         return {
-            "score": tf.reduce_sum(surprise) / (batch_total(_ones(positive)) + 10),
-            "phantom": tf.reduce_sum(phantoms) / batch_total(tf.ones_like(best)),
+            "score": tf.reduce_sum(focal) / (batch_total(_ones(positive)) + 10),
+            "false_alarm": tf.reduce_sum(false_alarms) / batch_total(tf.ones_like(best)),
             **{name: tf.reduce_sum(share * term) / total for name, term in per_cell.items()},
         }
 
@@ -132,9 +131,9 @@ class PoseLoss:
         known = _ones(inside_boxes(centres, objects.boxes) @ unlabelled == 0)
         total = batch_total(voting) + 10
         likelihood = voting * probabilities + (1 - voting) * (1 - probabilities)
-        surprise = -tf.math.log(likelihood + 1e-7) * tf.maximum(voting, known)
+        cross_entropy = -tf.math.log(likelihood + 1e-7) * tf.maximum(voting, known)
         return {
-            "voter": tf.reduce_sum(surprise) / total,
+            "voter": tf.reduce_sum(cross_entropy) / total,
             "vote": tf.reduce_sum(_length(cast - wanted)) / total,
         }
 
@@ -144,7 +143,7 @@ def _ones(condition: tf.Tensor) -> tf.Tensor:
 
 
 def _length(vectors: tf.Tensor) -> tf.Tensor:
-    """With a finite gradient at zero."""
+    """The Euclidean norm, with a finite gradient at zero."""
     return tf.sqrt(tf.reduce_sum(tf.square(vectors), -1) + 1e-4)
 
 

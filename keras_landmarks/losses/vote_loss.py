@@ -15,20 +15,20 @@ EPSILON = 1e-7
 @register
 @saves_arguments
 class VoteLoss(keras.losses.Loss):
-    """Trains `VoteHead` from points: cross-entropy on nearness, plus each near cell's miss.
+    """Trains `VoteHead` from points: cross-entropy for its probabilities, distance for its offsets.
 
-    Both terms are averages over the cells within `radius` of a landmark, so the loss does not
-    shrink with the share of empty space.
+    Both terms are divided by the number of cells within `radius` of a landmark, so the loss does
+    not shrink as empty space grows. Only those cells' offsets count.
 
     Args:
-        radius: Cells this near a landmark should vote for it. In input voxels.
-        stride: Input voxels a cell of the votes' grid.
-        offset_weight: The weight of a miss as long as `radius`, against the cross-entropy.
+        radius: Cells within this many input voxels of a landmark should vote for it.
+        stride: The size of a cell of the votes' grid, in input voxels.
+        offset_weight: The cost of an offset error as long as `radius`, relative to cross-entropy.
 
     Shapes:
-        y_true: points (B, K, D) in input voxels, or {"points": ...}. NaN is unlabelled, and
-            teaches nothing. A point outside the image teaches that it is absent.
-        y_pred: `VoteHead`'s dictionary, or one of its two tensors, which gives that tensor's term.
+        y_true: points (B, K, D) in input voxels, or {"points": ...}. NaN marks an unlabelled
+            point, which is ignored. A point outside the image is trained as absent.
+        y_pred: `VoteHead`'s dictionary, or one of its two tensors for that tensor's term alone.
 
     For `fit`, give the dictionary the labels' key: `keras.Model(images, {"points": votes})`, with
     `loss={"points": VoteLoss(...)}`. `keras.Model(images, votes)` passes the tensors one by one,

@@ -12,7 +12,7 @@ class MeanDistance(DistanceMetric):
     """The mean distance between true and predicted points. NaN labels are left out.
 
     Args:
-        spacing: A voxel's size, for all axes or for each, to measure in millimetres.
+        spacing: The voxel size, for all axes or for each. Give it to measure in millimetres.
 
     Shapes:
         y_true, y_pred: (B, K, D), or dictionaries with that under "points".

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from keras_landmarks._ops.intensity_levels import MOST_OVER_WHITE
 from keras_landmarks.layers.fully_conv_head import FullyConvHead
 
-#: On an image larger than a patch, the network answers for every fourth patch on each axis.
+#: On an image larger than a patch, the network classifies every fourth patch along each axis.
 STRIDE = 4
-#: Each further convolution at the coarsest level adds 2 * STRIDE to it.
+#: Each further convolution at the coarsest level makes the patch 2 * STRIDE larger.
 SMALLEST_PATCH = 23
 
 
@@ -34,7 +34,7 @@ def patch_network(
     scale, offset = 255 / (high - low), -low * 255 / (high - low)
     levels = layers.Rescaling(scale.tolist(), offset.tolist())(images)
     levels = layers.ReLU(max_value=255.0 * MOST_OVER_WHITE)(levels)
-    # In logarithms an edge looks the same however dim the image is.
+    # After the logarithm, an edge has the same contrast however dim the image is.
     features = layers.Rescaling(1.0, -3.0)(keras.ops.log(levels + 1.0))
     coarse = width * 3 // 2
     steps = [(width, 2), (width, 1), (width, 1), (coarse, 2)]
@@ -50,7 +50,7 @@ def patch_network(
 
 
 def _mostly_edges(shape: tuple[int, ...], dtype: Any = None) -> Any:
-    """Contrast is far weaker than brightness, so most first filters start blind to the latter."""
+    """Contrast is a far weaker signal than brightness, so most filters start with a zero mean."""
     kernel = keras.initializers.HeNormal()(shape, dtype)
     plain, edges = keras.ops.split(kernel, [shape[-1] // 4], axis=-1)
     edges -= keras.ops.mean(edges, axis=(0, 1), keepdims=True)

@@ -1,4 +1,4 @@
-"""The trainable part of `PoseDetector`: from a canvas to candidates and votes."""
+"""The trainable part of `PoseDetector`, which predicts candidates and votes on a canvas."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The training pattern of every model whose call gives decoded results."""
+"""The base class of the models whose call returns decoded results."""
 
 from typing import Any
 
@@ -12,19 +12,19 @@ from keras_landmarks.models._arguments import saved_arguments
 class TaskModel(keras.Model):
     """A functional model, `decoder(network(images))`, whose training steps skip the decoder.
 
-    A subclass builds its graph, passes `inputs` and `outputs` up, and gives `network_loss` and a
-    `get_config` of its own constructor arguments.
+    A subclass builds its graph and passes `inputs` and `outputs` to this constructor. It implements
+    `network_loss`, and a `get_config` that returns its own constructor's arguments.
     """
 
     def network_loss(self, inputs: Any, labels: dict[str, tf.Tensor], training: bool) -> tf.Tensor:
         """The mean loss of one batch, from the undecoded network.
 
-        Under `tf.distribute` it is this replica's part of that, as Keras's own losses give it.
+        Under `tf.distribute` it returns this replica's part of that mean, as Keras's losses do.
         """
         raise NotImplementedError
 
     def validate(self, inputs: Any, labels: dict[str, tf.Tensor]) -> None:
-        """Updates the metrics that need decoded results. Only validation pays for these."""
+        """Updates the metrics that need decoded results. It runs in validation only."""
 
     def compile(self, optimizer: Any = "adam", **kwargs: Any) -> None:
         # XLA cannot compile the decoders' data-dependent shapes, and slows 3D networks on CPU.
@@ -81,7 +81,7 @@ class TaskModel(keras.Model):
 
 
 def _reducible(logs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-    """Among several workers, Keras averages a step's logs along an axis that scalars lack."""
+    """With several workers, Keras averages a step's logs along axis 0, which scalars lack."""
     strategy = tf.distribute.get_strategy()
     if isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy) and (
         strategy.cluster_resolver.cluster_spec().jobs

@@ -32,7 +32,7 @@ ARCHITECTURES = {
 
 
 class Checkpoint:
-    """The weights in a folder, or of a model on Hugging Face, with the input they expect."""
+    """timm weights from a folder or from Hugging Face, and the input normalisation they expect."""
 
     def __init__(self, source: str | Path) -> None:
         try:

@@ -29,7 +29,7 @@ VOTE_THRESHOLD = 0.05
 
 @register
 class PoseDetector(HasMetadata, TaskModel):
-    """Finds objects and their keypoints. Letterbox, network, NMS and refinement are one graph.
+    """Detects objects and their keypoints, with letterboxing, NMS and refinement in the graph.
 
     `compile()` and `fit()` train it on batches of (images, labels), with labels in the images'
     own pixels:
@@ -38,22 +38,22 @@ class PoseDetector(HasMetadata, TaskModel):
     - "keypoints" (B, M, K, 2) as x, y with NaN where unlabelled, or (B, M, K, 3), where a third
       value of 0 means unlabelled too.
     - Optionally "classes" (B, M), where -1 is padding; "crowd" (B, M); and "areas" (B, M) for
-      OKS, which default to the boxes'.
+      OKS, which default to the areas of the boxes.
 
     Args:
-        num_keypoints: K.
-        num_classes: The number of kinds of object.
+        num_keypoints: The number of keypoints of an object, K.
+        num_classes: The number of object classes.
         image_size: Each image's longer side is resized to this.
         object_size: The side of a typical object after that resizing.
         sigmas: Each keypoint's tolerance in OKS. Default: 0.05.
         backbone: A model from RGB values of 0 to 255 to a list of features at strides 4, 8, 16
-            and so on, such as `resnet(weights=..., stride=(4, 8, 16))`. The default is a light
-            one that sees objects of up to about 150 pixels.
+            and so on, such as `resnet(weights=..., stride=(4, 8, 16))`. The default is a small
+            ResNet that suits objects of up to about 150 pixels.
         width: Channels of the layers between the backbone and the outputs.
         refine: Whether votes from nearby cells refine the keypoints.
         metric, iou_threshold, score_threshold, max_detections, class_agnostic: As for
             `BatchKeypointNMS`.
-        metadata: Names and skeleton, as plain JSON values. They travel with exports.
+        metadata: Names and skeleton, as plain JSON values. Exports include them.
 
     Shapes:
         uint8 RGB (B, H, W, 3) -> `BatchKeypointNMS`'s dictionary, in the pixels of the images
@@ -88,8 +88,8 @@ class PoseDetector(HasMetadata, TaskModel):
         if len(sigmas) != num_keypoints:
             raise ValueError(f"Expected {num_keypoints} sigmas. Received: {sigmas}")
         backbone = backbone or light_backbone()
-        # A file holds only these arguments and the backbone, and finds the other weights by the
-        # layers' classes and order. So another graph, or another constant, needs a new argument.
+        # A saved file holds only these arguments and the backbone, and finds the other weights by
+        # class and order. So any change to the graph or its constants needs a new argument.
         shape: dict[str, Any] = {
             "num_keypoints": int(num_keypoints),
             "num_classes": int(num_classes),
@@ -130,7 +130,7 @@ class PoseDetector(HasMetadata, TaskModel):
         return self.network.layers[1]
 
     def with_options(self, **changes: Any) -> "PoseDetector":
-        """A copy with the same weights and other arguments, such as `image_size` or a threshold."""
+        """A copy with the same weights and changed arguments, like `image_size` or a threshold."""
         twin = type(self).from_config({**self.get_config(), **changes})
         twin.network.set_weights(self.network.get_weights())
         return twin

@@ -25,7 +25,7 @@ def resnet(
     weights: str | Path | None = None,
     name: str | None = None,
 ) -> keras.Model:
-    """A 2D or 3D residual backbone: a stem, then stages that each halve the one before.
+    """A 2D or 3D ResNet backbone: a stem, then stages that each halve the resolution.
 
     Args:
         input_shape: (*S, C), without the batch. Sizes may be None.
@@ -33,11 +33,11 @@ def resnet(
         blocks: Residual blocks in each stage, or one number for all. Default: 2.
         bottleneck: Whether the blocks are bottlenecks. Default: False.
         stem_stride: The stride of the first stage: 1, 2, 4 or 8. Default: 2.
-        stride: The stage to return, by its stride, or several for a list of tensors. Later
+        stride: The stride of the stage to return, or several strides for a list of tensors. Later
             stages are left out. Default: the last stage.
         weights: "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", or a folder with the files of
-            one. They fix the four arguments above `stride`, and have strides 4 to 32. The model
-            then takes RGB values from 0 to 255, and normalises them itself.
+            one. They set `widths`, `blocks`, `bottleneck` and `stem_stride`, with strides 4 to 32.
+            The model then takes RGB values from 0 to 255, and normalises them itself.
         name: The model's name.
 
     Shapes:
@@ -105,7 +105,7 @@ def _blocks_of_stages(blocks: int | Sequence[int], widths: Sequence[int]) -> tup
 
 
 def _light_stem(features: keras.KerasTensor, width: int, stride: int) -> keras.KerasTensor:
-    """One 3-wide convolution for each halving, as LiteRT has no 3D pooling."""
+    """Downsamples by strided convolutions of size 3, because LiteRT has no 3D pooling."""
     if stride not in (1, 2, 4, 8):
         raise InputError(f"stem_stride is 1, 2, 4 or 8. Received: {stride}")
     steps = max(stride.bit_length() - 1, 1)
@@ -120,7 +120,7 @@ def _imagenet_stem(images: keras.KerasTensor, checkpoint: Checkpoint) -> keras.K
         (1 / (255 * checkpoint.std)).tolist(), (-checkpoint.mean / checkpoint.std).tolist()
     )(images)
     features = convolution_unit(features, IMAGENET_STEM_WIDTH, 7, 2, "stem")
-    # Keras's "same" pooling would shift with the parity of the size. After a ReLU, zeros never win.
+    # "same" pooling would shift with the parity of the size. After a ReLU, zeros pad harmlessly.
     return keras.layers.MaxPooling2D(3, 2)(keras.layers.ZeroPadding2D(1)(features))
 
 

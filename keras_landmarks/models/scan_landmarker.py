@@ -25,18 +25,18 @@ FINE_CROPS = 16
 
 @register
 class ScanLandmarker(HasMetadata, TaskModel):
-    """A raw scan and its affine in, landmarks in millimetres out, all in one graph.
+    """Finds landmarks in a raw scan, in millimetres, with all preprocessing in the graph.
 
-    It normalises and resamples the scan, finds the specimen's pose by coarse votes over the whole
-    scan, and then votes finely in a small crop around each landmark. `train` makes these models.
+    It normalises and resamples the scan, aligns the specimen by coarse votes over the whole scan,
+    and then votes at a fine resolution in a crop around each landmark. `train` makes these models.
 
     `fit` takes batches of `({"images", "affine"}, {"points_mm"})`, or labels as "points", and cuts
     its own crops. It does not calibrate `radius_mm`; `train` does.
 
     Args:
-        coarse, fine: 3D `VoteLandmarker`s of one channel, for any size, with K landmarks each.
-        anatomy: The landmarks' names and mean shape, and the sizes to work at.
-        metadata: Further JSON values that travel with the model and its exports.
+        coarse, fine: 3D `VoteLandmarker`s for one channel and any size, with K landmarks each.
+        anatomy: The landmarks' names and mean shape, and the resolutions to work at.
+        metadata: Further JSON values to store with the model and its exports.
 
     Shapes:
         "images" (B, D, H, W, 1) of any intensities, and "affine" (B, 4, 4) from an array index to
@@ -87,7 +87,7 @@ class ScanLandmarker(HasMetadata, TaskModel):
 
     @property
     def calibration(self) -> keras.Variable:
-        """The weights of `radius_mm`: a constant, a point's spread, its scan's spread and noise."""
+        """The weights that combine `ScanSearch`'s error features into `radius_mm`."""
         return self.get_layer("search").calibration
 
     def _derived_metadata(self) -> dict[str, Any]:

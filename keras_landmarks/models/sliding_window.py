@@ -23,8 +23,8 @@ from keras_landmarks.models._dense.pixel_model import (
 class SlidingWindow(keras.Model):
     """Runs any patch classifier at every pixel, inside the graph, a batch of patches at a time.
 
-    It gives the map of `to_fully_convolutional`, also for models that have no dense form. Memory
-    holds the image, the map and one batch. It is for inference, and shares the weights.
+    It gives the same map as `to_fully_convolutional`, also for models with no dense form. Only the
+    image, the map and one batch are in memory. It is for inference, and shares the weights.
 
     Args:
         patch_model: A model from a 2D or 3D patch to one vector.
@@ -86,7 +86,7 @@ class SlidingWindow(keras.Model):
 
 
 class _PatchLoop(keras.layers.Layer):
-    """Files find the weights by this class's name and by that of `patch_model`. Keep both."""
+    """Saved files find the weights by the names of this class and of `patch_model`. Keep both."""
 
     def __init__(
         self, patch_model: keras.Model, patches: keras.KerasTensor, batch_size: int
@@ -120,7 +120,7 @@ class _PatchLoop(keras.layers.Layer):
 
 
 def _block(batch_size: int, rank: int) -> tuple[int, ...]:
-    """A near-cube of positions: it wastes least at the image's ends."""
+    """The sides of a block of positions. A near-cube wastes the least at the image's edges."""
     sides: list[int] = []
     for left in range(rank, 0, -1):
         sides.append(int((batch_size // math.prod(sides)) ** (1 / left) + 1e-9))

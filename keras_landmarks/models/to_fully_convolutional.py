@@ -26,10 +26,10 @@ def to_fully_convolutional(
     patch_size: PerAxis | None = None,
     input_range: str | Sequence[float] | None = None,
 ) -> keras.Model:
-    """A model that gives a patch classifier's answer at every pixel, exactly and in one pass.
+    """Converts a patch classifier into a model that classifies every pixel exactly, in one pass.
 
-    Strides become dilations, so neighbouring patches share their work. The result has its own copy
-    of the weights, can be trained further, and has been compared with the classifier on a probe.
+    Strides become dilations, so neighbouring patches share computation. The result has its own copy
+    of the weights, can be trained further, and is checked against the classifier on random images.
 
     Args:
         patch_model: A Sequential or functional model, nested or not, from a 2D or 3D patch to one
@@ -38,7 +38,7 @@ def to_fully_convolutional(
             every pixel gets an answer. "valid" uses only the patches inside the image.
         patch_size: Needed only if the classifier's input leaves its size open.
         input_range: The values that the classifier expects for black and for white. It changes no
-            result, and is kept in `metadata` for whatever reads image files for the model.
+            result. It is kept in `metadata`, for code that reads image files for the model.
 
     Shapes:
         images (B, *S, C) -> (B, *S, classes); for "valid", (B, *(S - size + 1), classes)

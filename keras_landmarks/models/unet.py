@@ -21,8 +21,8 @@ def unet(
     Args:
         input_shape: (*S, C). Sizes may be None.
         widths: Channels of the levels at strides 2, 4, 8 and so on.
-        blocks: `ResidualBlock`s on the way down: one number, or one for each level.
-        stride: The stride of the features: 1, or that of a level.
+        blocks: The number of `ResidualBlock`s in the encoder, for all levels or for each.
+        stride: The stride of the returned features: 1, or the stride of a level.
         name: The model's name.
 
     Shapes:
@@ -44,7 +44,7 @@ def unet(
     features = _convolved(images, widths[0], 3) if stride == 1 else images
     skips = [features]
     for level, (width, depth) in enumerate(zip(widths, depths, strict=True)):
-        # Four taps cover every input voxel equally often, so thin structures are not aliased.
+        # A kernel of size 4 covers every voxel equally often, so thin structures are not aliased.
         features = _convolved(features, width, 3 if level else 4, strides=2)
         for _ in range(depth):
             features = ResidualBlock(width)(features)

@@ -23,10 +23,10 @@ class VoteLandmarker(TaskModel):
 
     Args:
         backbone: Any Keras model from images (B, *S, C) to one feature map.
-        num_landmarks: K.
+        num_landmarks: The number of landmarks, K.
         radius: How far votes reach, in input voxels. Two to three strides is a good start.
         stride: The backbone's stride. By default it is read from the backbone's shapes.
-        threshold: The least probability that votes.
+        threshold: The lowest probability that casts a vote.
 
     Shapes:
         (B, *S, C) -> `VoteDecode`'s "points", "scores", "spread" and "found".
@@ -67,7 +67,7 @@ class VoteLandmarker(TaskModel):
 
     @property
     def network(self) -> keras.Model:
-        """Images -> undecoded votes."""
+        """The model from images to undecoded votes."""
         return self.get_layer("network")
 
     @property

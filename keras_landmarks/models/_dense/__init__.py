@@ -1,1 +1,1 @@
-"""From a patch classifier to a model that gives its answer at every pixel."""
+"""Converts a patch classifier into a model that classifies every pixel."""

@@ -15,7 +15,7 @@ from keras_landmarks.models._dense.dense_map import DenseMap
 class Traced:
     """A tensor of the patch model."""
 
-    #: Its value for a few patches. Nested models may leave its shape undeclared.
+    #: Its value on a few sample patches, which gives its shape even where a nested model does not.
     sample: tf.Tensor
     map: DenseMap
 

@@ -1,6 +1,6 @@
-"""Dense forms of layers that treat each cell alone: activations, normalisation, merges and so on.
+"""Dense forms of layers that treat each cell alone, such as activations, normalisation and merges.
 
-There is no list of them. A layer qualifies by showing it on random numbers, so users' own do too.
+Such layers are recognised by a test on random numbers, not by a list, so users' own qualify too.
 """
 
 from dataclasses import replace
@@ -43,7 +43,7 @@ def cell_wise(call: Call) -> DenseMap:
 
 
 def _treats_cells_alone(call: Call) -> bool:
-    """Whether a twin repeats each cell's result among other neighbours, and with none."""
+    """Whether a copy gives each cell the same result among different neighbours, and alone."""
     rng = np.random.default_rng(0)
     samples = [traced.sample for traced in call.inputs]
     if any(sample.shape[:-1] != call.result.shape[:-1] for sample in samples):
@@ -102,7 +102,7 @@ def _twin(call: Call) -> Any:
         )
     config = operation.get_config()
     config.pop("name", None)
-    # A vector's last axis has another number in a map.
+    # The channel axis has a different index in a feature map than in a vector.
     if np.ravel(config.get("axis", [])).tolist() == [call.result.ndim - 1]:
         config["axis"] = -1
     if isinstance(operation, layers.Activation):

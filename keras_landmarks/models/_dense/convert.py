@@ -1,4 +1,4 @@
-"""Walks a patch model's graph, and builds the dense form of each call in turn."""
+"""Walks a patch model's graph, and builds the dense form of each call."""
 
 from dataclasses import replace
 from typing import Any
@@ -64,7 +64,7 @@ def _dense_map(call: Call) -> DenseMap:
     if type(operation) in WINDOW_RULES:
         return WINDOW_RULES[type(operation)](operation, source)
 
-    # Functions of keras.ops have no public classes, so Keras's own go by their names.
+    # The operations of keras.ops have no public classes, so they are recognised by name.
     if type(operation).__module__.startswith("keras."):
         if kind.startswith("Random") and np.array_equal(operation(sample, training=False), sample):
             return source  # Augmentation would move the pixels, but not their labels.
@@ -122,7 +122,7 @@ def _graph_inside(call: Call) -> keras.Model | None:
 
 
 def _on_cells(call: Call) -> Call:
-    """The call on a flattened input, as if it came before the flattening."""
+    """Rewrites a `Dropout` on a flattened input as one that comes before the flattening."""
     sample, source = call.inputs[0].sample, call.inputs[0].map
     cells = keras.ops.reshape(sample, (len(sample), *source.cells.tolist(), -1))
     dropout = layers.Dropout(call.operation.rate, dtype=call.operation.dtype_policy)

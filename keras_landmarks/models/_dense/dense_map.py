@@ -11,7 +11,7 @@ from keras_landmarks.layers.patch_extract import PatchExtract
 
 
 class NoDenseForm(Exception):
-    """Its message completes the sentence "The layer ...". The caller knows the layer's name."""
+    """Its message completes the sentence "The layer ...", to which the caller adds the name."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class DenseMap:
     step: np.ndarray
     #: How many trailing entries of `tensor` no patch reads, as when pooling drops a last row.
     spare: np.ndarray
-    #: Whether the patch model has flattened the cells. They stay in place until a layer needs them
-    #: side by side: a Dense layer, the usual case, never does.
+    #: Whether the patch model has flattened the cells. They are only moved into the channels when
+    #: a layer needs that. The usual next layer, Dense, does not.
     flat: bool = False
 
     def dilation(self, size: Sequence[int], rate: Any = 1) -> list[int]:
@@ -37,7 +37,7 @@ class DenseMap:
         return np.where(np.greater(size, 1), self.step * rate, 1).tolist()
 
     def windowed(self, tensor: Any, size: Any, strides: Any = 1, rate: Any = 1) -> "DenseMap":
-        """The map of `tensor`, which came from this one by a window without stride or padding."""
+        """The map of `tensor`, the result of an unstrided, unpadded window over this map."""
         strides, reach = np.array(strides), (np.array(size) - 1) * rate
         count, dropped = np.divmod(self.cells - 1 - reach, strides)
         spare = self.spare + dropped * self.step
@@ -56,11 +56,11 @@ class DenseMap:
         return replace(self, tensor=tensor, cells=count, step=self.step * strides, spare=0 * after)
 
     def trimmed(self) -> "DenseMap":
-        """Without spare entries, so that maps of one grid have one size."""
+        """Crops the spare entries, so that maps of the same grid have the same size."""
         return self.select(0, self.cells)
 
     def gathered(self) -> "DenseMap":
-        """With flattened cells really side by side, in the channels."""
+        """If the patch model has flattened the cells, moves them into the channels."""
         if not self.flat or self.cells.max() == 1:
             return self
         size = self.cells.tolist()

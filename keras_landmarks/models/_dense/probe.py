@@ -1,4 +1,4 @@
-"""The proof that a dense model is right: it agrees with the classifier on random images."""
+"""Checks a dense model by comparing it with the patch classifier on random images."""
 
 import itertools
 
@@ -9,15 +9,15 @@ from keras_landmarks._errors import InputError
 from keras_landmarks.models._dense.convert import ADVICE
 from keras_landmarks.models._dense.pixel_model import classify
 
-# Odd and unequal, so that a stride left behind or two swapped axes show.
+# Odd and unequal, so that a leftover stride or two swapped axes change the result.
 POSITIONS = (3, 5, 3)
-# Above rounding (on a GPU, float32 products keep 10 bits), and far below a misplaced cell.
+# Above rounding errors (a GPU's float32 products keep 10 bits), far below a misplaced cell's.
 TOLERANCE = 2e-3
 HALF_PRECISION_TOLERANCE = 5e-2
 
 
 def random_images(size: tuple[int, ...], channels: int, dtype: str) -> np.ndarray:
-    """Two images. A classifier expects values up to 1 or up to 255, and is flat on the other."""
+    """Two images, up to 1 and up to 255. A classifier's output is flat on the wrong range."""
     pixels = np.random.default_rng(0).random((2, *size, channels))
     pixels[1] *= 255
     pixels[0] *= 1 if "float" in dtype else 32

@@ -110,15 +110,13 @@ def _with_kernel(layer: Any, tensor: Any, kernel: Any, bias: Any = None, **optio
 
 
 def _refuse_padding(layer: Any, source: DenseMap, size: Any, rate: Any = 1) -> None:
-    """Lets "same" pass where it adds nothing, as for a 1x1 kernel or 2x2 pooling of 8x8."""
+    """Accepts "same" only where it adds no zeros, as for a 1x1 kernel or 2x2 pooling of 8x8."""
     if getattr(layer, "padding", "valid") == "valid":
         return
     # PlanarConv pads by its kernel's reach, whatever its stride.
     strides = 1 if isinstance(layer, PlanarConv) else layer.strides
-    for cells, *axis in np.stack(
-        np.broadcast_arrays(source.cells, size, strides, rate), 1
-    ).tolist():
-        if any(Window(axis[0], axis[1], axis[2], "same").margins(cells)):
+    for cells, length, stride, step in np.broadcast(source.cells, size, strides, rate):
+        if any(Window(int(length), int(stride), int(step), "same").margins(int(cells))):
             raise NoDenseForm(f'{PADS} (padding="{layer.padding}")')
 
 
