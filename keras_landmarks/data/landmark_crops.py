@@ -25,8 +25,8 @@ def landmark_crops(
     Args:
         images: 2D or 3D arrays (*S, C) of any sizes, with intensities near 0 to 1.
         points: (N, K, D) in array index order. NaN is unlabelled, and stays NaN.
-        crop_size: One length an axis. Each crop holds a randomly chosen labelled point.
-        batch_size: Crops a batch.
+        crop_size: One length for each axis. Each crop holds a randomly chosen labelled point.
+        batch_size: The number of crops in a batch.
         augmentation: By default `Augmentation()`.
         seed: The same seed gives the same batches.
 
@@ -66,8 +66,7 @@ def _random_crop(
     rank = len(size)
     steps = multiply(draws.rotation(1, varied.rotation, rank), varied.distortions(1, rank, draws))
     middle = centre_of(tf.cast(tf.shape(image)[:-1], tf.float32))
-    labelled = tf.reduce_all(tf.math.is_finite(points), -1)
-    anchor = tf.gather(points, draws.choice(1, tf.cast(labelled, tf.float32) + 1e-9))
+    anchor = tf.gather(points, draws.labelled_point(1, points))
     anchor = tf.where(tf.math.is_finite(anchor), anchor, middle)
     shift = apply_matrix(steps[0], draws.uniform([1, rank], -0.4, 0.4) * size)
     grids = centred_grid(steps, anchor + shift, size)

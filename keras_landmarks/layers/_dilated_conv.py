@@ -3,8 +3,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_landmarks._ops.dilated import convolve_depthwise, convolve_valid
-from keras_landmarks.layers._base import Shape, register
+from keras_landmarks._ops.convolution import convolve
+from keras_landmarks.layers._base import Shape, register, saves_arguments
 from keras_landmarks.layers._windows import PerAxis, checked, per_axis, spatial_rank
 
 
@@ -29,6 +29,7 @@ def shrunk(input_shape: Shape, size: PerAxis, dilation_rate: PerAxis) -> Shape:
 
 
 @register
+@saves_arguments
 class DilatedConv(keras.layers.Layer):
     """The convolution of dense models: unpadded, unstrided, 2D or 3D, builtin in LiteRT.
 
@@ -73,27 +74,13 @@ class DilatedConv(keras.layers.Layer):
         kernel = keras.ops.convert_to_tensor(self.kernel)
         dilation = per_axis("dilation_rate", self.dilation_rate, inputs.shape.rank - 2)
         if self.depthwise:
-            outputs = convolve_depthwise(inputs, kernel, dilation)
-        elif self.groups == 1:
-            outputs = convolve_valid(inputs, kernel, dilation)
+            strides = [1, 1, 1, 1]
+            outputs = tf.nn.depthwise_conv2d(inputs, kernel, strides, "VALID", dilations=dilation)
         else:
-            groups = zip(*(tf.split(x, self.groups, -1) for x in (inputs, kernel)), strict=True)
-            outputs = tf.concat([convolve_valid(x, part, dilation) for x, part in groups], -1)
+            outputs = convolve(inputs, kernel, dilation=dilation, groups=self.groups)
         if self.use_bias:
             outputs = tf.nn.bias_add(outputs, keras.ops.convert_to_tensor(self.bias))
         return self.activation(outputs)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*shrunk(input_shape, self.kernel_size, self.dilation_rate), self.filters)
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "filters": self.filters,
-            "kernel_size": self.kernel_size,
-            "dilation_rate": self.dilation_rate,
-            "groups": self.groups,
-            "depthwise": self.depthwise,
-            "use_bias": self.use_bias,
-            "activation": keras.activations.serialize(self.activation),
-        }

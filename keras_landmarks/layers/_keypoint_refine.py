@@ -5,20 +5,21 @@ import tensorflow as tf
 
 from keras_landmarks._geometry.image_grid import cells_to_xy, xy_to_cells
 from keras_landmarks._ops.mean_shift import mean_shift
-from keras_landmarks.layers._base import Float32Layer, register
+from keras_landmarks.layers._base import Float32Layer, register, saves_arguments
 
 
 @register
+@saves_arguments
 class KeypointRefine(Float32Layer):
-    """Moves each detected keypoint to the votes that cells near it cast for that keypoint.
+    """Moves each detected keypoint towards the votes that nearby cells cast for that keypoint.
 
-    Regression from a box's centre says whose keypoint it is; the cells around it know better
-    where it is.
+    Regression from a box's centre tells which object a keypoint belongs to, but the cells around
+    the keypoint locate it more precisely.
 
     Args:
-        stride: Input pixels a cell of the heatmaps.
-        bandwidth: The spread, in cells, of the Gaussian under which votes are averaged.
-        start_mass: The number of votes that the regressed position is worth.
+        stride: The size of a heatmap cell, in input pixels.
+        bandwidth: The standard deviation, in cells, of the Gaussian that weights the votes.
+        start_mass: The weight of the regressed position, as a number of votes.
 
     Shapes:
         layer(detections, heatmaps (B, H, W, K)), from an NMS layer and `VoteAggregation2D`
@@ -54,11 +55,3 @@ class KeypointRefine(Float32Layer):
         self, detections: dict[str, keras.KerasTensor], heatmaps: keras.KerasTensor
     ) -> dict[str, keras.KerasTensor]:
         return {name: keras.KerasTensor(x.shape, x.dtype) for name, x in detections.items()}
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "stride": self.stride,
-            "bandwidth": self.bandwidth,
-            "start_mass": self.start_mass,
-        }

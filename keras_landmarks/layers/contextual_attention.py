@@ -6,11 +6,12 @@ import tensorflow as tf
 from keras_landmarks._ops.attention import attend
 from keras_landmarks._ops.patches import Window, extract, fold_mean
 from keras_landmarks._ops.shapes import sizes
-from keras_landmarks.layers._base import Float32Layer, Shape, register
+from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
 from keras_landmarks.layers._windows import PerAxis, checked, per_axis, spatial_rank
 
 
 @register
+@saves_arguments
 class ContextualAttention(Float32Layer):
     """Rebuilds each patch of `queries` from the patches of `keys` that resemble it, in 2D or 3D.
 
@@ -19,11 +20,11 @@ class ContextualAttention(Float32Layer):
     with zeros, as by "same". An image with no usable key gives zeros.
 
     Args:
-        size: Of the patches. One integer for all axes, or one for each.
-        strides: Between patches, at most `size`. Stride 2 in 2D is a sixteenth of the work.
-        softmax_scale: The higher, the more the best match alone is copied.
-        chunk_size: Queries matched at a time. The similarities take 4 * chunk_size bytes a key
-            patch, in the gradient too.
+        size: The size of the patches: one integer for all axes, or one for each.
+        strides: The step between patches, at most `size`. In 2D, 2 takes a sixteenth of the time.
+        softmax_scale: Higher values give more of the weight to the single best match.
+        chunk_size: The number of queries matched at a time. The similarities take 4 * chunk_size
+            bytes for each key patch, in the gradient too.
 
     Call arguments:
         queries: (B, *S, C).
@@ -61,7 +62,7 @@ class ContextualAttention(Float32Layer):
         self.strides = checked("strides", strides)
         self.softmax_scale = softmax_scale
         self.chunk_size = chunk_size
-        # The loop's result grows each turn, which XLA refuses. Keras then compiles without it.
+        # The loop's result grows in every iteration, which XLA cannot compile.
         self.supports_jit = False
 
     def call(
@@ -86,7 +87,7 @@ class ContextualAttention(Float32Layer):
             return tf.reshape(patches, [sizes(cells)[0], -1, patches.shape[-1]])
 
         def visible_rows(cells: tf.Tensor) -> tf.Tensor:
-            # A weight of zero would not silence a hole that is filled with NaN.
+            # Masked cells may hold NaN, which a weight of zero would not remove.
             return rows(tf.where(hidden, 0.0, tf.cast(cells, tf.float32)))
 
         key_rows = visible_rows(keys)
@@ -133,12 +134,3 @@ class ContextualAttention(Float32Layer):
             if shape is not None and not tf.TensorShape(shape).is_compatible_with(expected):
                 raise ValueError(f"{name} must have the shape {expected}. Received: {shape}")
         return (*queries_shape[:-1], (values_shape or keys_shape)[-1])
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "size": self.size,
-            "strides": self.strides,
-            "softmax_scale": self.softmax_scale,
-            "chunk_size": self.chunk_size,
-        }

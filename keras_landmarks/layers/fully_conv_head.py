@@ -5,24 +5,25 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_landmarks.layers._base import Shape, register
+from keras_landmarks.layers._base import Shape, register, saves_arguments
 from keras_landmarks.layers._dilated_conv import DilatedConv
 from keras_landmarks.layers._windows import PerAxis, checked
 
 
 @register
+@saves_arguments
 class FullyConvHead(keras.layers.Layer):
     """`Flatten` and a stack of `Dense` layers, applied to every window of a 2D or 3D map.
 
-    Once built, `set_weights` also takes the weights of those `Dense` layers as they are.
+    Once the layer is built, `set_weights` also accepts those `Dense` layers' weights unchanged.
 
     Args:
-        units: Outputs of the last `Dense`.
-        kernel_size: The spatial size of the map that was flattened.
-        hidden_units: Outputs of each `Dense` before the last.
-        dilation_rate: Between the window's cells: the product of the strides that were removed.
-        activation: After the last `Dense`. A softmax is taken in each cell.
-        hidden_activation: After each other `Dense`.
+        units: The units of the last `Dense`.
+        kernel_size: The spatial size of the feature map that was flattened.
+        hidden_units: The units of each `Dense` before the last.
+        dilation_rate: The step between the window's cells: the product of the removed strides.
+        activation: The activation of the last `Dense`. A softmax is taken within each cell.
+        hidden_activation: The activation of the other `Dense` layers.
         use_bias: Whether the `Dense` layers have biases.
 
     Shapes:
@@ -88,22 +89,10 @@ class FullyConvHead(keras.layers.Layer):
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
         weights = list(weights)
         for index, (given, own) in enumerate(zip(weights, self.weights, strict=False)):
-            # Flatten's order is a kernel's own: (*size, channel).
+            # Flatten orders its values like a kernel, (*size, channel), so a reshape is enough.
             if np.shape(given) == (np.prod(own.shape[:-1]), own.shape[-1]):
                 weights[index] = np.reshape(given, own.shape)
         super().set_weights(weights)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*self.convolutions[0].compute_output_shape(input_shape)[:-1], self.units)
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "units": self.units,
-            "kernel_size": self.kernel_size,
-            "hidden_units": self.hidden_units,
-            "dilation_rate": self.dilation_rate,
-            "activation": keras.activations.serialize(self.activation),
-            "hidden_activation": keras.activations.serialize(self.hidden_activation),
-            "use_bias": self.use_bias,
-        }

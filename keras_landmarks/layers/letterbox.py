@@ -6,14 +6,15 @@ import tensorflow as tf
 
 from keras_landmarks._geometry.letterbox import draw_on_canvas, height_and_width, place
 from keras_landmarks._ops.shapes import sizes
-from keras_landmarks.layers._base import Float32Layer, Shape, register
+from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
 
 
 @register
+@saves_arguments
 class Letterbox(Float32Layer):
     """Resizes images of any size without distortion, and centres them on a canvas.
 
-    `Unletterbox` takes detections back to the images' own pixels.
+    `Unletterbox` maps detections back to the pixels of the original images.
 
     Args:
         size: The canvas: (height, width), or one integer for a square.
@@ -54,7 +55,7 @@ class Letterbox(Float32Layer):
         canvas_size = sizes(canvas)[1:3] if self.multiple else self.size
         pairs = {"scale": placement.scale, "offset": placement.offset, "extent": placement.extent}
         return {
-            # Padding by a tensor loses the sizes that are known, and the next layer needs them.
+            # Dynamic padding loses the static sizes, which the next layer needs.
             "images": tf.reshape(canvas, [batch, *canvas_size, channels]),
             **{name: tf.tile(tf.reshape(xy, [1, 2]), [batch, 1]) for name, xy in pairs.items()},
         }
@@ -64,11 +65,3 @@ class Letterbox(Float32Layer):
         canvas = (None, None) if self.multiple else self.size
         pairs = dict.fromkeys(("scale", "offset", "extent"), (batch, 2))
         return {"images": (batch, *canvas, channels), **pairs}
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "size": self.size,
-            "multiple": self.multiple,
-            "fill": self.fill,
-        }

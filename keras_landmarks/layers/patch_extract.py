@@ -4,16 +4,17 @@ import tensorflow as tf
 
 from keras_landmarks._ops.patches import extract, patch_cells
 from keras_landmarks._ops.shapes import sizes
-from keras_landmarks.layers._base import Shape, register
+from keras_landmarks.layers._base import Shape, register, saves_arguments
 from keras_landmarks.layers._windows import PerAxis, WindowLayer, spatial_rank
 
 
 @register
+@saves_arguments
 class PatchExtract(WindowLayer):
     """Every patch of an image or a volume, copied exactly, in `tf.image.extract_patches`' order.
 
-    A patch larger than the padded input is an error. Where the input's size is unknown until the
-    graph runs, it gives a grid of no patches.
+    A patch larger than the padded input is an error. If the input's size is not known until the
+    graph runs, the result is an empty grid instead.
 
     Args:
         size, strides, dilation_rate: One integer for all axes, or one for each.
@@ -72,6 +73,3 @@ class PatchExtract(WindowLayer):
         if self.flatten:
             return (batch, *grid, patch_cells(windows) * channels)
         return (batch, *grid, *(window.size for window in windows), channels)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "flatten": self.flatten}

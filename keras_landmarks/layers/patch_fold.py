@@ -5,22 +5,23 @@ import tensorflow as tf
 
 from keras_landmarks._ops.patches import Window, fold, fold_mean, patch_cells
 from keras_landmarks._ops.shapes import sizes
-from keras_landmarks.layers._base import Shape, register
+from keras_landmarks.layers._base import Shape, register, saves_arguments
 from keras_landmarks.layers._windows import PerAxis, WindowLayer, checked, per_axis
 
 REDUCTIONS = {"sum": fold, "mean": fold_mean}
 
 
 @register
+@saves_arguments
 class PatchFold(WindowLayer):
     """Puts patches back where `PatchExtract`, given the same arguments, took them from.
 
     Args:
         size, strides, dilation_rate, padding: As for `PatchExtract`.
         reduction: "sum" adds overlapping patches, as torch's `fold` does. "mean" averages them,
-            which undoes `PatchExtract`. A cell under no patch is 0.
-        output_size: The result's spatial size. With strides, several sizes give one grid; the
-            default is grid * strides for "same", and otherwise the smallest.
+            which undoes `PatchExtract`. A cell that no patch covers is 0.
+        output_size: The result's spatial size. With strides, several sizes give the same grid.
+            The default is grid * strides for "same", and otherwise the smallest of them.
 
     Call arguments:
         patches: Flat or not, as `PatchExtract` gives them.
@@ -60,7 +61,7 @@ class PatchFold(WindowLayer):
         batch, *grid = sizes(patches)[: len(shape) - 1]
         lengths = self._lengths(windows, grid, None if like is None else sizes(like))
         flat = tf.reshape(patches, [batch, *grid, patch_cells(windows) * shape[-1]])
-        # Sums stall in 16 bits, and overflow in 8.
+        # Sums lose precision in 16 bits, and overflow in 8.
         wide = tf.cast(flat, "float64" if self.compute_dtype == "float64" else "float32")
         return tf.cast(REDUCTIONS[self.reduction](wide, windows, lengths), self.compute_dtype)
 
@@ -93,10 +94,3 @@ class PatchFold(WindowLayer):
                     "Use the size, strides, dilation_rate and padding that extracted them."
                 )
         return (patches_shape[0], *lengths, last // cells if len(patch) == 1 else last)
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "reduction": self.reduction,
-            "output_size": self.output_size,
-        }

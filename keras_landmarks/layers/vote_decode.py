@@ -9,7 +9,7 @@ from keras_landmarks._ops.loops import map_rows
 from keras_landmarks._ops.peaks import cells_within
 from keras_landmarks._ops.shapes import sizes
 from keras_landmarks._ops.votes import count_landmarks, find_votes
-from keras_landmarks.layers._base import Float32Layer, Shape, register
+from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
 from keras_landmarks.layers.vote_aggregation import VoteAggregation2D, VoteAggregation3D
 from keras_landmarks.layers.vote_peaks import VotePeaks
 
@@ -20,20 +20,21 @@ MARGIN = 2
 
 
 @register
+@saves_arguments
 class VoteDecode(Float32Layer):
-    """Turns `VoteHead`'s output into points, through `VoteAggregation` and `VotePeaks`.
+    """Decodes `VoteHead`'s output into points, using `VoteAggregation` and `VotePeaks`.
 
     Args:
         radius: The voting radius that the network was trained with, in input voxels.
-        stride: Input voxels a cell of the votes' grid.
-        threshold: The least probability that votes. Where none reaches it, the score is zero and
-            the likeliest cells give the point.
-        min_score: The least score of a point that is found.
+        stride: The size of a cell of the votes' grid, in input voxels.
+        threshold: The lowest probability that casts a vote. If no cell reaches it, the score is
+            zero and the point is estimated from the most probable cells.
+        min_score: The lowest score at which a point counts as found.
 
     Shapes:
         {"probabilities", "offsets"} -> a dictionary of
         "points" (B, K, D): in input voxels, array index order.
-        "scores" (B, K): vote mass over the mass that a perfect network gives there, in [0, 1].
+        "scores" (B, K): the vote mass, relative to a perfect network's at that point, in [0, 1].
         "spread" (B, K): the votes' RMS distance from the point, in input voxels.
         "found" (B, K): boolean.
 
@@ -83,8 +84,8 @@ class VoteDecode(Float32Layer):
         cells = batch * math.prod(size + 2 * MARGIN for size in grid)
         group = tf.minimum(tf.maximum(CELLS_AT_ONCE // tf.maximum(cells, 1), 1), landmarks)
 
-        def decode_group(turn: tf.Tensor) -> tf.Tensor:
-            chosen = tf.expand_dims(tf.minimum(turn * group + tf.range(group), landmarks - 1), 1)
+        def decode_group(index: tf.Tensor) -> tf.Tensor:
+            chosen = tf.expand_dims(tf.minimum(index * group + tf.range(group), landmarks - 1), 1)
             return self._decode_single(
                 _as_images(probabilities, chosen + channels - landmarks),
                 _as_images(offsets, chosen + tf.range(self.rank) * landmarks),
@@ -107,7 +108,7 @@ class VoteDecode(Float32Layer):
         flat = tf.reshape(probabilities, [count, -1])
         flat = tf.where(flat > 0, flat, 0.0)
         highest = tf.stop_gradient(tf.reduce_max(flat, 1))
-        # Lifting faint probabilities over the threshold leaves a best estimate.
+        # If no cell reaches the threshold, scale the probabilities up to still get an estimate.
         lift = tf.maximum(1.25 * self.threshold / tf.maximum(highest, 1e-20), 1.0)
         lift = tf.where(highest < self.threshold, lift, 1.0)
         probabilities = tf.reshape(flat * tf.expand_dims(lift, 1), shape)
@@ -134,15 +135,6 @@ class VoteDecode(Float32Layer):
             "scores": keras.KerasTensor(each),
             "spread": keras.KerasTensor(each),
             "found": keras.KerasTensor(each, "bool"),
-        }
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "radius": self.radius,
-            "stride": self.stride,
-            "threshold": self.threshold,
-            "min_score": self.min_score,
         }
 
 

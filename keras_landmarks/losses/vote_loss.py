@@ -7,27 +7,28 @@ import tensorflow as tf
 from keras_landmarks._geometry.grids import voxels_to_cells
 from keras_landmarks._ops.replicas import batch_total, replica_count
 from keras_landmarks._ops.shapes import sizes
-from keras_landmarks.layers._base import register
+from keras_landmarks.layers._base import register, saves_arguments
 
 EPSILON = 1e-7
 
 
 @register
+@saves_arguments
 class VoteLoss(keras.losses.Loss):
-    """Trains `VoteHead` from points: cross-entropy on nearness, plus each near cell's miss.
+    """Trains `VoteHead` from points: cross-entropy for its probabilities, distance for its offsets.
 
-    Both terms are averages over the cells within `radius` of a landmark, so the loss does not
-    shrink with the share of empty space.
+    Both terms are divided by the number of cells within `radius` of a landmark, so the loss does
+    not shrink as empty space grows. Only those cells' offsets count.
 
     Args:
-        radius: Cells this near a landmark should vote for it. In input voxels.
-        stride: Input voxels a cell of the votes' grid.
-        offset_weight: The weight of a miss as long as `radius`, against the cross-entropy.
+        radius: Cells within this many input voxels of a landmark should vote for it.
+        stride: The size of a cell of the votes' grid, in input voxels.
+        offset_weight: The cost of an offset error as long as `radius`, relative to cross-entropy.
 
     Shapes:
-        y_true: points (B, K, D) in input voxels, or {"points": ...}. NaN is unlabelled, and
-            teaches nothing. A point outside the image teaches that it is absent.
-        y_pred: `VoteHead`'s dictionary, or one of its two tensors, which gives that tensor's term.
+        y_true: points (B, K, D) in input voxels, or {"points": ...}. NaN marks an unlabelled
+            point, which is ignored. A point outside the image is trained as absent.
+        y_pred: `VoteHead`'s dictionary, or one of its two tensors for that tensor's term alone.
 
     For `fit`, give the dictionary the labels' key: `keras.Model(images, {"points": votes})`, with
     `loss={"points": VoteLoss(...)}`. `keras.Model(images, votes)` passes the tensors one by one,
@@ -75,14 +76,6 @@ class VoteLoss(keras.losses.Loss):
         one_ball = math.pi * reach**rank * (1 if rank == 2 else 4 / 3)
         voters = tf.maximum(batch_total(near), max(one_ball, 1.0)) / replica_count()
         return tf.reduce_sum(losses, [1, 2]) * tf.cast(batch, tf.float32) / voters
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "radius": self.radius,
-            "stride": self.stride,
-            "offset_weight": self.offset_weight,
-        }
 
 
 def _by_name(predicted: Any, points: tf.Tensor) -> dict[str, tf.Tensor]:
