@@ -1,12 +1,17 @@
 """What a task tells people, as plain data. `_reports` and `_cli` decide how it looks."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
+from keras_landmarks._errors import InputError
 from keras_landmarks._progress import printable
+
+Row = list[str | int | float]
 
 
 @dataclass(frozen=True)
@@ -26,11 +31,20 @@ class Finding:
         return printable(self.text)
 
 
+@contextmanager
+def collect_error(findings: list[Finding], path: Path) -> Iterator[None]:
+    """Appends an InputError to `findings` instead of raising it, so that the checks carry on."""
+    try:
+        yield
+    except InputError as error:
+        findings.append(Finding("error", path, str(error)))
+
+
 @dataclass(frozen=True)
 class Table:
     title: str
     header: list[str]
-    rows: list[list[str | int | float]]
+    rows: list[Row]
     #: A sentence on how to read it.
     note: str = ""
     #: The heading of the column that is also drawn as bars.

@@ -42,10 +42,12 @@ class Settings(BaseModel):
             raise ValueError("write a whole number without a point")
         return value
 
+    def updated(self, **values: Any) -> Self:
+        return self.model_copy(update=values)
+
     def filled(self, **derived: Any) -> Self:
-        """A copy that has these values under the keys that the user left out."""
-        unset = {key: value for key, value in derived.items() if getattr(self, key) is None}
-        return self.model_copy(update=unset)
+        """Returns a copy in which the keys that the user left out take these values."""
+        return self.updated(**{k: v for k, v in derived.items() if getattr(self, k) is None})
 
 
 class DataSettings(Settings):

@@ -95,9 +95,8 @@ def in_units(pixels: np.ndarray, dtype: str, metadata: Mapping[str, Any]) -> np.
 def _plain(pixels: np.ndarray) -> np.ndarray:
     """Finite, and with three equal channels as one."""
     if pixels.dtype.kind == "f":
-        pixels = np.nan_to_num(
-            pixels.astype(np.float32, copy=False), copy=False, posinf=0, neginf=0
-        )
+        pixels = pixels.astype(np.float32, copy=False)
+        pixels = np.nan_to_num(pixels, copy=False, posinf=0, neginf=0)
     is_grey = pixels.shape[-1] == 3 and (pixels[..., 1:] == pixels[..., :1]).all()
     return pixels[..., :1].copy() if is_grey else pixels
 

@@ -61,8 +61,6 @@ class ImageFiles(InputKind):
 def centred(image: np.ndarray, sizes: list[int]) -> np.ndarray:
     """Crops the middle to `sizes`, or pads up to them by mirroring, which adds no new values."""
     starts = [max(have - want, 0) // 2 for have, want in zip(image.shape, sizes, strict=False)]
-    image = image[
-        tuple(slice(start, start + size) for start, size in zip(starts, sizes, strict=True))
-    ]
+    image = image[*map(slice, starts, np.add(starts, sizes))]
     margins = [(0, want - have) for have, want in zip(image.shape, sizes, strict=False)]
     return np.pad(image, [*margins, (0, 0)], "symmetric")

@@ -17,6 +17,7 @@ from keras_landmarks._tasks.landmarks.mean_shape import (
     settles_rotation,
 )
 from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe
+from keras_landmarks.io import Scan
 
 # The specimen spans about this many voxels of each stage, if the scans are that fine.
 FINE_VOXELS_ACROSS = 160
@@ -40,24 +41,20 @@ def derive(
     sides = np.array([header.shape for header in headers]) * spacings
     finest, typical = np.median(spacings.min(1)), np.median(spacings.prod(1)) ** (1 / 3)
 
-    pose = recipe.specimen.pose or ("aligned" if settles_rotation(points, typical) else "any")
-    shape, spread = mean_shape(points, turn=pose != "as_scanned")
-    if known and list(known.names) == names and pose == known.pose == "aligned":
+    alignment = recipe.specimen.pose or ("aligned" if settles_rotation(points, typical) else "any")
+    shape, spread = mean_shape(points, rotate=alignment != "as_scanned")
+    if known and list(known.names) == names and alignment == known.pose == "aligned":
         onto_known = best_fit(shape, known.shape, scale=True)
         scale = voxel_spacing(onto_known)[0]
         shape = index_to_mm(shape, onto_known) / scale
         # The networks carry on at the scale and crop that they learnt, relative to the specimen.
-        stages = {
-            "coarse": recipe.coarse.filled(
-                spacing_mm=_round(known.coarse_spacing_mm / scale),
-                crop_size=known.coarse_size,
-            ),
-            "fine": recipe.fine.filled(
-                spacing_mm=_round(known.fine_spacing_mm / scale),
-                crop_size=known.fine_size,
-            ),
-        }
-        recipe = recipe.model_copy(update=stages)
+        coarse = recipe.coarse.filled(
+            spacing_mm=_round(known.coarse_spacing_mm / scale), crop_size=known.coarse_size
+        )
+        fine = recipe.fine.filled(
+            spacing_mm=_round(known.fine_spacing_mm / scale), crop_size=known.fine_size
+        )
+        recipe = recipe.updated(coarse=coarse, fine=fine)
     # Landmarks may cluster in one part of the specimen, so the field of view has a say.
     extent = max(
         2 * np.linalg.norm(shape, axis=1).max() * 0.9, 0.75 * np.median(sides.prod(1)) ** (1 / 3)
@@ -67,14 +64,14 @@ def derive(
         max(extent / FINE_VOXELS_ACROSS, finest, 0.7 * typical)
     )
     coarse_mm = recipe.coarse.spacing_mm or _round(max(extent / COARSE_VOXELS_ACROSS, fine_mm))
-    partners = mirror_partners(shape, max(spread, 0.015 * extent)) if pose == "aligned" else []
+    tolerance_mm = max(spread, 0.015 * extent)
+    partners = mirror_partners(shape, tolerance_mm) if alignment == "aligned" else []
+    mirror = [(names[one], names[other]) for one, other in enumerate(partners) if other >= one]
     tables = {
         "training": recipe.training.filled(batch_size=int(np.clip(len(names) // 2, 4, 12))),
         "specimen": recipe.specimen.filled(
-            pose=pose,
-            mirror=[
-                (names[one], names[other]) for one, other in enumerate(partners) if other >= one
-            ],
+            pose=alignment,
+            mirror=mirror,
             background_quantile=_background_quantile(cases, coarse_mm),
         ),
         "coarse": recipe.coarse.filled(
@@ -94,7 +91,7 @@ def derive(
             fine_decoys=0.0 if len(names) >= MANY_LANDMARKS else 0.15,
         ),
     }
-    resolved: Any = recipe.model_copy(update=tables)
+    resolved: Any = recipe.updated(**tables)
     return resolved, Anatomy(
         names=names,
         mean_shape=shape.round(5).tolist(),
@@ -105,8 +102,12 @@ def derive(
         fine_size=resolved.fine.crop_size,
         mirror=_partner_indices(resolved.specimen.mirror, names),
         background_quantile=resolved.specimen.background_quantile,
-        pose=pose,
+        pose=alignment,
     )
+
+
+def as_volume(scan: Scan) -> Volume:
+    return Volume(*(tf.constant(x.astype(np.float32)) for x in (scan.array, scan.affine)))
 
 
 def _background_quantile(cases: list[LabelledScan], coarse_mm: float) -> float:
@@ -114,9 +115,8 @@ def _background_quantile(cases: list[LabelledScan], coarse_mm: float) -> float:
     ranks = []
     for case in cases[:SCANS_SAMPLED]:
         scan = case.read(coarse_mm)
-        volume = Volume(*(tf.constant(x.astype(np.float32)) for x in (scan.array, scan.affine)))
-        values = without_extremes(volume, coarse_mm, DARKEST)[0].values.numpy()
-        indices = mm_to_index(case.points_mm[np.isfinite(case.points_mm).all(1)], scan.affine)
+        values = without_extremes(as_volume(scan), coarse_mm, DARKEST)[0].values.numpy()
+        indices = mm_to_index(case.points_mm[case.placed], scan.affine)
         indices = np.clip(indices.round().astype(int), 0, np.array(values.shape) - 1)
         ordered = np.sort(values, axis=None)
         ranks += list(np.searchsorted(ordered, values[tuple(indices.T)], "right") / ordered.size)

@@ -35,8 +35,12 @@ class LabelledScan(Example):
     data: LandmarksData
 
     @property
+    def placed(self) -> np.ndarray:
+        return np.isfinite(self.points_mm).all(1)
+
+    @property
     def teaches(self) -> set[Hashable]:
-        return set(compress(self.names, np.isfinite(self.points_mm).all(1)))
+        return set(compress(self.names, self.placed))
 
     def read(self, spacing_mm: float | None = None) -> Scan:
         return read_for_model(self.source, self.data, spacing_mm)
@@ -49,6 +53,11 @@ class LabelledScans:
     #: Scans with no points file, or with none of the landmarks placed.
     unlabelled: list[Path]
 
+    @property
+    def placed(self) -> np.ndarray:
+        """(K,) whether each landmark is placed in at least one scan."""
+        return np.any([case.placed for case in self.cases], axis=0)
+
 
 def training_scans(data: LandmarksData, start: LandmarksMetadata) -> list[LabelledScan]:
     """They follow the model to fine-tune in its order of landmarks and in its orientation."""
@@ -56,15 +65,14 @@ def training_scans(data: LandmarksData, start: LandmarksMetadata) -> list[Labell
     if start and not data.orientation:
         kinds = kinds_among([case.source for case in cases], data)
         if letters := inherited(kinds, start):
-            data = data.model_copy(update={"orientation": letters})
-            return _with_placed_landmarks(data, start.get("names"))
+            return _with_placed_landmarks(data.updated(orientation=letters), start.get("names"))
     return cases
 
 
 def evaluation_scans(data: LandmarksData, predictor: LandmarksPredictor) -> list[LabelledScan]:
     metadata = predictor.metadata
     labelled = load_labelled(data, metadata.get("names"), metadata)
-    placed = labelled_in(labelled.cases)
+    placed = labelled.placed
     if labelled.unlabelled:
         note(f"Scans without points, not scored: {len(labelled.unlabelled)}")
     if not placed.all():
@@ -77,10 +85,10 @@ def evaluation_scans(data: LandmarksData, predictor: LandmarksPredictor) -> list
 def _with_placed_landmarks(data: LandmarksData, known: list[str] | None) -> list[LabelledScan]:
     """Drops the landmarks that no scan places. If the rest are `known`, they take that order."""
     labelled = load_labelled(data)
-    placed = labelled_in(labelled.cases)
+    placed = labelled.placed
     if known and len(known) == placed.sum():
         reordered = load_labelled(data, known)
-        if labelled_in(reordered.cases).all():
+        if reordered.placed.all():
             return reordered.cases
     if not placed.all():
         note(f"Left out, as no scan places them: {', '.join(compress(labelled.names, ~placed))}")
@@ -114,15 +122,11 @@ def pair_files(data: LandmarksData) -> tuple[dict[Path, list[Path]], list[Path]]
     """Each scan's points files, and the points files that have no scan."""
     scans = SCAN_KINDS.find(data.path)
     is_one_scan = scans == [data.path]
-    beside = data.path.resolve().parent if is_one_scan else data.path
-    files = find_points(data.points or beside)
+    main = data.points or (data.path.resolve().parent if is_one_scan else data.path)
+    files = find_points(main)
     folders = {folder for scan in scans for folder in points_folders(scan, data.path, data.points)}
-    further = [
-        path
-        for folder in sorted(folders)
-        if not folder.samefile(data.points or beside)
-        for path in find_points(folder)
-    ]
+    others = [folder for folder in sorted(folders) if not folder.samefile(main)]
+    further = [path for folder in others for path in find_points(folder)]
     by_stem = pair_by_stem(scans, files + further, SCAN_KINDS.stem)
     pairs = {scan: _likeliest(own) for scan, own in by_stem.items()}
     owners: dict[Path, Path] = {}
@@ -192,8 +196,3 @@ def _likeliest(files: list[Path]) -> list[Path]:
     """Drops a scan's notes. A lone table is kept, so that reading it explains what it lacks."""
     points = [path for path in files if not why_not_points(path)]
     return points or [path for path in files if path.suffix.lower() != ".json"]
-
-
-def labelled_in(cases: Sequence[LabelledScan]) -> np.ndarray:
-    """(K,) whether any of the scans has each landmark."""
-    return np.asarray(np.isfinite([case.points_mm for case in cases]).all(2).any(0))

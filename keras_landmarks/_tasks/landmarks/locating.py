@@ -1,7 +1,7 @@
 """Runs a landmark model, in any runtime, on a scan's file."""
 
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from keras_landmarks._runtimes.predictor import Arrays
 from keras_landmarks._tasks.inputs.scans import load_for_model, open_source
 from keras_landmarks._tasks.landmarks.metadata import LandmarksMetadata, LandmarksPredictor
 from keras_landmarks._tasks.landmarks.recipe import LandmarksData
-from keras_landmarks._tasks.landmarks.unoriented import reorientation_for, vouch_for_sides
+from keras_landmarks._tasks.landmarks.unoriented import check_sides, reorientation_for
 from keras_landmarks.io import Scan
 from keras_landmarks.io.scans.placement import sizes_text
 from keras_landmarks.io.spatial_types import StoredScan
@@ -29,17 +29,10 @@ class Located:
     found: np.ndarray
     scores: np.ndarray
     radius_mm: np.ndarray
-    #: What the scan's left and right rest on, if not on its file.
-    sides: str = ""
-    #: From where the scan lies in Slicer to where it lay for the model, and `points_mm` do.
-    reorientation: np.ndarray = field(default_factory=lambda: np.eye(4))
-
-    @property
-    def points_to_write(self) -> np.ndarray:
-        """Where Slicer shows the scan, and NaN for those that were not found."""
-        return np.where(
-            self.found[:, None], index_to_mm(self.points_mm, self.reorientation.T), np.nan
-        )
+    #: How the scan's axes were assumed to run, in words. Empty if its file states them.
+    sides: str
+    #: (4, 4) from the scan's position in Slicer to the frame of the model and of `points_mm`.
+    reorientation: np.ndarray
 
 
 def model_inputs(scan: Scan) -> Arrays:
@@ -50,7 +43,7 @@ def locate(predictor: LandmarksPredictor, path: Path, data: LandmarksData) -> tu
     """A model that takes no affine, such as a `VoteLandmarker`, gets the voxels as they are."""
     metadata, stored = predictor.metadata, open_source(path, data)
     is_placed = "affine" in predictor.inputs
-    sides = vouch_for_sides(path, stored, data.orientation, metadata) if is_placed else ""
+    sides = check_sides(path, stored, data.orientation, metadata) if is_placed else ""
     reorientation = reorientation_for(path, stored, data.orientation, metadata)
     scan = load_for_model(path, stored, reorientation, metadata.get("fine_spacing_mm"))
     widest = np.ptp(corners_mm(scan.array.shape, scan.affine), axis=0).max()

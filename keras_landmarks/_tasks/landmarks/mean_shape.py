@@ -5,18 +5,18 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import best_fit, index_to_mm
 
-ALIGNMENT_ROUNDS = 5
+ALIGNMENT_ITERATIONS = 5
 
 
-def mean_shape(points: np.ndarray, *, turn: bool) -> tuple[np.ndarray, float]:
+def mean_shape(points: np.ndarray, *, rotate: bool) -> tuple[np.ndarray, float]:
     """(N, K, 3) with NaN for unlabelled -> the centred mean (K, 3), and the RMS distance from it.
 
-    Without `turn`, specimens are only shifted onto each other.
+    Without `rotate`, specimens are only shifted onto each other.
     """
     mean = points[np.isfinite(points).sum((1, 2)).argmax()]
-    for _ in range(ALIGNMENT_ROUNDS):
-        aligned = np.array([_laid_on(specimen, mean, turn) for specimen in points])
-        mean = _mean_of_known(aligned)
+    for _ in range(ALIGNMENT_ITERATIONS):
+        aligned = np.array([_aligned_to(specimen, mean, rotate) for specimen in points])
+        mean = np.ma.masked_invalid(aligned).mean(0).filled(np.nan)
     if np.isnan(mean).any():
         raise InputError(
             "Some landmarks are never labelled in a scan together with the rest, so their place "
@@ -28,7 +28,7 @@ def mean_shape(points: np.ndarray, *, turn: bool) -> tuple[np.ndarray, float]:
 
 def settles_rotation(points: np.ndarray, precision_mm: float) -> bool:
     """Whether landmarks lie far enough off one line to give a specimen's orientation."""
-    shape, spread = mean_shape(points, turn=True)
+    shape, spread = mean_shape(points, rotate=True)
     if len(shape) < 3:
         return False
     off_axis = np.linalg.norm(np.linalg.svd(shape, compute_uv=False)[1:])
@@ -55,14 +55,10 @@ def mirror_partners(shape: np.ndarray, tolerance_mm: float) -> list[int]:
     return best.tolist() if np.mean(best >= 0) >= 0.6 else []
 
 
-def _laid_on(specimen: np.ndarray, mean: np.ndarray, turn: bool) -> np.ndarray:
+def _aligned_to(specimen: np.ndarray, mean: np.ndarray, rotate: bool) -> np.ndarray:
     shared = np.isfinite(specimen + mean).all(1)
     if not shared.any():
         return np.full_like(specimen, np.nan)
-    if turn and shared.sum() >= 2:
+    if rotate and shared.sum() >= 2:
         return index_to_mm(specimen, np.linalg.inv(best_fit(mean, specimen, scale=True)))
     return specimen + (mean - specimen)[shared].mean(0)
-
-
-def _mean_of_known(values: np.ndarray) -> np.ndarray:
-    return np.ma.masked_invalid(values).mean(0).filled(np.nan)

@@ -6,30 +6,30 @@ import numpy as np
 
 COVERAGE = 0.9
 #: The first features are a point's own. The rest are its scan's, and need several scans to weigh.
-OWN_SIGNS = 2
-SCANS_FOR_ALL_SIGNS = 6
+POINT_FEATURES = 2
+SCANS_FOR_ALL_FEATURES = 6
 # Noise lengthens the errors' tail more than their mean, so the fit aims at the tail. This expectile
 # lies near the 90% quantile, and is steadier than that on a hundred points.
 EXPECTILE = 0.97
 # An error counts as at most so many times the fitted one, so a stray label bends little.
 LARGEST_RATIO = 2.0
-ROUNDS = 300
+ITERATIONS = 300
 
 
 def calibrate(features: Sequence[np.ndarray], errors: Sequence[np.ndarray]) -> np.ndarray:
     """Weights for which `features @ weights` is the radius. Each scan gives (K, S) and (K,)."""
-    all_signs, all_errors = np.concatenate(features), np.concatenate(errors)
-    if len(features) < SCANS_FOR_ALL_SIGNS:
-        weights = np.zeros(all_signs.shape[1])
-        weights[:OWN_SIGNS] = _large_error(all_signs[:, :OWN_SIGNS], all_errors)
-        expected = all_signs @ weights
+    all_features, all_errors = np.concatenate(features), np.concatenate(errors)
+    if len(features) < SCANS_FOR_ALL_FEATURES:
+        weights = np.zeros(all_features.shape[1])
+        weights[:POINT_FEATURES] = _fit_tail(all_features[:, :POINT_FEATURES], all_errors)
+        expected = all_features @ weights
     else:
-        weights = _large_error(all_signs, all_errors)
+        weights = _fit_tail(all_features, all_errors)
         # Each scan is judged by a fit to the others, as a new scan will be.
         scans = np.repeat(np.arange(len(features)), [len(own) for own in errors])
         expected = np.concatenate(
             [
-                own @ _large_error(all_signs[scans != scan], all_errors[scans != scan])
+                own @ _fit_tail(all_features[scans != scan], all_errors[scans != scan])
                 for scan, own in enumerate(features)
             ]
         )
@@ -38,14 +38,14 @@ def calibrate(features: Sequence[np.ndarray], errors: Sequence[np.ndarray]) -> n
     return weights * np.sort(all_errors / expected)[rank]
 
 
-def _large_error(features: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def _fit_tail(features: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """Non-negative weights that predict the errors' tail, whose scatter grows with its size.
 
     These are the multiplicative updates for a gamma likelihood, weighted towards the tail.
     """
     features, errors = features.astype(float) + 1e-9, errors + 1e-9
     weights = np.median(errors) / features.mean(0) / features.shape[1]
-    for _ in range(ROUNDS):
+    for _ in range(ITERATIONS):
         expected = features @ weights
         ratios = np.minimum(errors / expected, LARGEST_RATIO)
         pull = np.where(ratios > 1, EXPECTILE, 1 - EXPECTILE) / expected

@@ -7,7 +7,7 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import voxel_spacing
 from keras_landmarks._progress import track
-from keras_landmarks._tasks.findings import Gallery, Picture, Section, Table
+from keras_landmarks._tasks.findings import Gallery, Picture, Row, Section, Table
 from keras_landmarks._tasks.inputs.scans import SCAN_KINDS
 from keras_landmarks._tasks.landmarks.examples import LabelledScan
 from keras_landmarks._tasks.landmarks.locating import Located, locate
@@ -46,10 +46,8 @@ def score(
             )
         results.append(located)
         galleries.append(pictures(SCAN_KINDS.stem(case.source), scan, located, case.points_mm))
-    errors = np.linalg.norm(
-        [result.points_mm - case.points_mm for result, case in zip(results, examples, strict=True)],
-        axis=-1,
-    )
+    predicted = np.array([result.points_mm for result in results])
+    errors = np.linalg.norm(predicted - [case.points_mm for case in examples], axis=-1)
     found = np.array([result.found for result in results])
     radii = np.array([result.radius_mm for result in results])
     labelled = np.isfinite(errors)
@@ -107,9 +105,7 @@ def pictures(stem: str, scan: Scan, located: Located, labels_mm: np.ndarray | No
 
 
 def assumed_sides(results: Mapping[str, Located]) -> list[Table]:
-    rows: list[list[str | int | float]] = [
-        [stem, located.sides] for stem, located in results.items() if located.sides
-    ]
+    rows: list[Row] = [[stem, located.sides] for stem, located in results.items() if located.sides]
     note = (
         "These files do not say which side is left. If one is in truth the mirror image of what "
         "is listed, its left and right landmarks are swapped: state its axes with --orientation. "
@@ -120,17 +116,11 @@ def assumed_sides(results: Mapping[str, Located]) -> list[Table]:
 
 
 def _error_table(kind: str, names: list[str], errors: np.ndarray, found: np.ndarray) -> Table:
-    rows: list[list[str | int | float]] = [
-        [
-            name,
-            float(row[known].mean()),
-            float(row[known].max()),
-            int(known.sum()),
-            int(hits[known].sum()),
-        ]
-        for name, row, known, hits in zip(names, errors, np.isfinite(errors), found, strict=True)
-        if known.any()
-    ]
+    rows: list[Row] = []
+    for name, row, known, hits in zip(names, errors, np.isfinite(errors), found, strict=True):
+        if known.any():
+            mean, largest = float(row[known].mean()), float(row[known].max())
+            rows.append([name, mean, largest, int(known.sum()), int(hits[known].sum())])
     return Table(
         f"Error by {kind}",
         [kind, "mean (mm)", "largest (mm)", "points labelled", "found"],

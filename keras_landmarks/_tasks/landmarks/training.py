@@ -3,22 +3,17 @@
 from collections.abc import Callable
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.anatomy import Anatomy
 from keras_landmarks._ops.augmentation import ScanAugmentation
-from keras_landmarks._ops.scans import Volume, working_volumes
+from keras_landmarks._ops.scans import working_volumes
 from keras_landmarks._progress import note, track
 from keras_landmarks._tasks.examples import Split
-from keras_landmarks._tasks.landmarks.derive import derive
+from keras_landmarks._tasks.landmarks.derive import as_volume, derive
 from keras_landmarks._tasks.landmarks.examples import LabelledScan
-from keras_landmarks._tasks.landmarks.recipe import (
-    LandmarksRecipe,
-    LandmarksTraining,
-    Stage,
-)
+from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe, LandmarksTraining, Stage
 from keras_landmarks._tasks.landmarks.unoriented import kinds_among, to_remember
 from keras_landmarks._tasks.landmarks.validation import Validator
 from keras_landmarks._tasks.task import TrainingPlan
@@ -41,7 +36,7 @@ def plan_training(
         note("No scan is held back, so the scores and radius_mm will be too hopeful.")
     # The examples' settings include an orientation that was inherited from `start`.
     first = split.trained[0]
-    recipe = recipe.model_copy(update={"data": first.data})
+    recipe = recipe.updated(data=first.data)
     recipe, anatomy = derive(recipe, first.names, split.trained, start and start.anatomy)
     kinds = kinds_among([case.source for case in split.trained + split.held_back], recipe.data)
     stages = {name: _stage(name, getattr(recipe, name), anatomy, start) for name in THRESHOLDS}
@@ -67,11 +62,10 @@ def _stage(
     if len(stage.blocks) != len(stage.widths):
         raise InputError(f"{name}.blocks and {name}.widths must have as many entries.")
     earlier = start and getattr(start, name)
-    backbone = (
-        earlier.backbone
-        if earlier
-        else unet(widths=stage.widths, blocks=stage.blocks, stride=STRIDE)
-    )
+    if earlier:
+        backbone = earlier.backbone
+    else:
+        backbone = unet(widths=stage.widths, blocks=stage.blocks, stride=STRIDE)
     landmarker = VoteLandmarker(
         keras.Model.from_config(backbone.get_config()),
         len(anatomy.names),
@@ -92,11 +86,8 @@ def _batches(
     """Prepares each scan once, into a cache on disk."""
     coarse, fine = PreparedScans(), PreparedScans()
     for case in track(cases, "Preparing scans"):
-        scan = case.read(anatomy.fine_spacing_mm)
         volumes = working_volumes(
-            Volume(
-                tf.constant(scan.array.astype(np.float32)), tf.constant(scan.affine, tf.float32)
-            ),
+            as_volume(case.read(anatomy.fine_spacing_mm)),
             anatomy.coarse_spacing_mm,
             anatomy.fine_spacing_mm,
             anatomy.background_quantile,

@@ -26,7 +26,7 @@ def reorientation_for(
     return reorientation_to(path, stored, orientation or learnt)
 
 
-def vouch_for_sides(
+def check_sides(
     path: Path, stored: StoredScan, orientation: str | None, metadata: LandmarksMetadata
 ) -> str:
     """Refuses a scan that may be mirrored. Gives what its sides rest on, if not on its file."""

@@ -10,9 +10,9 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._progress import note, track
 from keras_landmarks._tasks.findings import Finding
 from keras_landmarks._tasks.pixels.folders import TRAIN, Pair, find_pairs
+from keras_landmarks._tasks.pixels.masks import meanings
 from keras_landmarks._tasks.pixels.masks.census import Census, take_census
 from keras_landmarks._tasks.pixels.masks.coding import Coding, Mask, read_mask
-from keras_landmarks._tasks.pixels.masks.meanings import as_read, infer_coding, likelier_background
 from keras_landmarks._tasks.pixels.recipe import PixelData
 from keras_landmarks.io.images.raster import UPRIGHT, Raster, turned
 from keras_landmarks.io.images.read import exif_orientation, hidden_by_alpha, read_raster
@@ -50,9 +50,9 @@ class Survey:
         return 0 if is_picture else self.forms[0].channels
 
 
-def survey(data: PixelData, splits: tuple[str, ...] = TRAIN) -> Survey:
+def survey(data: PixelData) -> Survey:
     try:
-        pairs, findings = find_pairs(data.path, splits)
+        pairs, findings = find_pairs(data.path, TRAIN)
     except InputError as error:
         return Survey([], [Finding("error", data.path, str(error))], None)
 
@@ -69,7 +69,7 @@ def survey(data: PixelData, splits: tuple[str, ...] = TRAIN) -> Survey:
             path = pair.mask
             mask = read_mask(pair)
             censuses[pair] = take_census(mask)
-            findings += mask_findings(mask, censuses[pair], data) + _turned_mask(pair, raster, mask)
+            findings += mask_findings(mask, censuses[pair], data) + _check_exif(pair, raster, mask)
         except InputError as error:
             findings.append(Finding("error", path, str(error)))
     findings += _form_findings(forms)
@@ -80,11 +80,11 @@ def survey(data: PixelData, splits: tuple[str, ...] = TRAIN) -> Survey:
 
     folder, taken = pairs[0].mask.parent, list(censuses.values())
     try:
-        coding = infer_coding(taken, data, folder)
+        coding = meanings.infer_coding(taken, data, folder)
     except InputError as error:
         return Survey(pairs, [*findings, Finding("error", folder, str(error))], None)
     findings += _coding_findings(taken, coding, data, folder)
-    labelled = [census.values != {coding.unlabelled} for census in as_read(taken, coding)]
+    labelled = [census.values != {coding.unlabelled} for census in meanings.as_read(taken, coding)]
     findings += [
         Finding("warning", pair.mask, "labels no pixel, and is skipped.")
         for pair, is_labelled in zip(censuses, labelled, strict=True)
@@ -99,7 +99,7 @@ def raise_first_error(findings: list[Finding]) -> None:
             raise InputError(str(finding).removeprefix("error: "))
 
 
-def tell(findings: list[Finding]) -> None:
+def raise_or_note(findings: list[Finding]) -> None:
     raise_first_error(findings)
     for finding in findings:
         note(str(finding))
@@ -117,7 +117,7 @@ def mask_findings(mask: Mask, census: Census, data: PixelData) -> list[Finding]:
     return findings
 
 
-def name_the_void(coding: Coding, data: PixelData, folder: Path) -> None:
+def note_void_value(coding: Coding, data: PixelData, folder: Path) -> None:
     if coding.unlabelled and data.unlabelled is None:
         note(
             f"In {folder}, {coding.name(coding.unlabelled)} is void: it is in no class, loss or "
@@ -136,24 +136,22 @@ def _form_findings(forms: dict[Form, Path]) -> list[Finding]:
         (fewest, one), *_, (most, other) = sorted(by_count.items())
         message = f"has {most} channels, but {one.name} has {fewest}. Give all the same channels."
         findings.append(Finding("error", other, message))
-    findings += [
-        Finding(
-            "warning",
-            path,
-            f"and the images like it have {form.channels} pages for one mask, so those are taken "
-            "as channels. If they are slices or times, save each as a file with its own mask.",
-        )
-        for form, path in forms.items()
-        if form.from_pages
-    ]
+    for form, path in forms.items():
+        if form.from_pages:
+            message = (
+                f"and the images like it have {form.channels} pages for one mask, so those are "
+                "taken as channels. If they are slices or times, save each as a file with its own "
+                "mask."
+            )
+            findings.append(Finding("warning", path, message))
     return findings
 
 
 def _coding_findings(
     censuses: list[Census], coding: Coding, data: PixelData, folder: Path
 ) -> list[Finding]:
-    name_the_void(coding, data, folder)
-    values = {value for census in as_read(censuses, coding) for value in census.values}
+    note_void_value(coding, data, folder)
+    values = meanings.values_in(censuses, coding)
     if len(values - {coding.unlabelled}) < 2:
         cause = (
             "the background needs strokes too" if coding.unlabelled == 0 else "nothing is marked"
@@ -162,7 +160,7 @@ def _coding_findings(
     if coding.kind == "instances" and coding.background not in values:
         message = "holds instance masks without a background of 0. Name theirs with --background."
         return [Finding("error", folder, message)]
-    other = likelier_background(censuses, coding)
+    other = meanings.likelier_background(censuses, coding)
     if other is None or data.background is not None:
         return []
     message = (
@@ -172,7 +170,7 @@ def _coding_findings(
     return [Finding("warning", folder, message)]
 
 
-def _turned_mask(pair: Pair, image: Raster, mask: Mask) -> list[Finding]:
+def _check_exif(pair: Pair, image: Raster, mask: Mask) -> list[Finding]:
     """Some programs show the stored pixels, and save a mask without the image's orientation."""
     orientation = exif_orientation(pair.image)
     if orientation == UPRIGHT or exif_orientation(pair.mask) != UPRIGHT:

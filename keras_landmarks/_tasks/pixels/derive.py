@@ -22,7 +22,7 @@ def derive(
     if start is not None:
         settings = _settings_of(start)
         if len(settings.channel_ranges or ()) != stains:
-            settings = settings.model_copy(update={"channel_ranges": None})
+            settings = settings.updated(channel_ranges=None)
     ranges = settings.channel_ranges
     if ranges is not None and len(ranges) != stains:
         raise InputError(
@@ -32,14 +32,11 @@ def derive(
     if settings.intensity_range is not None:
         return settings
     if ranges is None and dtype == "uint8":
-        return settings.model_copy(update={"intensity_range": (0.0, 255.0)})
+        return settings.updated(intensity_range=(0.0, 255.0))
     if ranges is None:
-        images = (example.read() for example in trained)
-        ranges = ranges_of(images, stains or 1)
+        ranges = ranges_of((example.read() for example in trained), stains or 1)
     whole = (min(low for low, _ in ranges), max(high for _, high in ranges))
-    return settings.model_copy(
-        update={"intensity_range": whole, "channel_ranges": ranges if stains else None}
-    )
+    return settings.updated(intensity_range=whole, channel_ranges=ranges if stains else None)
 
 
 def _settings_of(start: keras.Model) -> PixelNetwork:

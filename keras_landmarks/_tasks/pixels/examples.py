@@ -1,18 +1,21 @@
 """Images with their masks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
+from keras_landmarks._errors import InputError
 from keras_landmarks._tasks.examples import Example
 from keras_landmarks._tasks.inputs.image_units import read_plain
-from keras_landmarks._tasks.pixels.checks import Survey, raise_first_error, survey, tell
+from keras_landmarks._tasks.pixels import checks
 from keras_landmarks._tasks.pixels.folders import VAL, Pair, find_pairs
+from keras_landmarks._tasks.pixels.masks.census import Census, take_census
 from keras_landmarks._tasks.pixels.masks.coding import Coding, read_mask
+from keras_landmarks._tasks.pixels.masks.meanings import infer_coding, values_in, void_among
 from keras_landmarks._tasks.pixels.metadata import PixelMetadata, PixelPredictor
 from keras_landmarks._tasks.pixels.recipe import PixelData
-from keras_landmarks._tasks.pixels.scored_masks import coding_for
-from keras_landmarks._tasks.pixels.tiles import require_pixel_model
+from keras_landmarks._tasks.pixels.tiles import probe, require_pixel_model
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +24,7 @@ class MaskedImage(Example):
     #: What the values mean, in all masks of its data set.
     coding: Coding
     #: For training: how the images of its data set are stored.
-    survey: Survey | None = None
+    survey: checks.Survey | None = None
 
     def read(self) -> np.ndarray:
         return read_plain(self.source)
@@ -32,8 +35,8 @@ class MaskedImage(Example):
 
 def training_images(data: PixelData, start: PixelMetadata) -> list[MaskedImage]:
     data.refuse_applying_keys()
-    found = survey(data)
-    raise_first_error(found.findings)
+    found = checks.survey(data)
+    checks.raise_first_error(found.findings)
     assert found.coding is not None
     return [MaskedImage(pair.image, pair, found.coding, found) for pair in found.pairs]
 
@@ -41,6 +44,62 @@ def training_images(data: PixelData, start: PixelMetadata) -> list[MaskedImage]:
 def evaluation_images(data: PixelData, predictor: PixelPredictor) -> list[MaskedImage]:
     require_pixel_model(predictor)
     pairs, findings = find_pairs(data.path, VAL)
-    tell(findings)
-    coding = coding_for(predictor, pairs, data)
+    checks.raise_or_note(findings)
+    coding = _coding_for(predictor, pairs, data)
     return [MaskedImage(pair.image, pair, coding) for pair in pairs]
+
+
+def _coding_for(predictor: PixelPredictor, pairs: list[Pair], data: PixelData) -> Coding:
+    """What the masks meant when the model was trained, unless they or the user say otherwise."""
+    censuses, findings = [], []
+    for pair in pairs:
+        mask = read_mask(pair)
+        censuses.append(take_census(mask))
+        findings += checks.mask_findings(mask, censuses[-1], data)
+    trained, folder = Coding.of_model(predictor.metadata), pairs[0].mask.parent
+    if trained.kind == "instances" and data.masks is None:
+        findings = [replace(finding, severity="warning") for finding in findings]
+    checks.raise_or_note(findings)
+    if trained.kind == "scribbles" and data.masks is None:
+        _require_scribbles(censuses, trained, folder)
+    stays = data.masks in (None, trained.kind) and data.background is None
+    if trained.values is not None and stays:
+        if data.unlabelled is not None:
+            unlabelled = None if data.unlabelled == "none" else data.unlabelled
+            return replace(trained, unlabelled=unlabelled)
+        void = void_among(values_in(censuses, trained) | set(trained.values))
+        if trained.unlabelled is not None or void in (None, *trained.values):
+            return trained
+        coding = replace(trained, unlabelled=void)
+    else:
+        data = data.filled(
+            masks="instances" if trained.kind == "instances" else None,
+            unlabelled=trained.unlabelled or None,
+            background=trained.background or None,
+        )
+        coding = _in_the_models_classes(infer_coding(censuses, data, folder), trained, predictor)
+    checks.note_void_value(coding, data, folder)
+    return coding
+
+
+def _in_the_models_classes(coding: Coding, trained: Coding, predictor: PixelPredictor) -> Coding:
+    if coding.values is None:
+        return coding
+    if trained.values is not None and set(coding.values) <= set(trained.values):
+        return replace(coding, values=trained.values)
+    count = max(predictor(probe(predictor))["probabilities"].shape[-1], 2)
+    if len(coding.values) == count and (trained.values or coding.unlabelled == 0):
+        return coding
+    # The model does not say which value each class had, so the values must be its indices.
+    return replace(coding, values=list(range(count)))
+
+
+def _require_scribbles(censuses: list[Census], trained: Coding, folder: Path) -> None:
+    """In full masks of 0 and 1, the objects would pass for strokes on the background."""
+    present = values_in(censuses, trained)
+    if 0 in present and not present.issuperset(trained.values or ()):
+        raise InputError(
+            f"The model was trained on scribbles, in which 0 is unlabelled, and the masks in "
+            f"{folder} have other values. Pass --masks classes if their 0 is the background, or "
+            "--masks scribbles."
+        )

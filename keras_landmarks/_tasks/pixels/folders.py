@@ -43,16 +43,13 @@ def find_pairs(root: Path, splits: tuple[str, ...]) -> tuple[list[Pair], list[Fi
     images, findings = _by_stem(folders[0], {})
     masks, more = _by_stem(folders[1], images)
     findings += more
-    findings += [
-        Finding("warning", path, f"has no mask in {folders[1]}, and is skipped.")
-        for stem, path in images.items()
-        if stem not in masks
-    ]
-    findings += [
-        Finding("warning", path, f"has no image in {folders[0]}, and is skipped.")
-        for stem, path in masks.items()
-        if stem not in images
-    ]
+    for files, partners, lack in [
+        (images, masks, f"has no mask in {folders[1]}, and is skipped."),
+        (masks, images, f"has no image in {folders[0]}, and is skipped."),
+    ]:
+        findings += [
+            Finding("warning", files[stem], lack) for stem in files if stem not in partners
+        ]
     pairs = [Pair(path, masks[stem]) for stem, path in images.items() if stem in masks]
     if not pairs:
         raise InputError(f"No mask in {folders[1]} has the name of an image in {folders[0]}.")
@@ -62,9 +59,8 @@ def find_pairs(root: Path, splits: tuple[str, ...]) -> tuple[list[Pair], list[Fi
 def images_to_predict(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    return _without_results(find_images(path)) or _without_results(
-        find_images(_child(path, IMAGE_FOLDERS) or path)
-    )
+    images = _without_results(find_images(path))
+    return images or _without_results(find_images(_child(path, IMAGE_FOLDERS) or path))
 
 
 def result_names(stem: str) -> list[str]:

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._tasks.findings import Gallery, Picture, Section, Table
+from keras_landmarks._tasks.findings import Gallery, Picture, Row, Section, Table
 from keras_landmarks._tasks.inputs.image_units import read_for
 from keras_landmarks._tasks.pixels.folders import result_names
 from keras_landmarks._tasks.pixels.metadata import PixelPredictor
@@ -23,11 +23,10 @@ def label_file(
     pixels = read_for(predictor, path, input_range=data.input_range, channels=data.channels)
     seen = pixels if data.scale in (None, 1) else _resized(pixels, data.scale, path)
     labels = classify_image(predictor, seen, path, score_threshold=data.score_threshold)
-    if seen is pixels:
-        return pixels, labels
-    return pixels, np.array(
-        Image.fromarray(labels).resize(pixels.shape[1::-1], Image.Resampling.NEAREST)
-    )
+    if seen is not pixels:
+        restored = Image.fromarray(labels).resize(pixels.shape[1::-1], Image.Resampling.NEAREST)
+        labels = np.array(restored)
+    return pixels, labels
 
 
 def _resized(pixels: np.ndarray, scale: float, path: Path) -> np.ndarray:
@@ -56,18 +55,8 @@ def predict_image(
     picture = overlay(pixels, labels)
     picture.save(folder / overlay_name, compress_level=1)
     height, width = labels.shape
-    row: list[str | int | float] = [
-        source.name,
-        width,
-        height,
-        100 * np.count_nonzero(labels) / labels.size,
-    ]
-    return [
-        Table(
-            "Images",
-            ["image", "width", "height", "foreground (%)"],
-            [row],
-            bars="foreground (%)",
-        ),
-        Gallery("Overlays", [Picture(source.name, thumbnail(picture))]),
-    ]
+    row: Row = [source.name, width, height, 100 * np.count_nonzero(labels) / labels.size]
+    table = Table(
+        "Images", ["image", "width", "height", "foreground (%)"], [row], bars="foreground (%)"
+    )
+    return [table, Gallery("Overlays", [Picture(source.name, thumbnail(picture))])]

@@ -1,10 +1,12 @@
 """Dice and IoU, for each image and each class but the background."""
 
+from functools import partial
+
 import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._progress import note, track
-from keras_landmarks._tasks.findings import Gallery, Picture, Table
+from keras_landmarks._tasks.findings import Gallery, Picture, Row, Table
 from keras_landmarks._tasks.pixels.examples import MaskedImage
 from keras_landmarks._tasks.pixels.masks.coding import MAX_CLASSES, UNLABELLED
 from keras_landmarks._tasks.pixels.metadata import PixelPredictor
@@ -15,21 +17,18 @@ from keras_landmarks._tasks.task import Evaluation
 
 WORST_SHOWN = 12
 
-
-def count_classes(labels: np.ndarray) -> np.ndarray:
-    # By rows, because bincount widens its input to 64 bits.
-    return np.sum(
-        [np.bincount(rows.ravel(), minlength=MAX_CLASSES) for rows in np.array_split(labels, 16)],
-        axis=0,
-    )
-
-
 MEANINGS = {
     "dice": "overlap with the mask, as a mean over the images; 1 is perfect",
     "iou": "intersection over union, as a mean over the images",
     "pooled_dice": "Dice over all pixels of all images together",
     "images": "images scored",
 }
+
+
+def count_classes(labels: np.ndarray) -> np.ndarray:
+    # bincount converts its input to 64 bits, so it is given a few rows at a time.
+    strips = np.array_split(labels, 16)
+    return np.sum([np.bincount(rows.ravel(), minlength=MAX_CLASSES) for rows in strips], axis=0)
 
 
 def overlaps(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -70,30 +69,23 @@ def score(predictor: PixelPredictor, examples: list[MaskedImage], data: PixelDat
     by_image = [dice_and_iou(count) for count in counts]
     pooled = np.sum(counts, axis=0)
     names = ["foreground"] if coding.values is None else [*map(coding.name, coding.values[1:])]
-    class_rows: list[list[str | int | float]] = [
+    class_rows: list[Row] = [
         [name, *dice_and_iou(pooled[:, [index]])]
         for index, name in enumerate(names)
         if pooled[1, index]
     ]
-    image_rows: list[list[str | int | float]] = [
+    image_rows: list[Row] = [
         [pair.image.name, *score]
         for score, pair in sorted(zip(by_image, scored, strict=True), key=lambda row: row[0])
     ]
     dice, iou = np.mean(by_image, axis=0).tolist()
+    table = partial(Table, bars="Dice", full_bar=1)
     return Evaluation(
         {"dice": dice, "iou": iou, "pooled_dice": dice_and_iou(pooled)[0], "images": len(scored)},
         [
-            Table(
-                "Classes, over all pixels",
-                ["class", "Dice", "IoU"],
-                class_rows,
-                bars="Dice",
-                full_bar=1,
-            ),
+            table("Classes, over all pixels", ["class", "Dice", "IoU"], class_rows),
             Gallery("Worst images (blue: missed; red: wrongly marked)", worst),
-            Table(
-                "Images, worst first", ["image", "Dice", "IoU"], image_rows, bars="Dice", full_bar=1
-            ),
+            table("Images, worst first", ["image", "Dice", "IoU"], image_rows),
         ],
         MEANINGS,
     )

@@ -75,10 +75,8 @@ def classify_image(
     labels = np.empty(pixels.shape[:2], np.uint8)
     for rows, columns in itertools.product(*axes):
         block = _cut(pixels, rows.read, columns.read)
-        block = np.broadcast_to(
-            block, (shape[0] or 1, *block.shape[:2], shape[-1] or block.shape[-1])
-        )
-        scores = predictor({name: block})["probabilities"]
+        batch_shape = (shape[0] or 1, *block.shape[:2], shape[-1] or block.shape[-1])
+        scores = predictor({name: np.broadcast_to(block, batch_shape)})["probabilities"]
         _check_scores(scores, (rows.answers, columns.answers), path)
         scores = scores[0, rows.kept, columns.kept]
         labels[rows.written, columns.written] = _classes(scores, score_threshold, path)
@@ -119,9 +117,8 @@ def _tiles(length: int, fixed: int | None, patch: int | None, valid: bool, tile:
         read = range(first, last if fixed is None else first + fixed)
         skipped = 0 if valid else start - first
         answers = len(read) - (before + after if valid else 0)
-        spans.append(
-            Span(read, answers, slice(skipped, skipped + stop - start), slice(start, stop))
-        )
+        kept = slice(skipped, skipped + stop - start)
+        spans.append(Span(read, answers, kept, slice(start, stop)))
     return spans
 
 

@@ -72,9 +72,9 @@ def plan_training(
         return {"dice": float(np.mean(scores))}
 
     unlabelled = recipe.data.unlabelled if coding.unlabelled is None else coding.unlabelled
-    data = recipe.data.model_copy(update={"masks": coding.kind, "unlabelled": unlabelled})
+    data = recipe.data.updated(masks=coding.kind, unlabelled=unlabelled)
     return TrainingPlan(
-        recipe=recipe.model_copy(update={"data": data, "model": settings}),
+        recipe=recipe.updated(data=data, model=settings),
         model=network,
         rebuild=build,
         batches=lambda training, first: crops.dataset(training.batch_size, dtype, first),

@@ -3,7 +3,7 @@
 import contextlib
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,6 @@ AP_MEANINGS = {
     "ar": "share of the objects found, over OKS 0.5 to 0.95",
     "ap_ultralytics": "ap with Ultralytics' tolerance: 0.53 of the box as the area, and its sigmas",
 }
-ULTRALYTICS_AREA_SHARE = 0.53
 
 
 @dataclass(frozen=True)
@@ -63,13 +62,6 @@ def score_poses(
     )
 
 
-def ultralytics_ap(
-    images: Sequence[PoseImage], detections: Sequence[Arrays], sigmas: Sequence[float]
-) -> float:
-    smaller = [replace(image, areas=ULTRALYTICS_AREA_SHARE * image.areas) for image in images]
-    return score_poses(smaller, detections, sigmas).metrics["ap"]
-
-
 def _mean(values: np.ndarray) -> float:
     return float(values[values >= 0].mean()) if (values >= 0).any() else 0.0
 
@@ -102,11 +94,7 @@ def _detections(index: int, found: Arrays) -> list[dict[str, Any]]:
 
 def _row(index: int, label: int, points: np.ndarray) -> dict[str, Any]:
     keypoints = np.column_stack([np.nan_to_num(points), 2 * np.isfinite(points[:, 0])])
-    return {
-        "image_id": index,
-        "category_id": int(label),
-        "keypoints": keypoints.ravel(),
-    }
+    return {"image_id": index, "category_id": int(label), "keypoints": keypoints.ravel()}
 
 
 def _indexed(rows: list[dict[str, Any]], num_images: int, classes: list[int]) -> COCO:

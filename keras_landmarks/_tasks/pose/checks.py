@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._progress import track
-from keras_landmarks._tasks.findings import Finding
+from keras_landmarks._tasks.findings import Finding, collect_error
 from keras_landmarks._tasks.pose.exif_check import REMEDY, orientation_warnings
 from keras_landmarks._tasks.pose.folders import find_splits, unused_files
 from keras_landmarks._tasks.pose.mirroring import mirroring
@@ -27,35 +27,38 @@ def check_poses(data: PoseData) -> list[Finding]:
         splits = find_splits(data)
     except InputError as error:
         return [Finding("error", data.path, str(error))]
-    findings, read = [], {}
+    findings: list[Finding] = []
+    read = {}
     for name, reader in splits.items():
         # A test split often has no labels, and training does not read it.
         if name == "test" and len(splits) > 1:
             continue
-        try:
+        with collect_error(findings, data.path):
             read[name] = reader()
-        except InputError as error:
-            findings.append(Finding("error", data.path, str(error)))
-        else:
+        if name in read:
             findings += [*_label_findings(name, read[name]), *_image_findings(read[name])]
     if "train" not in splits:
         message = f"{data.path} has no train split, so it serves only evaluate."
         findings.append(Finding("warning", data.path, message))
     findings += map(_unused, unused_files(data))
     if "train" in read and "val" in read:
-        findings += _split_findings(read["train"], read["val"])
+        train, val = read["train"], read["val"]
+        with collect_error(findings, val.source):
+            in_order_of(train.skeleton, val, str(train.source))
+        if shared := {image.path for image in train.images} & {image.path for image in val.images}:
+            message = f"{len(shared)} images are in both train and val, so scores will be too high."
+            findings.append(Finding("warning", val.source, message))
     return list(dict.fromkeys(findings))
 
 
 def require_stated_size(image: PoseImage, size: tuple[int, ...], labels: PoseLabels) -> None:
     if image.size and image.size != size[:2]:
         (height, width), (stated_height, stated_width) = size[:2], image.size
-        turned = (width, height) == image.size and exif_orientation(image.path)[0]
+        rotated = (width, height) == image.size and exif_orientation(image.path)[0]
+        cause, remedy = (" after its EXIF rotation", f" {REMEDY}") if rotated else ("", "")
         raise InputError(
-            f"{image.path} is {width} x {height}{' after its EXIF rotation' * turned}, "
-            f"but {labels.source} labels it as {stated_width} x {stated_height}."
-            + f" {REMEDY}"
-            * turned
+            f"{image.path} is {width} x {height}{cause}, "
+            f"but {labels.source} labels it as {stated_width} x {stated_height}.{remedy}"
         )
 
 
@@ -69,17 +72,15 @@ def _unused(file: Path) -> Finding:
 
 def _label_findings(split: str, labels: PoseLabels) -> Iterator[Finding]:
     source, skeleton = labels.source, labels.skeleton
-    yield from (Finding("warning", source, warning) for warning in labels.warnings)
-    yield from (Finding("warning", source, warning) for warning in _listing_warnings(labels))
+    for warning in [*labels.warnings, *_listing_warnings(labels)]:
+        yield Finding("warning", source, warning)
     if skeleton.flip:
         try:
-            # Only training mirrors, so the shapes of another split say nothing.
-            chosen = mirroring(skeleton, labels.images if split == "train" else ())
+            # Only training images are mirrored, so the handedness of other splits does not matter.
+            if warning := mirroring(skeleton, labels.images if split == "train" else ()).warning:
+                yield Finding("warning", source, warning)
         except InputError as error:
             yield Finding("error", source, str(error))
-        else:
-            if chosen.warning:
-                yield Finding("warning", source, chosen.warning)
     posed = [image.keypoints[~image.crowd] for image in labels.images]
     if not any(np.isfinite(points).any() for points in posed):
         yield Finding("error", source, f"The {split} split has no labelled keypoint.")
@@ -132,11 +133,9 @@ def _image_findings(labels: PoseLabels) -> Iterator[Finding]:
             # As they do where x1, y1, x2, y2 were written for a corner and a size.
             ("boxes reach well outside the image", image.boxes[:, None, 2:], frame, 0.25),
         ):
-            count = _count_outside(points, boxes, slack)
-            if count:
-                by_kind[f"have labels whose {kind}"].append(
-                    Finding("warning", image.path, f"{count} of its {kind}.")
-                )
+            if count := _count_outside(points, boxes, slack):
+                finding = Finding("warning", image.path, f"{count} of its {kind}.")
+                by_kind[f"have labels whose {kind}"].append(finding)
     for warning in orientation_warnings(readable):
         yield Finding("warning", labels.source, warning)
     for kind, found in by_kind.items():
@@ -150,14 +149,3 @@ def _count_outside(keypoints: np.ndarray, boxes: np.ndarray, slack: float) -> in
     low, high = boxes[:, None, :2], boxes[:, None, 2:]
     margin = slack * (high - low).max(axis=-1, keepdims=True) + 1
     return int(((keypoints < low - margin) | (keypoints > high + margin)).any(axis=-1).sum())
-
-
-def _split_findings(train: PoseLabels, val: PoseLabels) -> Iterator[Finding]:
-    try:
-        in_order_of(train.skeleton, val, str(train.source))
-    except InputError as error:
-        yield Finding("error", val.source, str(error))
-    shared = {image.path for image in train.images} & {image.path for image in val.images}
-    if shared:
-        message = f"{len(shared)} images are in both train and val, so scores will be too high."
-        yield Finding("warning", val.source, message)

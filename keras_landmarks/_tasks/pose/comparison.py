@@ -1,6 +1,5 @@
 """Comparing the detections of an export with those of Keras."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -23,39 +22,32 @@ class DetectionsComparison(Comparison):
         return outputs.issuperset(self.keys)
 
     def drift(self, pairs: Pairs) -> Iterator[Drift]:
-        measured: dict[str, list] = defaultdict(list)
-        counts = np.sum([[x["num_detections"].sum() for x in pair] for pair in pairs], 0)
+        pixels, shares, score_changes = [], [], []
+        total, wanted = np.sum([[x["num_detections"].sum() for x in pair] for pair in pairs], 0)
+        if not wanted:
+            return
         for actual, expected in pairs:
             for image, count in enumerate(expected["num_detections"]):
                 others = actual["num_detections"][image]
                 for row in range(count if others else 0):
-                    box = expected["boxes"][image, row]
+                    box, label = expected["boxes"][image, row], expected["classes"][image, row]
                     diagonal = max(np.linalg.norm(box[2:] - box[:2]), 1e-6)
                     apart = np.abs(actual["boxes"][image, :others] - box).max(1) / diagonal
-                    apart[actual["classes"][image, :others] != expected["classes"][image, row]] = (
-                        np.inf
-                    )
+                    apart[actual["classes"][image, :others] != label] = np.inf
                     if apart.min() > SAME_OBJECT:
                         continue
                     new, old = (image, apart.argmin()), (image, row)
                     moved = actual["keypoints"][new][:, :2] - expected["keypoints"][old][:, :2]
-                    measured["pixels"] += list(np.linalg.norm(moved, axis=1))
-                    measured["shares"] += list(np.linalg.norm(moved, axis=1) / diagonal)
-                    measured["scores"].append(actual["scores"][new] - expected["scores"][old])
-        if not counts[1]:
-            return
-        matched = len(measured["scores"])
-        lost, added = (
-            1 - matched / counts[1],
-            max(1 - matched / max(counts[0], 1), 0) * bool(counts[0]),
-        )
+                    pixels += list(np.linalg.norm(moved, axis=1))
+                    shares += list(np.linalg.norm(moved, axis=1) / diagonal)
+                    score_changes.append(actual["scores"][new] - expected["scores"][old])
+        lost = 1 - len(score_changes) / wanted
+        added = max(1 - len(score_changes) / total, 0) if total else 0.0
         yield Drift("objects no longer found (%)", 100 * lost, lost > MOST_LOST)
         yield Drift("objects that are new (%)", 100 * added, added > MOST_LOST)
-        if measured["pixels"]:
-            is_broken = np.median(measured["shares"]) > MOST_KEYPOINT_SHIFT
-            yield Drift(
-                "median difference of a keypoint (pixels)", np.median(measured["pixels"]), is_broken
-            )
-            yield Drift("largest difference of a keypoint (pixels)", max(measured["pixels"]))
-        if matched:
-            yield score_drift(np.array(measured["scores"]))
+        if pixels:
+            is_broken = np.median(shares) > MOST_KEYPOINT_SHIFT
+            yield Drift("median difference of a keypoint (pixels)", np.median(pixels), is_broken)
+            yield Drift("largest difference of a keypoint (pixels)", max(pixels))
+        if score_changes:
+            yield score_drift(np.array(score_changes))

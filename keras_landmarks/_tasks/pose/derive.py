@@ -44,21 +44,19 @@ def derive(recipe: PoseRecipe, skeleton: Skeleton, images: Sequence[PoseImage]) 
     crop_size = _round_up(min(1.5 * large * size, size), last_stride)
     most = max(len(image.boxes) for image in images)
 
-    return recipe.model_copy(
-        update={
-            "keypoints": _keypoints(recipe, skeleton, images),
-            "model": recipe.model.filled(
-                image_size=size,
-                object_size=round(float(typical * size), 1),
-                widths=widths,
-                blocks=[*STAGE_BLOCKS, 1][: len(widths)],
-            ),
-            "suppression": recipe.suppression.filled(max_detections=max(100, 2 * most)),
-            "augmentation": recipe.augmentation.filled(
-                crop_size=max(crop_size, 4 * last_stride),
-                rotation=30.0 if _upright(images) else 180.0,
-            ),
-        }
+    return recipe.updated(
+        keypoints=_keypoints(recipe, skeleton, images),
+        model=recipe.model.filled(
+            image_size=size,
+            object_size=round(float(typical * size), 1),
+            widths=widths,
+            blocks=[*STAGE_BLOCKS, 1][: len(widths)],
+        ),
+        suppression=recipe.suppression.filled(max_detections=max(100, 2 * most)),
+        augmentation=recipe.augmentation.filled(
+            crop_size=max(crop_size, 4 * last_stride),
+            rotation=30.0 if _upright(images) else 180.0,
+        ),
     )
 
 

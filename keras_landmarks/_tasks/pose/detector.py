@@ -39,7 +39,7 @@ class Detector:
         self.has_one_size = any(shape[1:3])
         self.input_range = None if dtype == np.uint8 else _input_range(predictor, data)
         self.threshold = data.score_threshold if data else None
-        self.predictor = _admitting(predictor, self.threshold)
+        self.predictor = _with_threshold(predictor, self.threshold)
         #: The most that a pass gives. Only the outputs tell it.
         self.cap = 0
 
@@ -68,7 +68,7 @@ def _input_range(predictor: PosePredictor, data: PoseData | None) -> Sequence[fl
     return stated
 
 
-def _admitting(predictor: PosePredictor, threshold: float | None) -> Predictor:
+def _with_threshold(predictor: PosePredictor, threshold: float | None) -> Predictor:
     """The model in a form whose own threshold lets all scores above `threshold` through."""
     own = predictor.metadata.get("score_threshold", THRESHOLDS["score_threshold"])
     if threshold is None or threshold >= own or "score_threshold" in predictor.inputs:

@@ -40,20 +40,17 @@ class PosedImage(Example):
         return pixels
 
 
-def examples_of(labels: PoseLabels, *, is_validation: bool = False) -> list[PosedImage]:
-    return [PosedImage(x.path, x, labels, is_validation=is_validation) for x in labels.images]
-
-
 def training_poses(data: PoseData, start: PoseMetadata) -> list[PosedImage]:
     data.refuse_applying_keys()
     splits = find_splits(data)
     if "train" not in splits:
         raise InputError(f"{data.path} has no train split. It has: {', '.join(splits)}.")
     train = splits["train"]()
-    if "val" not in splits:
-        return examples_of(train)
-    val = in_order_of(train.skeleton, splits["val"](), str(train.source))
-    return examples_of(train) + examples_of(val, is_validation=True)
+    examples = [PosedImage(image.path, image, train) for image in train.images]
+    if "val" in splits:
+        val = in_order_of(train.skeleton, splits["val"](), str(train.source))
+        examples += [PosedImage(image.path, image, val, is_validation=True) for image in val.images]
+    return examples
 
 
 def evaluation_poses(data: PoseData, predictor: PosePredictor) -> list[PosedImage]:
@@ -66,4 +63,4 @@ def evaluation_poses(data: PoseData, predictor: PosePredictor) -> list[PosedImag
     labels = in_order_of(skeleton, labels, "the model")
     for warning in [*labels.warnings, *orientation_warnings(labels.images)]:
         note(str(Finding("warning", labels.source, warning)))
-    return examples_of(labels)
+    return [PosedImage(image.path, image, labels) for image in labels.images]

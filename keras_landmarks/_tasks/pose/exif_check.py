@@ -10,11 +10,11 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
+from keras_landmarks.io.images.raster import UPRIGHT, ExifOrientation
 from keras_landmarks.io.images.read import exif_orientation, read_rgb
 from keras_landmarks.io.poses.labels import PoseImage, Remarks
 
 REMEDY = "If the labels were drawn on the stored pixels, remove the image's EXIF orientation tag."
-UPRIGHT = (False, 1, 1)
 # So many images without an EXIF orientation show what the right place looks like.
 MAX_REFERENCES = 30
 # Images are shrunk until an object has this side. Windows then reach so far from a keypoint.
@@ -29,21 +29,20 @@ CHANCE, FAR = 0.2, 6
 
 def orientation_warnings(images: Sequence[PoseImage]) -> list[str]:
     """`images` must be readable."""
-    orientations = [
-        (one, exif_orientation(one.path)) for one in images if np.isfinite(one.keypoints).any()
-    ]
-    turned = [(image, orientation) for image, orientation in orientations if orientation != UPRIGHT]
-    if not turned:
+    labelled = [image for image in images if np.isfinite(image.keypoints).any()]
+    orientations = [(image, exif_orientation(image.path)) for image in labelled]
+    tagged = [(image, orientation) for image, orientation in orientations if orientation != UPRIGHT]
+    if not tagged:
         return []
     plain = [image for image, orientation in orientations if orientation == UPRIGHT]
     # Axes: image, upright or stored, feature.
-    looks = np.array([_looks(image, orientation) for image, orientation in turned])
+    contrasts = np.array([_contrasts_both_ways(*item) for item in tagged])
     if plain:
         some = plain[:: len(plain) // MAX_REFERENCES + 1]
-        reference = np.mean([_looks(image, UPRIGHT)[0] for image in some], axis=0)
+        reference = np.mean([_contrasts_both_ways(image, UPRIGHT)[0] for image in some], axis=0)
     else:
-        reference = max(looks.mean(axis=0), key=lambda look: float(look @ look))
-    upright, stored = (looks @ reference / (reference @ reference + 1e-9)).T
+        reference = max(contrasts.mean(axis=0), key=lambda mean: float(mean @ mean))
+    upright, stored = (contrasts @ reference / (reference @ reference + 1e-9)).T
     misfits = (stored > CLEARLY * upright) & (stored > 1 / CLEARLY)
     all_well = upright.mean() > CLEARLY * max(stored.mean(), 0) and misfits.mean() < CHANCE
     if all_well:
@@ -51,9 +50,8 @@ def orientation_warnings(images: Sequence[PoseImage]) -> list[str]:
         misfits &= gains > FAR * np.median(np.abs(gains))
 
     remarks = Remarks()
-    for (image, orientation), misfit, fits in zip(
-        turned, misfits, upright > CLEARLY * stored, strict=True
-    ):
+    clear_fits = upright > CLEARLY * stored
+    for (image, orientation), misfit, fits in zip(tagged, misfits, clear_fits, strict=True):
         if misfit:
             verdict = "its labels fit the stored pixels, not the upright image that is used"
         elif not (all_well or fits or orientation[0]):
@@ -64,14 +62,14 @@ def orientation_warnings(images: Sequence[PoseImage]) -> list[str]:
     return [f"{warning} {REMEDY}" for warning in remarks.warnings()]
 
 
-def _in_words(orientation: tuple[bool, int, int]) -> str:
+def _in_words(orientation: ExifOrientation) -> str:
     swap, row_step, column_step = orientation
     if (row_step == column_step) == swap:
         return "mirrored"
     return f"turned by {90 if swap else 180} degrees"
 
 
-def _looks(image: PoseImage, orientation: tuple[bool, int, int]) -> list[np.ndarray]:
+def _contrasts_both_ways(image: PoseImage, orientation: ExifOrientation) -> list[np.ndarray]:
     """How the keypoints stand out in the upright image, and in the stored one."""
     picture = Image.fromarray(read_rgb(image.path))
     fractions = image.keypoints / picture.size

@@ -13,8 +13,6 @@ from keras_landmarks.io.poses.labels import PoseLabels, read_label_bytes
 from keras_landmarks.io.poses.yolo import read_yolo_pose, yolo_pose_splits
 from keras_landmarks.io.splits import SPLIT_WORDS
 
-YAML_SUFFIXES = (".yaml", ".yml")
-
 
 def label_files(path: Path) -> list[Path]:
     """The YAML files of YOLO-pose data at `path`, or else its COCO keypoint files."""
@@ -96,7 +94,7 @@ def _mentions(file: Path, *patterns: str) -> bool:
 
 
 def _is_yaml(file: Path) -> bool:
-    return file.suffix.lower() in YAML_SUFFIXES
+    return file.suffix.lower() in (".yaml", ".yml")
 
 
 def _is_json(file: Path) -> bool:

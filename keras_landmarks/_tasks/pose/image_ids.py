@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -20,25 +19,17 @@ LEVELS = 4
 LABEL_FOLDERS = ("annotations", "Annotations", "labels")
 
 
-@dataclass(frozen=True, eq=False)
 class _Listing:
     """The images of one COCO file."""
 
-    file: Path
-    skeleton: Skeleton
-    by_name: dict[str, list[tuple[Path, int | str]]]
-    ids: set[str]
-    folders: set[str]
-
-    @classmethod
-    def read(cls, file: Path) -> "_Listing":
-        skeleton, images = read_coco_ids(file)
-        by_name: dict[str, list[tuple[Path, int | str]]] = {}
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self.skeleton, images = read_coco_ids(file)
+        self.by_name: dict[str, list[tuple[Path, int | str]]] = {}
         for path, identifier in images:
-            by_name.setdefault(path.name, []).append((path, identifier))
-        ids = {str(identifier) for _, identifier in images}
-        folders = set(map(os.path.realpath, {path.parent for path, _ in images}))
-        return cls(file, skeleton, by_name, ids, folders)
+            self.by_name.setdefault(path.name, []).append((path, identifier))
+        self.ids = {str(identifier) for _, identifier in images}
+        self.folders = set(map(os.path.realpath, {path.parent for path, _ in images}))
 
     def ids_of(self, source: Path) -> list[int | str]:
         """Those of this very file: train and val often have the same names."""
@@ -50,7 +41,7 @@ class _Finder:
     """Reads each COCO file once, and says each thing once."""
 
     def __init__(self, chosen: Path | None) -> None:
-        self.chosen = _Listing.read(chosen) if chosen else None
+        self.chosen = _Listing(chosen) if chosen else None
         self.in_folder: dict[Path, list[_Listing]] = {}
         self.numberings: dict[tuple[Path, int], Skeleton] = {}
         self.said: set[str] = set()
@@ -88,7 +79,7 @@ class _Finder:
                 # Whatever else lies around the images must not stop their prediction.
                 with contextlib.suppress(InputError, OSError):
                     if holds_keypoints(file):
-                        listings.append(_Listing.read(file))
+                        listings.append(_Listing(file))
         return self.in_folder[folder]
 
     def first_of(self, found: list[tuple[int | str, _Listing]]) -> tuple[int | str, _Listing]:
@@ -122,8 +113,10 @@ _FINDERS: WeakKeyDictionary[PoseData, _Finder] = WeakKeyDictionary()
 
 
 def coco_identity(source: Path, data: PoseData, skeleton: Skeleton) -> tuple[int | str, Skeleton]:
-    """The image's id, and the model's skeleton with the category ids and the order of keypoints,
-    as the COCO file of `data.image_ids` has them, or else one near the image that lists it."""
+    """Returns the image's id, and the skeleton with the category ids and keypoint order to write.
+
+    Both follow the COCO file `data.image_ids`, or else a nearby one that lists the image.
+    """
     if data not in _FINDERS:
         _FINDERS[data] = _Finder(data.image_ids)
     finder = _FINDERS[data]

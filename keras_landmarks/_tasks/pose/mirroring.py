@@ -213,7 +213,7 @@ def _have_handedness(images: Sequence[PoseImage]) -> bool:
     points = np.array(objects[:: len(objects) // 1000 + 1]) @ [1, 1j]
     triples = np.random.default_rng(0).integers(points.shape[1], size=(3, 1000))
     first, second, third = (points[:, corner] for corner in triples)
-    turns = ((second - first).conj() * (third - first)).imag
-    lead = np.abs((turns > 1e-6).sum(axis=0) - (turns < -1e-6).sum(axis=0))
-    counts = np.isfinite(turns).sum(axis=0)
+    windings = ((second - first).conj() * (third - first)).imag
+    lead = np.abs((windings > 1e-6).sum(axis=0) - (windings < -1e-6).sum(axis=0))
+    counts = np.isfinite(windings).sum(axis=0)
     return bool((lead > np.maximum(HANDED_LEAD * counts, HANDED_DEVIATIONS * counts**0.5)).any())

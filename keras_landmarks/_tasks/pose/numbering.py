@@ -78,22 +78,13 @@ def _with_classes_of(theirs: Skeleton, skeleton: Skeleton) -> Skeleton:
 
 def _matched(own: Skeleton, file: Path, wanted: Skeleton, owner: str) -> list[list[int]]:
     """Where the keypoints of `own` are in `wanted`, and where its classes are."""
-    matched = []
-    for kind, ours, theirs in (
-        ("keypoints", own.keypoint_names, wanted.keypoint_names),
-        ("classes", own.class_names, wanted.class_names),
-    ):
-        positions = _positions(ours, theirs)
-        if positions is None:
-            raise InputError(
-                f"{file} has {len(ours)} {kind} ({', '.join(ours)}), "
-                f"but {owner} has {len(theirs)} ({', '.join(theirs)})."
-            )
-        matched.append(positions)
-    return matched
+    return [
+        _positions("keypoints", own.keypoint_names, wanted.keypoint_names, file, owner),
+        _positions("classes", own.class_names, wanted.class_names, file, owner),
+    ]
 
 
-def _positions(names: list[str], wanted: list[str]) -> list[int] | None:
+def _positions(kind: str, names: list[str], wanted: list[str], file: Path, owner: str) -> list[int]:
     """By name where all are known, else by order if no known name contradicts it."""
     found = _looked_up(name_keys(names), name_keys(wanted))
     if -1 in found:
@@ -102,8 +93,12 @@ def _positions(names: list[str], wanted: list[str]) -> list[int] | None:
         found = _looked_up(*map(name_keys, spelt))
     if -1 not in found:
         return found
-    in_order = all(at in (-1, index) for index, at in enumerate(found))
-    return list(range(len(names))) if in_order and len(names) == len(wanted) else None
+    if len(names) == len(wanted) and all(at in (-1, index) for index, at in enumerate(found)):
+        return list(range(len(names)))
+    raise InputError(
+        f"{file} has {len(names)} {kind} ({', '.join(names)}), "
+        f"but {owner} has {len(wanted)} ({', '.join(wanted)})."
+    )
 
 
 def _looked_up(keys: list[tuple[str, int]], wanted: list[tuple[str, int]]) -> list[int]:

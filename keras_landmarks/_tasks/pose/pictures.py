@@ -11,7 +11,7 @@ from keras_landmarks.io.poses.labels import Skeleton
 REPORT_SIDE = 960
 # A keypoint below this confidence is probably hidden, and is not drawn.
 MIN_CONFIDENCE = 0.5
-GOLDEN_TURN = 0.381966
+HUE_STEP = 0.381966
 
 
 def draw_poses(
@@ -20,12 +20,11 @@ def draw_poses(
     skeleton: Skeleton,
     *,
     truth: np.ndarray | None = None,
-    max_side: int | None = None,
+    max_side: int = REPORT_SIDE,
 ) -> Image.Image:
     """Each keypoint has a colour of its own. `truth` (M, K, 2) is drawn as white rings."""
     picture = Image.fromarray(pixels)
-    if max_side:
-        picture.thumbnail((max_side, max_side))
+    picture.thumbnail((max_side, max_side))
     scale = np.divide(picture.size, pixels.shape[1::-1])
     pen = ImageDraw.Draw(picture, "RGBA")
     line = max(round(max(picture.size) / 640), 1)
@@ -69,4 +68,4 @@ def draw_clutter(height: int, width: int, seed: int) -> np.ndarray:
 
 
 def _colour(index: int) -> tuple[int, ...]:
-    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(index * GOLDEN_TURN % 1, 0.8, 1))
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(index * HUE_STEP % 1, 0.8, 1))

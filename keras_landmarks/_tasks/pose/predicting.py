@@ -27,13 +27,11 @@ def predict_poses(
         [f"point_{index}" for index in range(found["keypoints"].shape[1])],
         [f"class_{index}" for index in range(found["classes"].max(initial=0) + 1)],
     )
-    results_name, picture_name = source.stem + RESULTS_SUFFIX, source.stem + PICTURE_SUFFIX
     results = coco_results(found, *coco_identity(source, data, skeleton))
-    write_coco_results(
-        folder / results_name, ({**result, "file_name": source.name} for result in results)
-    )
+    named = ({**result, "file_name": source.name} for result in results)
+    write_coco_results(folder / (source.stem + RESULTS_SUFFIX), named)
     picture = draw_poses(pixels, found, skeleton, max_side=MAX_PICTURE_SIDE)
-    picture.save(folder / picture_name, quality=90, subsampling=0)
+    picture.save(folder / (source.stem + PICTURE_SUFFIX), quality=90, subsampling=0)
     picture.thumbnail((REPORT_SIDE, REPORT_SIDE))
     doubt = float(1 - found["scores"].min(initial=1))
     scale = "" if np.isnan(found["scale"]) else round(float(found["scale"]), 3)

@@ -63,7 +63,6 @@ class AugmentationSettings(Settings):
 
 
 class PoseTraining(TrainingSettings):
-    steps: PositiveInt = 5000
     batch_size: PositiveInt = 12
 
 

@@ -10,16 +10,11 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._progress import track
 from keras_landmarks._runtimes.predictor import Arrays
 from keras_landmarks._tasks.findings import Gallery, Picture, Table
-from keras_landmarks._tasks.pose.average_precision import (
-    AP_MEANINGS,
-    Scores,
-    score_poses,
-    ultralytics_ap,
-)
+from keras_landmarks._tasks.pose.average_precision import AP_MEANINGS, Scores, score_poses
 from keras_landmarks._tasks.pose.examples import PosedImage
 from keras_landmarks._tasks.pose.keypoint_names import oks_sigmas
 from keras_landmarks._tasks.pose.metadata import PosePredictor, stored_skeleton
-from keras_landmarks._tasks.pose.pictures import REPORT_SIDE, draw_poses
+from keras_landmarks._tasks.pose.pictures import draw_poses
 from keras_landmarks._tasks.pose.recipe import PoseData
 from keras_landmarks._tasks.pose.search import Search
 from keras_landmarks._tasks.pose.tally import TALLY_MEANINGS, tally_poses
@@ -28,6 +23,7 @@ from keras_landmarks.io.images.read import read_rgb
 from keras_landmarks.io.poses.labels import Skeleton
 
 WORST_SHOWN = 12
+ULTRALYTICS_AREA_SHARE = 0.53
 
 
 def detect_and_score(
@@ -39,11 +35,10 @@ def detect_and_score(
     count, classes = len(skeleton.keypoint_names), len(skeleton.class_names)
     detections = []
     for example in track(examples, "Scoring"):
-        detections.append(find(example.read(), example.source))
-        if detections[-1]["keypoints"].shape[1] != count:
-            found = detections[-1]["keypoints"].shape[1]
-            raise InputError(f"{labels.source} has {count} keypoints, but the model has {found}.")
-        if (detections[-1]["classes"] >= classes).any():
+        detections.append(found := find(example.read(), example.source))
+        if (own := found["keypoints"].shape[1]) != count:
+            raise InputError(f"{labels.source} has {count} keypoints, but the model has {own}.")
+        if (found["classes"] >= classes).any():
             raise InputError(
                 f"{labels.source} has {classes} classes, but the model finds more and does not "
                 "name them. List all its classes in the labels, in its order."
@@ -53,14 +48,16 @@ def detect_and_score(
 
 def score(predictor: PosePredictor, examples: list[PosedImage], data: PoseData) -> Evaluation:
     """The sigmas are those that the model was trained with, or else those of the labels."""
-    labels = replace(examples[0].labels, images=[example.image for example in examples])
+    labels, images = examples[0].labels, [example.image for example in examples]
     stored = stored_skeleton(predictor.metadata)
     skeleton = stored if stored and stored.sigmas else labels.skeleton
     detections, scores = detect_and_score(Search(predictor, data), examples, skeleton)
     metrics = dict(scores.metrics)
-    if labels.yolo_sigmas:
-        metrics["ap_ultralytics"] = ultralytics_ap(labels.images, detections, labels.yolo_sigmas)
-    tally = tally_poses(labels.images, detections, oks_sigmas(skeleton))
+    if yolo_sigmas := labels.yolo_sigmas:
+        smaller = [replace(image, areas=ULTRALYTICS_AREA_SHARE * image.areas) for image in images]
+        metrics["ap_ultralytics"] = score_poses(smaller, detections, yolo_sigmas).metrics["ap"]
+    sigmas = oks_sigmas(skeleton)
+    tally = tally_poses(images, detections, sigmas)
     metrics |= tally.metrics
     by_keypoint = Table(
         "Error by keypoint, over the objects that were found",
@@ -68,7 +65,7 @@ def score(predictor: PosePredictor, examples: list[PosedImage], data: PoseData) 
         [
             [name, sigma, *np.nanpercentile(errors, [50, 90]).round(2).tolist()]
             for name, sigma, errors in zip(
-                skeleton.keypoint_names, oks_sigmas(skeleton), tally.errors.T, strict=True
+                skeleton.keypoint_names, sigmas, tally.errors.T, strict=True
             )
             if np.isfinite(errors).any()
         ],
@@ -84,14 +81,8 @@ def score(predictor: PosePredictor, examples: list[PosedImage], data: PoseData) 
     faults = tally.missed + tally.false
     worst = Gallery("Images with the most faults (labels are white rings)")
     for index in np.argsort(-faults, kind="stable")[:WORST_SHOWN]:
-        image = labels.images[index]
-        picture = draw_poses(
-            read_rgb(image.path),
-            detections[index],
-            skeleton,
-            truth=image.keypoints,
-            max_side=REPORT_SIDE,
-        )
+        image, found = images[index], detections[index]
+        picture = draw_poses(read_rgb(image.path), found, skeleton, truth=image.keypoints)
         caption = f"{image.path.name}: {tally.missed[index]} missed and {tally.false[index]} false"
         worst.pictures.append(Picture(caption, np.asarray(picture), float(faults[index])))
     meanings = {name: (AP_MEANINGS | TALLY_MEANINGS)[name] for name in metrics}

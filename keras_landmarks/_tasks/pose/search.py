@@ -79,7 +79,7 @@ class Search:
         trained = min(max(whole, self.training_scales[0]), self.training_scales[1])
         factor = _factor(whole, trained)
         options = [(found, whole)]
-        if factor > SAME_SIZE and not self._looks_usual(found, whole):
+        if factor > SAME_SIZE and not self._has_usual_size(found, whole):
             options.append((self._at_scale(pixels, trained), trained))
         if factor >= FAR_SCALE:
             note(
@@ -91,7 +91,7 @@ class Search:
             )
         return max(options, key=lambda option: _evidence(option[0]))
 
-    def _looks_usual(self, found: Arrays, scale: float) -> bool:
+    def _has_usual_size(self, found: Arrays, scale: float) -> bool:
         """Whether there are clear objects, of the size that the network knows."""
         boxes = found["boxes"][found["scores"] > SURE_SCORE]
         if not (len(boxes) and self.object_size):

@@ -30,12 +30,11 @@ MAX_MONITORED = 200
 def plan_training(
     recipe: PoseRecipe, split: Split[PosedImage], start: keras.Model | None
 ) -> TrainingPlan:
-    train = replace(split.trained[0].labels, images=[example.image for example in split.trained])
-    recipe = derive(
-        recipe if start is None else _shaped_like(recipe, start), train.skeleton, train.images
-    )
+    images = [example.image for example in split.trained]
+    skeleton = split.trained[0].labels.skeleton
+    recipe = derive(recipe if start is None else _shaped_like(recipe, start), skeleton, images)
     flip = recipe.keypoints.flip or None
-    skeleton = replace(train.skeleton, flip=flip, sigmas=recipe.keypoints.sigmas)
+    skeleton = replace(skeleton, flip=flip, sigmas=recipe.keypoints.sigmas)
     views = recipe.augmentation.model_dump()
     crop_size, image_size = views.pop("crop_size"), recipe.model.model_dump()["image_size"]
     empty_scenes = views.pop("empty_scenes")
@@ -43,7 +42,7 @@ def plan_training(
 
     def batches(training: PoseTraining, first: int) -> tf.data.Dataset:
         return pose_crops(
-            train.images,
+            images,
             image_size=image_size,
             crop_size=crop_size,
             batch_size=training.batch_size,
@@ -54,7 +53,7 @@ def plan_training(
         )
 
     # Crops are already at the working scale, which a letterbox of their own size leaves alone.
-    scales = image_size / longer_sides(train.images)
+    scales = image_size / longer_sides(images)
     metadata: PoseMetadata = {
         "skeleton": asdict(skeleton),
         "training_scales": [float(scales.min()), float(scales.max())],
@@ -98,7 +97,7 @@ def _shaped_like(recipe: PoseRecipe, start: keras.Model) -> PoseRecipe:
     config = start.get_config()
     kept = {key: config[key] for key in ("width", "refine", "object_size")}
     kept["widths"] = [stage.shape[-1] for stage in start.backbone.outputs]
-    return recipe.model_copy(update={"model": recipe.model.model_copy(update=kept)})
+    return recipe.updated(model=recipe.model.updated(**kept))
 
 
 def _detector(

@@ -43,7 +43,7 @@ def test_mean_shape_bridges_missing_points(rng):
     turns = [turn * np.linalg.det(turn) for turn in np.linalg.qr(rng.normal(size=(4, 3, 3))).Q]
     points = np.array([shape @ turn + 50 for turn in turns])
     points[range(4), range(4)] = np.nan
-    mean, spread = mean_shape(points, turn=True)
+    mean, spread = mean_shape(points, rotate=True)
     np.testing.assert_allclose(
         np.linalg.norm(mean, axis=1), np.linalg.norm(shape - shape.mean(0), axis=1)
     )
@@ -60,7 +60,7 @@ def test_mirror_pairs_midline_and_unpartnered_points(rng):
 @pytest.mark.parametrize("count", [1, 2])
 def test_a_scanners_origin_is_no_variation_of_shape(count, rng):
     points = rng.normal(0, 10, (count, 3)) + rng.normal(0, 100, (6, 1, 3))
-    assert mean_shape(points, turn=True)[1] < 1e-6
+    assert mean_shape(points, rotate=True)[1] < 1e-6
 
 
 def test_a_scan_with_a_rare_landmark_is_trained_on():

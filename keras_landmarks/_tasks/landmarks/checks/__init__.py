@@ -1,24 +1,16 @@
 """What is wrong with a folder of scans and points. An error means that training would be wrong."""
 
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
-from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import best_fit, index_to_mm
-from keras_landmarks._progress import track
-from keras_landmarks._tasks.findings import Finding
+from keras_landmarks._progress import caught_warnings, track
+from keras_landmarks._tasks.findings import Finding, collect_error
 from keras_landmarks._tasks.inputs.scans import open_source
-from keras_landmarks._tasks.landmarks.checks.placement import (
-    SURVEY_VOXELS,
-    Survey,
-    check_duplicates,
-    check_placement,
-    survey,
-)
+from keras_landmarks._tasks.landmarks.checks import placement
 from keras_landmarks._tasks.landmarks.checks.shapes import check_shapes, shape_size
 from keras_landmarks._tasks.landmarks.examples import (
     LabelledScans,
@@ -36,6 +28,7 @@ from keras_landmarks.io.scans.read_write import load_scan
 
 #: Two labels name one landmark if they lie this close, as a share of the shape's size.
 _SAME_PLACE = 0.25
+MAX_CHECKED_VOXELS = 128**3
 
 
 def check_scans(data: LandmarksData) -> list[Finding]:
@@ -68,13 +61,14 @@ def check_scans(data: LandmarksData) -> list[Finding]:
 
 def _check_voxels(data: LandmarksData, labelled: LabelledScans) -> list[Finding]:
     findings: list[Finding] = []
-    surveys: list[Survey] = []
+    summaries = []
     for case in track(labelled.cases, "Checking scans"):
         with _noted(findings, case.source):
             stored = with_orientation(case.source, open_source(case.source, data), data.orientation)
-            scan = load_scan(case.source, stored, shrink_to_mm=None, max_voxels=SURVEY_VOXELS)
-            surveys.append(survey(case, scan))
-    return [*findings, *check_placement(labelled.names, surveys), *check_duplicates(surveys)]
+            scan = load_scan(case.source, stored, shrink_to_mm=None, max_voxels=MAX_CHECKED_VOXELS)
+            summaries.append(placement.summarise_scan(case, scan))
+    findings += placement.check_placement(labelled.names, summaries)
+    return [*findings, *placement.check_duplicates(summaries)]
 
 
 def _check_rows(files: Mapping[Path, Landmarks]) -> Iterator[Finding]:
@@ -126,10 +120,7 @@ def _check_labels(data: LandmarksData, files: Mapping[Path, Landmarks]) -> Itera
 
 
 def _is_respelt(
-    points: np.ndarray,
-    others: Sequence[np.ndarray] | np.ndarray,
-    rare: np.ndarray,
-    lacking: np.ndarray,
+    points: np.ndarray, others: np.ndarray, rare: np.ndarray, lacking: np.ndarray
 ) -> bool:
     """False if the rare labels are other landmarks, as in scans of different parts of a spine."""
     other = max(others, key=lambda other: np.isfinite(other[lacking]).sum())
@@ -144,10 +135,7 @@ def _is_respelt(
 @contextmanager
 def _noted(findings: list[Finding], path: Path) -> Iterator[None]:
     """Turns a reader's warnings and its InputError into findings."""
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        try:
-            yield
-        except InputError as error:
-            findings.append(Finding("error", path, str(error)))
-    messages = [str(item.message) for item in caught or [] if item.category is UserWarning]
+    with caught_warnings() as caught, collect_error(findings, path):
+        yield
+    messages = [str(item.message) for item in caught if item.category is UserWarning]
     findings += [Finding("warning", path, message) for message in messages]

@@ -28,8 +28,6 @@ from keras_landmarks._tasks.landmarks.examples import LabelledScan, listing
 from keras_landmarks.io import Scan
 from keras_landmarks.io.spatial_types import RAS_TO_LPS
 
-SURVEY_VOXELS = 128**3
-
 #: The radii of the spheres that are sampled around a point, as shares of the scan's extent.
 _RADII = np.array([0.5, 1, 2, 4]) / 80
 #: The spheres that must be empty for a point to be in empty space.
@@ -61,7 +59,7 @@ class _Reading:
 
 
 @dataclass(frozen=True)
-class Survey:
+class ScanSummary:
     """All that the checks need of one scan, so that only one is in memory at a time."""
 
     case: LabelledScan
@@ -73,7 +71,7 @@ class Survey:
     fingerprints: np.ndarray
 
 
-def survey(case: LabelledScan, scan: Scan) -> Survey:
+def summarise_scan(case: LabelledScan, scan: Scan) -> ScanSummary:
     finite = np.isfinite(scan.array)
     values = scan.array[finite].astype(np.float32) if finite.any() else np.zeros(1)
     if values.min() == values.max():
@@ -86,20 +84,16 @@ def survey(case: LabelledScan, scan: Scan) -> Survey:
     # A specimen that was masked out looks like a field of view, and its tissue like the air.
     if padding.any() and stated.in_empty_space.any() and flipped.lost.any():
         stated, flipped = (_reading(points, scan, ~padding) for points in both_ways)
-    return Survey(
-        case,
-        float((voxel_spacing(scan.affine) * scan.shape).max()),
-        stated,
-        flipped,
-        np.array([_fingerprint(scan.array), _fingerprint(_in_world_order(scan))]),
-    )
+    longest_side_mm = float((voxel_spacing(scan.affine) * scan.shape).max())
+    fingerprints = np.array([_fingerprint(scan.array), _fingerprint(_in_world_order(scan))])
+    return ScanSummary(case, longest_side_mm, stated, flipped, fingerprints)
 
 
-def check_placement(names: Sequence[str], surveys: Sequence[Survey]) -> Iterator[Finding]:
-    sound = [item for item in surveys if item.stated.share(item.stated.lost) <= 0.5]
+def check_placement(names: Sequence[str], scans: Sequence[ScanSummary]) -> Iterator[Finding]:
+    sound = [item for item in scans if item.stated.share(item.stated.lost) <= 0.5]
     # Two scans that differ do not show which is wrong.
     typical, usual = _typical_surroundings(sound) if len(sound) >= 3 else (None, 0.0)
-    for item in surveys:
+    for item in scans:
         peers = [other.stated for other in sound if other is not item]
         if fault := _misplaced_whole(item, peers) or _unlike_others(item, typical, usual):
             yield fault
@@ -107,26 +101,25 @@ def check_placement(names: Sequence[str], surveys: Sequence[Survey]) -> Iterator
             yield from _misplaced_points(names, item, peers)
 
 
-def check_duplicates(surveys: Sequence[Survey]) -> Iterator[Finding]:
-    fingerprints = np.array([item.fingerprints for item in surveys])
-    points = np.array([item.case.points_mm for item in surveys])
-    for index, item in enumerate(surveys):
+def check_duplicates(scans: Sequence[ScanSummary]) -> Iterator[Finding]:
+    fingerprints = np.array([item.fingerprints for item in scans])
+    points = np.array([item.case.points_mm for item in scans])
+    for index, item in enumerate(scans):
         gaps = np.abs(fingerprints[:index] - item.fingerprints).max(axis=-1).min(axis=-1)
         same_points = np.isclose(points[:index], points[index], 0, 1e-6, equal_nan=True)
         if (same := np.flatnonzero(gaps < 1e-3)).size:
             message = (
-                f"a duplicate of {surveys[same[0]].case.source.name}: the voxels are the same. "
+                f"a duplicate of {scans[same[0]].case.source.name}: the voxels are the same. "
                 "If one is held back and the other trained on, the score will flatter the model."
             )
             yield Finding("warning", item.case.source, message)
         elif (same := np.flatnonzero(same_points.all(axis=(1, 2)))).size:
-            message = (
-                f"the same points as {surveys[same[0]].case.points_path.name}, for another scan."
-            )
+            other = scans[same[0]].case.points_path
+            message = f"the same points as {other.name}, for another scan."
             yield Finding("warning", item.case.points_path, message)
 
 
-def _misplaced_whole(item: Survey, peers: Sequence[_Reading]) -> Finding | None:
+def _misplaced_whole(item: ScanSummary, peers: Sequence[_Reading]) -> Finding | None:
     stated, flipped, path = item.stated, item.flipped, item.case.points_path
     outside, lost = stated.outside_mm > 0, stated.share(stated.lost)
     flip_mends = flipped.share(flipped.lost) <= min(lost / 4, 0.1)
@@ -152,7 +145,7 @@ def _misplaced_whole(item: Survey, peers: Sequence[_Reading]) -> Finding | None:
     return Finding("error" if sure else "warning", path, message + advice)
 
 
-def _unlike_others(item: Survey, typical: np.ndarray | None, usual: float) -> Finding | None:
+def _unlike_others(item: ScanSummary, typical: np.ndarray | None, usual: float) -> Finding | None:
     """Finds what stays on the specimen, such as a mix-up in a head centred on the origin."""
     if typical is None or not (stated := _difference(item.stated, typical)) > _UNLIKE * usual:
         return None
@@ -169,7 +162,7 @@ def _unlike_others(item: Survey, typical: np.ndarray | None, usual: float) -> Fi
 
 
 def _misplaced_points(
-    names: Sequence[str], item: Survey, peers: Sequence[_Reading]
+    names: Sequence[str], item: ScanSummary, peers: Sequence[_Reading]
 ) -> Iterator[Finding]:
     path, outside_mm = item.case.points_path, item.stated.outside_mm
     if outside := np.flatnonzero(outside_mm > 0).tolist():
@@ -183,9 +176,9 @@ def _misplaced_points(
         yield Finding("warning", path, f"points off the specimen, in empty space: {found}.")
 
 
-def _typical_surroundings(surveys: Sequence[Survey]) -> tuple[np.ndarray, float]:
-    typical = median_of_known(np.array([item.stated.surroundings for item in surveys]))
-    differences = np.array([_difference(item.stated, typical) for item in surveys])
+def _typical_surroundings(scans: Sequence[ScanSummary]) -> tuple[np.ndarray, float]:
+    typical = median_of_known(np.array([item.stated.surroundings for item in scans]))
+    differences = np.array([_difference(item.stated, typical) for item in scans])
     return typical, float(np.fmax(median_of_known(differences[:, None])[0], _LEAST_DIFFERENCE))
 
 
@@ -211,13 +204,13 @@ def _reading(points_mm: np.ndarray, scan: Scan, matter: np.ndarray) -> _Reading:
     near_matter = matter[*spheres[:, :, :_NEAR]].any(axis=(1, 2))
     in_empty_space = np.zeros(len(points_mm), bool)
     in_empty_space[inside] = [
-        not (near or _is_held(matter, index))
+        not (near or _is_enclosed(matter, index))
         for near, index in zip(near_matter, voxels(points_mm[inside]).T, strict=True)
     ]
     return _Reading(np.where(inside, 0, -depth_mm), in_empty_space, surroundings)
 
 
-def _is_held(matter: np.ndarray, index: np.ndarray) -> bool:
+def _is_enclosed(matter: np.ndarray, index: np.ndarray) -> bool:
     """Whether matter touches the voxel, or flanks it along two axes, as in a sinus."""
     if matter[tuple(slice(max(i - 1, 0), i + 2) for i in index)].any():
         return True

@@ -29,7 +29,7 @@ def shape_size(points: np.ndarray) -> float:
 def check_shapes(names: Sequence[str], cases: Sequence[LabelledScan]) -> Iterator[Finding]:
     if len(cases) < 2:
         return
-    fullest = max((case.points_mm for case in cases), key=lambda points: _placed(points).sum())
+    fullest = max(cases, key=lambda case: case.placed.sum()).points_mm
     cases = [case for case in cases if _can_align(case.points_mm, fullest)]
     if len(cases) < 2:
         return

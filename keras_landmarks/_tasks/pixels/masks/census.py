@@ -46,24 +46,18 @@ class Census:
                 merged[self.colour_of[value]] += count
             return merged
 
-        return replace(
-            self,
-            areas=recounted(self.areas),
-            border=recounted(self.border),
-            scattered=frozenset(self.colour_of[value] for value in self.scattered),
-        )
+        areas, border = recounted(self.areas), recounted(self.border)
+        scattered = frozenset(self.colour_of[value] for value in self.scattered)
+        return replace(self, areas=areas, border=border, scattered=scattered)
 
 
 def take_census(mask: Mask) -> Census:
     values = mask.values
     areas = _counted(values)
     present = np.array(list(areas))
-    census = Census(
-        areas,
-        _counted(np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])),
-        is_colour=mask.is_colour,
-        colour_of=dict(zip(areas, mask.colours_of(present).tolist(), strict=True)),
-    )
+    border = _counted(np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]]))
+    colour_of = dict(zip(areas, mask.colours_of(present).tolist(), strict=True))
+    census = Census(areas, border, is_colour=mask.is_colour, colour_of=colour_of)
     if len(areas) == 1:
         return census
     regions = _regions(values)

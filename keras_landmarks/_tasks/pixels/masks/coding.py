@@ -130,14 +130,14 @@ def _require_one_size(pair: Pair) -> None:
     (height, width), (rows, columns) = image_size(pair.image), image_size(pair.mask)
     if (rows, columns) == (height, width):
         return
-    is_turned = (columns, rows) == (height, width) and exif_orientation(pair.image) != UPRIGHT
+    is_rotated = (columns, rows) == (height, width) and exif_orientation(pair.image) != UPRIGHT
     cause = (
         " The image's EXIF orientation turns it, and the mask fits its stored pixels. Turn the "
         "mask, or remove the orientation."
     )
     raise InputError(
         f"{pair.mask} has the size {columns} x {rows}, but its image {pair.image} "
-        f"has {width} x {height}.{cause * is_turned}"
+        f"has {width} x {height}.{cause * is_rotated}"
     )
 
 

@@ -69,6 +69,10 @@ def as_read(censuses: Sequence[Census], coding: Coding) -> list[Census]:
     return [census.in_colours() if coding.colours else census for census in censuses]
 
 
+def values_in(censuses: Sequence[Census], coding: Coding) -> frozenset[int]:
+    return frozenset().union(*(census.values for census in as_read(censuses, coding)))
+
+
 def look_like_scribbles(censuses: Sequence[Census]) -> bool:
     areas = sum((census.areas for census in censuses), Counter[int]())
     marked = areas.total() - areas[0]
