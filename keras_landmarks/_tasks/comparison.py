@@ -9,7 +9,8 @@ from keras_landmarks._runtimes.predictor import Arrays
 
 #: For each input: the export's outputs, and Keras's.
 Pairs = list[tuple[Arrays, Arrays]]
-# A quantised export is broken beyond this share of lost results, or this median change of score.
+# A quantised export is broken if it loses more than this share of the results,
+# or if the median score changes by more than this.
 MOST_LOST, MOST_SCORE_CHANGE = 0.5, 0.1
 
 
@@ -23,15 +24,15 @@ class Drift(NamedTuple):
 
 
 class Comparison:
-    """This base knows no output, so each is compared as a plain tensor."""
+    """The base class names no outputs, so every output is compared as a plain tensor."""
 
     #: The outputs that `drift` judges.
     keys: tuple[str, ...] = ()
     #: The outputs that are in pixels, voxels or millimetres.
     coordinates: tuple[str, ...] = ()
-    #: Where these outputs are all zero, the model found nothing.
+    #: If these outputs are all zero, the model found nothing.
     found_keys: tuple[str, ...] = ()
-    #: Where these are all zero too, the outputs are only padding and show nothing of the network.
+    #: If these are all zero too, the outputs are only padding, and comparing them proves nothing.
     evidence_keys: tuple[str, ...] = ()
 
     def applies_to(self, outputs: set[str]) -> bool:

@@ -25,12 +25,12 @@ class Example(ABC):
 
     @property
     def group(self) -> str:
-        """Examples of one group are too alike to be divided between training and scoring."""
+        """Examples in one group are too alike to be split between training and validation."""
         return str(self.source)
 
     @property
     def teaches(self) -> set[Hashable]:
-        """What it has labels for, such as its landmarks. An empty scene teaches none of them."""
+        """The things it has labels for, such as landmark names. An empty scene has none."""
         return {"everything"}
 
     @abstractmethod
@@ -43,14 +43,14 @@ TaskExample = TypeVar("TaskExample", bound=Example)
 
 @dataclass
 class Sample(Generic[Item]):
-    """Items of which only some may be used, such as the examples that there is time to score."""
+    """A list with an optional size limit, such as the examples that there is time to score."""
 
     examples: Sequence[Item]
     #: None means all of them.
     limit: int | None = None
 
     def chosen(self) -> list[Item]:
-        """They are spread evenly, starting with the first."""
+        """Returns at most `limit` items, evenly spaced and starting with the first."""
         total = len(self.examples)
         count = min(self.limit or total, total)
         return [self.examples[index * total // count] for index in range(count)]
@@ -59,7 +59,7 @@ class Sample(Generic[Item]):
 @dataclass
 class Split(Generic[TaskExample]):
     trained: list[TaskExample]
-    #: Where no example could be spared, these are among `trained` too.
+    #: If the data set is too small to hold any back, these are also in `trained`.
     held_back: list[TaskExample]
 
     @cached_property

@@ -1,4 +1,4 @@
-"""What a task tells people, as plain data. `_reports` and `_cli` decide how it looks."""
+"""Findings, tables and pictures as plain data. `_reports` and `_cli` decide how they look."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,11 +45,11 @@ class Table:
     title: str
     header: list[str]
     rows: list[Row]
-    #: A sentence on how to read it.
+    #: A sentence that explains how to read the table.
     note: str = ""
     #: The heading of the column that is also drawn as bars.
     bars: str | None = None
-    #: The value of a full bar, for shares. By default it is the column's largest.
+    #: The value that fills a bar, such as 100 for percentages. By default, the column's largest.
     full_bar: float | None = None
 
 

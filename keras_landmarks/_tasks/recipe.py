@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, f
 from keras_landmarks._errors import InputError
 
 FORMAT = 1
-#: Marks a key that names a model: by a path, which is relative to the recipe, or by a public name.
+#: Marks a key that names a model, either by a public name or by a path relative to the recipe.
 MAY_BE_PATH = object()
 NameOrPath = Annotated[str | None, MAY_BE_PATH]
 #: The commands that read labels.
@@ -18,7 +18,7 @@ LABEL_COMMANDS = ("check", "train", "evaluate")
 
 
 def flag(help_text: str, *commands: str, **limits: Any) -> Any:
-    """An optional key of `[data]` that is also a flag of these commands."""
+    """Declares an optional key of `[data]` that is also a command-line flag of `commands`."""
     return Field(None, description=help_text, json_schema_extra={"commands": [*commands]}, **limits)
 
 
@@ -51,7 +51,7 @@ class Settings(BaseModel):
 
 
 class DataSettings(Settings):
-    """Where the data lies. A task's subclass adds keys that say how to read it, each a `flag`."""
+    """The location of the data. A task's subclass adds a `flag` for each reading option."""
 
     path: Path
 
@@ -60,12 +60,12 @@ class TrainingSettings(Settings):
     """A task's subclass may change the defaults."""
 
     steps: PositiveInt = 5000
-    #: A time limit, in place of `steps`. A run's own recipe has the steps that it became.
+    #: A time limit that replaces `steps`. The recipe saved with a run records the resulting steps.
     minutes: PositiveFloat | None = None
     batch_size: PositiveInt = 4
     optimizer: Literal["muon", "adamw"] = "muon"
     learning_rate: PositiveFloat = 6e-3
-    #: The share of the steps before the learning rate starts its straight fall to zero.
+    #: The share of the steps after which the learning rate decays linearly to zero.
     decay_after: float = Field(default=0.3, ge=0, lt=1)
     weight_decay: float = Field(default=0.05, ge=0)
     held_back: float = Field(default=0.15, ge=0, lt=1)

@@ -33,20 +33,23 @@ def task_for_data(path: Path) -> Task:
 
 
 def task_for_model(predictor: Predictor) -> Task | None:
-    """The task that the model states, or else the one whose key is among its outputs."""
+    """Returns the task in the model's metadata, or else the one whose `output_key` it outputs."""
     if task := _stated_task(predictor):
         return task
     return next((x for x in TASKS.values() if x.output_key in predictor.output_names), None)
 
 
 def possible_tasks(predictor: Predictor) -> list[Task]:
-    """A user's own model may give the results of several tasks, or only some of one's."""
+    """All tasks, unless the model states one: a custom model may mix several tasks' outputs.
+
+    It may also have only some of the outputs of one task.
+    """
     task = _stated_task(predictor)
     return [task] if task else list(TASKS.values())
 
 
 def input_kind_for_model(predictor: Predictor) -> InputKind | None:
-    """A kind of input that gives what the model states, or else arrays of the model's rank."""
+    """Returns the kind of input that the metadata names, or else one of the model's input rank."""
     kinds = [kind for task in possible_tasks(predictor) for kind in task.inputs]
     if _stated_task(predictor):
         return next(kind for kind in kinds if kind.gives == predictor.metadata["input"])
@@ -54,7 +57,7 @@ def input_kind_for_model(predictor: Predictor) -> InputKind | None:
 
 
 def _stated_task(predictor: Predictor) -> Task | None:
-    # The metadata of a user's own model may use either word for something else.
+    # Both keys are required, since a custom model may use either one for something else.
     if not predictor.metadata.keys() >= {"task", "input"}:
         return None
     name, takes = predictor.metadata["task"], predictor.metadata["input"]

@@ -42,14 +42,14 @@ class TrainingPlan:
     model: keras.Model
     #: Builds another model of that shape, for training on several devices.
     rebuild: Callable[[], keras.Model]
-    #: Takes the `[training]` table and the first batch's number. Gives endless (inputs, labels).
+    #: Maps the `[training]` table and the first batch's index to endless (inputs, labels) batches.
     batches: Callable[[Any, int], tf.data.Dataset]
-    #: Scores the present weights on the split's `sample`. It is called five times a run.
+    #: Scores the current weights on the split's `sample`. It is called five times in a run.
     validate: Callable[[], dict[str, float]]
     #: The score that chooses the best weights. `validate` and `Task.evaluate` must both give it.
     monitor: str
     higher_is_better: bool
-    #: Gives the model to save, with the present weights. The workflow adds to its `metadata`.
+    #: Returns the model to save, with the current weights. The workflow adds to its `metadata`.
     deliver: Callable[[], keras.Model]
     loss: Any = None
 
@@ -60,14 +60,14 @@ class Task(ABC, Generic[TaskExample]):
     name: ClassVar[str]
     recipe_type: ClassVar[type[Recipe]]
     inputs: ClassVar[InputKinds]
-    #: A model that states no task is taken for this one's if it has this output.
+    #: A model whose metadata names no task belongs to this task if it has this output.
     output_key: ClassVar[str | None] = None
     #: This ends the sentence "Expected ..." when no task recognises a folder.
     expected_data: ClassVar[str]
     most_held_back: ClassVar[int | None] = None
-    #: Whether its uint8 models shrink images themselves, and so take any size at little cost.
+    #: Whether the task's uint8 models letterbox their input, so that large images cost little.
     letterboxes: ClassVar[bool] = False
-    #: Values for the inputs that a model may have beside its image.
+    #: Default values for the inputs that a model may have besides its image.
     default_inputs: ClassVar[dict[str, float]] = {}
     comparison: ClassVar[Comparison] = Comparison()
 
@@ -96,7 +96,7 @@ class Task(ABC, Generic[TaskExample]):
         """Lists what `evaluate` may score, with the labels in the order of the model's outputs."""
 
     def training_sources(self, data: Any) -> list[Path]:
-        """The files of the training part, for a layout in which `find_inputs` would miss them."""
+        """Lists the training files, for folder layouts in which `find_inputs` would miss them."""
         return []
 
     @abstractmethod
@@ -124,11 +124,12 @@ class Task(ABC, Generic[TaskExample]):
     def summarise(self, results: Mapping[Path, list[Path]], folder: Path) -> None:
         """Writes files about all results into the empty `folder`.
 
-        `results` maps each source to its result files. A source of an earlier call has no folder.
+        `results` maps each source to its result files. Sources from an earlier `predict` call are
+        given by file name only.
         """
 
     def probe(self, predictor: Predictor) -> Arrays | None:
-        """Generates an input that tells more about an export than noise does."""
+        """Generates an input that tests an export better than random noise does."""
         return None
 
     def fitted_sample(self, predictor: Predictor, image: np.ndarray) -> np.ndarray:

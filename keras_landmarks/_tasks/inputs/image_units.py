@@ -1,4 +1,4 @@
-"""A file's pixels in the units and channels that a model takes."""
+"""Converts an image file's pixels to the value range and channels that a model takes."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -20,14 +20,14 @@ from keras_landmarks.io.images.read import as_rgb, hidden_by_alpha, read_raster
 from keras_landmarks.io.input_range import HOW_TO_STATE, INPUT_RANGE, states_units
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-# A model whose white is at least this was trained on a camera's counts.
+# A model whose white level is at least this was trained on raw camera counts.
 COUNTS = 100
-# Cameras' bit depths differ by this factor or more.
+# The value ranges of two camera bit depths differ by at least this factor.
 OTHER_UNITS = 4
 
 
 def read_plain(path: Path) -> np.ndarray:
-    """(H, W, C) to train on."""
+    """Reads an image for training, as (H, W, C) in the file's own units."""
     return _plain(read_raster(path, pages=True).channels)
 
 
@@ -39,7 +39,7 @@ def read_for(
     input_range: Sequence[float] | None = None,
     channels: Sequence[int] | None = None,
 ) -> np.ndarray:
-    """(H, W, C), or (H, W, 1) where a grey image stands for equal channels.
+    """Reads an image as (H, W, C). A grey image stays (H, W, 1), for the caller to broadcast.
 
     `name` is the image input of a model that has several. The other options are the user's flags.
     """
@@ -71,9 +71,9 @@ def _units_of(
 
 
 def range_for(metadata: Mapping[str, Any], stored: np.dtype) -> Sequence[float] | None:
-    """What a model of floats takes for the black and white of a file of whole numbers.
+    """Returns the values that a float model expects for black and white in an integer image.
 
-    None where it takes the values as they are stored.
+    None means that the model takes the values as they are stored.
     """
     if trained_on := metadata.get("intensity_range"):
         white = full_scale(trained_on[1])
@@ -82,7 +82,7 @@ def range_for(metadata: Mapping[str, Any], stored: np.dtype) -> Sequence[float] 
 
 
 def in_units(pixels: np.ndarray, dtype: str, metadata: Mapping[str, Any]) -> np.ndarray:
-    """Raw values stay as they are, unless image and model differ in bit depth."""
+    """Converts pixels to the model's units. Raw counts change only if the bit depths differ."""
     if dtype == "uint8":
         return to_8_bits(pixels)
     if pixels.dtype.kind == "f" and (trained_on := metadata.get("intensity_range")):
@@ -93,7 +93,7 @@ def in_units(pixels: np.ndarray, dtype: str, metadata: Mapping[str, Any]) -> np.
 
 
 def _plain(pixels: np.ndarray) -> np.ndarray:
-    """Finite, and with three equal channels as one."""
+    """Replaces NaN and infinity by 0, and collapses three equal channels into one."""
     if pixels.dtype.kind == "f":
         pixels = pixels.astype(np.float32, copy=False)
         pixels = np.nan_to_num(pixels, copy=False, posinf=0, neginf=0)
@@ -104,7 +104,7 @@ def _plain(pixels: np.ndarray) -> np.ndarray:
 def _in_channels(
     path: Path, taken: int | None, stains: bool, chosen: Sequence[int] | None
 ) -> np.ndarray:
-    """`taken` is the model's number of channels. Unless they are `stains`, 1 and 3 mix freely."""
+    """Reads the `taken` channels of a model. Grey and RGB are interchangeable unless `stains`."""
     takes_pictures = taken in (1, 3) and not stains
     raster = read_raster(path, pages=bool(chosen) or not takes_pictures)
     if not (takes_pictures or chosen) and raster.samples.shape[-1] == taken:

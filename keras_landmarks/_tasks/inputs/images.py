@@ -18,7 +18,7 @@ APPLYING = ("predict", "evaluate")
 
 
 class ImageData(DataSettings):
-    #: These keys mean nothing to training.
+    #: The keys that only affect how a model is applied, and not its training.
     applying: ClassVar[tuple[str, ...]] = ("score_threshold", "scale", "input_range")
 
     score_threshold: float | None = flag(
@@ -38,7 +38,7 @@ class ImageData(DataSettings):
     )
 
     def refuse_applying_keys(self) -> None:
-        """In a recipe, these keys would seem to affect the training."""
+        """A training recipe must not set them, because they would seem to affect the training."""
         for key in self.applying:
             if getattr(self, key) is not None:
                 raise InputError(

@@ -10,7 +10,7 @@ from keras_landmarks._runtimes.predictor import Arrays, Predictor
 class InputKind(ABC):
     """One kind of source, which is a file or a folder that holds one scan or image."""
 
-    #: What a model gets from it, which the model's metadata states as "input".
+    #: What the model receives, such as "image" or "scan". Its metadata states this as "input".
     gives: ClassVar[str]
     #: The rank of that tensor, with its batch and channel axes.
     rank: ClassVar[int]
@@ -18,7 +18,7 @@ class InputKind(ABC):
     suffixes: ClassVar[tuple[str, ...]] = ()
     #: The model inputs that `sample` supplies beside the image.
     further_inputs: ClassVar[tuple[str, ...]] = ()
-    #: How many sources `export` measures int8 ranges on, and how many it compares on.
+    #: How many sources `export` uses to measure int8 ranges, and how many to compare outputs.
     sample_counts: ClassVar[tuple[int, int]] = (32, 8)
 
     def reads(self, source: Path) -> bool:

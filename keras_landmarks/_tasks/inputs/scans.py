@@ -56,7 +56,7 @@ class ScanKind(InputKind):
     """A kind of source that can be read as a scan. The landmarks task takes any of these."""
 
     gives, rank, further_inputs = "scan", 5, ("affine",)
-    # One scan gives a network hundreds of crops.
+    # A few scans are enough, because each gives a network hundreds of crops.
     sample_counts = (4, 2)
 
     @abstractmethod

@@ -6,7 +6,7 @@ import numpy as np
 
 from keras_landmarks._tasks.comparison import MOST_LOST, Comparison, Drift, Pairs, score_drift
 
-# A quantised export is broken if its points move further than this, in the median.
+# A quantised export is broken if the median shift of its points is larger than this.
 MOST_VOXELS = 1.0
 
 

@@ -1,4 +1,4 @@
-"""Fills a recipe's open values from the scans and their points."""
+"""Derives the recipe values that the user left out from the scans and their points."""
 
 from typing import Any
 
@@ -19,22 +19,23 @@ from keras_landmarks._tasks.landmarks.mean_shape import (
 from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe
 from keras_landmarks.io import Scan
 
-# The specimen spans about this many voxels of each stage, if the scans are that fine.
+# The specimen spans about this many voxels in each stage, if the scans' resolution allows it.
 FINE_VOXELS_ACROSS = 160
 COARSE_VOXELS_ACROSS = 30
 FINE_CROP = 24
 RADIUS_IN_VOXELS = {"coarse": 6, "fine": 7}
-# So many landmarks cannot fit a wrong pose by chance; fewer rely on the networks to reject it.
+# With this many landmarks, a wrong alignment cannot fit the mean shape by chance.
+# With fewer, the networks have to learn to reject it.
 MANY_LANDMARKS = 30
 SCANS_SAMPLED = 3
-# The background's quantile where landmarks lie in the dark.
+# The background quantile that is used when the landmarks lie in dark regions.
 DARKEST = 0.01
 
 
 def derive(
     recipe: LandmarksRecipe, names: list[str], cases: list[LabelledScan], known: Anatomy | None
 ) -> tuple[LandmarksRecipe, Anatomy]:
-    """The resolved recipe, and the model's anatomy. `known` is that of a model to fine-tune."""
+    """Returns the completed recipe and the anatomy. `known` is that of a model to fine-tune."""
     points = np.array([case.points_mm for case in cases])
     headers = [open_source(case.source, case.data) for case in cases]
     spacings = np.array([voxel_spacing(header.affine) for header in headers])
@@ -47,7 +48,7 @@ def derive(
         onto_known = best_fit(shape, known.shape, scale=True)
         scale = voxel_spacing(onto_known)[0]
         shape = index_to_mm(shape, onto_known) / scale
-        # The networks carry on at the scale and crop that they learnt, relative to the specimen.
+        # Fine-tuning keeps the networks' crop sizes, and their voxel size relative to the specimen.
         coarse = recipe.coarse.filled(
             spacing_mm=_round(known.coarse_spacing_mm / scale), crop_size=known.coarse_size
         )
@@ -55,7 +56,7 @@ def derive(
             spacing_mm=_round(known.fine_spacing_mm / scale), crop_size=known.fine_size
         )
         recipe = recipe.updated(coarse=coarse, fine=fine)
-    # Landmarks may cluster in one part of the specimen, so the field of view has a say.
+    # Landmarks may cluster in one part of the specimen, so the field of view counts too.
     extent = max(
         2 * np.linalg.norm(shape, axis=1).max() * 0.9, 0.75 * np.median(sides.prod(1)) ** (1 / 3)
     )
@@ -111,7 +112,7 @@ def as_volume(scan: Scan) -> Volume:
 
 
 def _background_quantile(cases: list[LabelledScan], coarse_mm: float) -> float:
-    """A quarter, unless landmarks lie among darker voxels than that."""
+    """Takes the darkest quarter of a scan for background, unless the landmarks lie in the dark."""
     ranks = []
     for case in cases[:SCANS_SAMPLED]:
         scan = case.read(coarse_mm)

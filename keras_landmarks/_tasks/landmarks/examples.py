@@ -60,7 +60,7 @@ class LabelledScans:
 
 
 def training_scans(data: LandmarksData, start: LandmarksMetadata) -> list[LabelledScan]:
-    """They follow the model to fine-tune in its order of landmarks and in its orientation."""
+    """When fine-tuning, the scans take the landmark order and orientation of `start`."""
     cases = _with_placed_landmarks(data, start.get("names"))
     if start and not data.orientation:
         kinds = kinds_among([case.source for case in cases], data)
@@ -101,7 +101,7 @@ def load_labelled(
     names: Sequence[str] | None = None,
     metadata: LandmarksMetadata | None = None,
 ) -> LabelledScans:
-    """Reads the points but no voxels. They follow a model's `names` and `metadata`, if given."""
+    """Reads the points but no voxels, in the order of `names` and oriented as `metadata` says."""
     pairs, _ = pair_files(data)
     read = {
         scan: read_points(data, scan, files, metadata) for scan, files in pairs.items() if files
@@ -166,7 +166,7 @@ def gather(
     read: Mapping[Path, Landmarks],
     names: Sequence[str] | None = None,
 ) -> LabelledScans:
-    """Lines up the points in `read`, which is keyed by scan."""
+    """Matches the landmarks of all scans by name. `read` maps each scan to its points."""
     scans = [scan for scan, landmarks in read.items() if landmarks.labelled.any()]
     found_names, points, _ = match_by_name({pairs[scan][0]: read[scan] for scan in scans}, names)
     cases = {
@@ -193,6 +193,6 @@ def listing(names: Sequence[object], limit: int = 6) -> str:
 
 
 def _likeliest(files: list[Path]) -> list[Path]:
-    """Drops a scan's notes. A lone table is kept, so that reading it explains what it lacks."""
+    """Drops files that hold no points. If none does, tables stay, so reading them says why not."""
     points = [path for path in files if not why_not_points(path)]
     return points or [path for path in files if path.suffix.lower() != ".json"]

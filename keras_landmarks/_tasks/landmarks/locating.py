@@ -18,7 +18,7 @@ from keras_landmarks.io import Scan
 from keras_landmarks.io.scans.placement import sizes_text
 from keras_landmarks.io.spatial_types import StoredScan
 
-# A training scan is up to 40 coarse voxels across. Far from that, the voxel size is in doubt.
+# A training scan is up to 40 coarse voxels across. Outside this range, the voxel size is suspect.
 USUAL_COARSE_VOXELS = (22, 52)
 
 
@@ -69,12 +69,12 @@ def locate(predictor: LandmarksPredictor, path: Path, data: LandmarksData) -> tu
 
 
 def _why_not(stored: StoredScan, metadata: LandmarksMetadata) -> str:
-    """The likely cause that a model found nothing in a scan."""
+    """Suggests the likely reason why the model found nothing in a scan."""
     if "coarse_spacing_mm" in metadata:
         voxel, fine_mm = voxel_spacing(stored.affine), metadata["fine_spacing_mm"]
         sides_mm = voxel * stored.shape
         across = np.cbrt(sides_mm.prod()) / metadata["coarse_spacing_mm"]
-        # 1 mm is what programs write when they do not know.
+        # Programs write 1 mm when they do not know the voxel size.
         is_default = 1 in voxel and not 0.5 <= fine_mm <= 2
         if stored.unsized or is_default or across != np.clip(across, *USUAL_COARSE_VOXELS):
             return (

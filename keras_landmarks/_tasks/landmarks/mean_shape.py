@@ -9,9 +9,9 @@ ALIGNMENT_ITERATIONS = 5
 
 
 def mean_shape(points: np.ndarray, *, rotate: bool) -> tuple[np.ndarray, float]:
-    """(N, K, 3) with NaN for unlabelled -> the centred mean (K, 3), and the RMS distance from it.
+    """Returns the centred mean shape (K, 3), and the RMS distance of the specimens from it.
 
-    Without `rotate`, specimens are only shifted onto each other.
+    `points` is (N, K, 3), with NaN where unlabelled. Without `rotate`, specimens are only shifted.
     """
     mean = points[np.isfinite(points).sum((1, 2)).argmax()]
     for _ in range(ALIGNMENT_ITERATIONS):
@@ -36,7 +36,7 @@ def settles_rotation(points: np.ndarray, precision_mm: float) -> bool:
 
 
 def mirror_partners(shape: np.ndarray, tolerance_mm: float) -> list[int]:
-    """Each landmark's partner across a plane of symmetry (-1: none), or [] if there is no plane."""
+    """Returns each landmark's mirror partner (-1 for none), or [] if the shape is not symmetric."""
     best = np.full(len(shape), -1)
     own = np.arange(len(shape))
     for normal in np.linalg.eigh(shape.T @ shape).eigenvectors.T:

@@ -1,4 +1,4 @@
-"""What a model of landmarks says about itself."""
+"""The metadata that a landmarks model stores."""
 
 from keras_landmarks._runtimes.metadata import Metadata
 from keras_landmarks._runtimes.predictor import Predictor
@@ -8,10 +8,10 @@ class LandmarksMetadata(Metadata, total=False):
     names: list[str]
     fine_spacing_mm: float
     coarse_spacing_mm: float
-    #: Each kind of file without an orientation that it was trained on -> the orientation that the
-    #: user stated for it, or None if those files were taken as Slicer shows them.
+    #: Maps each kind of unoriented training file to the orientation that the user stated for it,
+    #: or to None if those files were used as Slicer shows them.
     orientations: dict[str, str | None]
-    #: This is False if nothing in its training said which side is left.
+    #: False if neither the training files nor the user said which side is left.
     knows_sides: bool
 
 

@@ -1,4 +1,4 @@
-"""A point on three slices through it."""
+"""Draws a landmark on the axial, coronal and sagittal slices through it."""
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -12,7 +12,7 @@ GAP = 4
 PREDICTED, LABELLED = (255, 120, 0), (0, 200, 255)
 LEGEND, LABEL_LEGEND = "orange: predicted, with its 90% radius", "blue: labelled"
 PLANE_NAMES = ("axial", "coronal", "sagittal")
-# The directions, in LPS, of each panel's x and y: as radiologists look at them.
+# The LPS directions of each panel's x and y axes, in the radiological convention.
 PLANES = np.array([[[1, 0, 0], [0, 1, 0]], [[1, 0, 0], [0, 0, -1]], [[0, 1, 0], [0, 0, -1]]])
 
 

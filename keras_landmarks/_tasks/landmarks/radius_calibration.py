@@ -1,23 +1,26 @@
-"""From a point's features of error to a radius that holds 90% of true points."""
+"""Fits `radius_mm` to a point's error features, so that it holds 90% of the true points."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 COVERAGE = 0.9
-#: The first features are a point's own. The rest are its scan's, and need several scans to weigh.
+#: The first features describe the point. The rest describe its scan, and need several scans to fit.
 POINT_FEATURES = 2
 SCANS_FOR_ALL_FEATURES = 6
-# Noise lengthens the errors' tail more than their mean, so the fit aims at the tail. This expectile
-# lies near the 90% quantile, and is steadier than that on a hundred points.
+# Noise lengthens the tail of the errors more than it raises their mean, so the fit targets the
+# tail. This expectile is near the 90% quantile, but is more stable on a hundred points.
 EXPECTILE = 0.97
-# An error counts as at most so many times the fitted one, so a stray label bends little.
+# Errors are clipped to this multiple of the fitted error, so a wrong label has little effect.
 LARGEST_RATIO = 2.0
 ITERATIONS = 300
 
 
 def calibrate(features: Sequence[np.ndarray], errors: Sequence[np.ndarray]) -> np.ndarray:
-    """Weights for which `features @ weights` is the radius. Each scan gives (K, S) and (K,)."""
+    """Returns the weights for which `features @ weights` is the radius.
+
+    Each scan gives features of shape (K, S) and errors of shape (K,).
+    """
     all_features, all_errors = np.concatenate(features), np.concatenate(errors)
     if len(features) < SCANS_FOR_ALL_FEATURES:
         weights = np.zeros(all_features.shape[1])
@@ -25,7 +28,7 @@ def calibrate(features: Sequence[np.ndarray], errors: Sequence[np.ndarray]) -> n
         expected = all_features @ weights
     else:
         weights = _fit_tail(all_features, all_errors)
-        # Each scan is judged by a fit to the others, as a new scan will be.
+        # Leave one out: each scan is predicted by a fit to the others, as a new scan will be.
         scans = np.repeat(np.arange(len(features)), [len(own) for own in errors])
         expected = np.concatenate(
             [
@@ -33,13 +36,13 @@ def calibrate(features: Sequence[np.ndarray], errors: Sequence[np.ndarray]) -> n
                 for scan, own in enumerate(features)
             ]
         )
-    # The rank that gives the coverage on new points, not just on these.
+    # The conformal rank, which gives the coverage on new points and not just on these.
     rank = min(int(np.ceil((len(all_errors) + 1) * COVERAGE)), len(all_errors)) - 1
     return weights * np.sort(all_errors / expected)[rank]
 
 
 def _fit_tail(features: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """Non-negative weights that predict the errors' tail, whose scatter grows with its size.
+    """Fits non-negative weights that predict large errors, whose scatter grows with their size.
 
     These are the multiplicative updates for a gamma likelihood, weighted towards the tail.
     """

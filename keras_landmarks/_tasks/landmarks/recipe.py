@@ -58,9 +58,10 @@ class AugmentationSettings(Settings):
 
 class LandmarksTraining(TrainingSettings):
     steps: PositiveInt = 8000
-    #: Fine crops a step. By default half the landmarks, from 4 to 12.
+    #: The number of fine crops per step. By default, half the landmarks, clipped to 4 to 12.
     batch_size: PositiveInt | None = None  # type: ignore[assignment]
-    #: A lone crop without the specimen would outweigh all others, and silence the network.
+    #: At least 2: a batch of one crop that misses the specimen would outweigh all other batches,
+    #: and the network would learn to cast no votes.
     coarse_batch_size: int = Field(default=2, ge=2)
 
 

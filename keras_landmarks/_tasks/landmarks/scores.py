@@ -1,4 +1,4 @@
-"""Errors against labels, and the report's sections about them."""
+"""Measures a model's errors against the labels, and builds the report's sections."""
 
 from collections.abc import Mapping
 
@@ -52,7 +52,7 @@ def score(
     radii = np.array([result.radius_mm for result in results])
     labelled = np.isfinite(errors)
     known = errors[labelled]
-    # From about half the typical error to ten times it.
+    # The six thresholds run from about half the median error to ten times it.
     first = min(np.searchsorted(RADII_MM, np.median(known) / 2), len(RADII_MM) - 6)
     rates = {radius: float(np.mean(known <= radius)) for radius in RADII_MM[first : first + 6]}
     metrics = {
@@ -83,7 +83,7 @@ def score(
 
 
 def pictures(stem: str, scan: Scan, located: Located, labels_mm: np.ndarray | None) -> Gallery:
-    """A scan's worst points, or without labels its most doubtful ones."""
+    """Draws a scan's points with the largest errors, or without labels the largest radii."""
     if labels_mm is None:
         title, measure, ranks = f"Most doubtful points ({LEGEND})", "radius", located.radius_mm
     else:
@@ -94,7 +94,7 @@ def pictures(stem: str, scan: Scan, located: Located, labels_mm: np.ndarray | No
     for index in np.argsort(-ranks)[: min(PICTURES_A_SCAN, np.isfinite(ranks).sum())]:
         caption = f"{stem}, landmark {located.names[index]}: {measure} {ranks[index]:.3g} mm"
         label = None if labels_mm is None else labels_mm[index]
-        # Wide enough to show a label that is far off.
+        # The view widens to include a label that is far from the prediction.
         side_mm = max(least_side_mm, 0 if label is None else 2.5 * ranks[index])
         pixels = three_slices(
             scan, located.points_mm[index], located.radius_mm[index], label, side_mm

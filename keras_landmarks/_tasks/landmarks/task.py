@@ -24,7 +24,7 @@ class LandmarksTask(Task[LabelledScan]):
     inputs = SCAN_KINDS
     output_key = "spread"
     expected_data = "scans, each beside a points file of the same stem"
-    # More would cost time and tell little more.
+    # More held-back scans would cost time and barely sharpen the scores.
     most_held_back = 24
     comparison = PointsComparison()
 

@@ -1,4 +1,4 @@
-"""From a recipe to a `ScanLandmarker` and the crops that train it."""
+"""Builds a `ScanLandmarker` and its training crops from a recipe."""
 
 from collections.abc import Callable
 
@@ -21,7 +21,7 @@ from keras_landmarks.data.scan_dataset import PreparedScans, scan_dataset
 from keras_landmarks.models import ScanLandmarker, VoteLandmarker, unet
 
 STRIDE = 4
-# Coarse votes are checked against the mean shape, so even faint ones are of use.
+# Coarse votes are checked against the mean shape, so even low-probability votes are useful.
 THRESHOLDS = {"coarse": 0.1, "fine": 0.3}
 
 

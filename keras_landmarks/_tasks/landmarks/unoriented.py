@@ -1,7 +1,7 @@
-"""Scans whose files state no orientation: which a model may take, and what it remembers of them.
+"""Handles scans whose files state no orientation, in prediction and in a model's metadata.
 
-A model sees such a scan turned, or mirrored, as `--orientation` says. Points files keep to where
-Slicer shows the scan, so that they always lie on it there.
+The model sees such a scan rotated or mirrored as `--orientation` says. Points files stay in the
+frame in which Slicer shows the scan, so that the points always lie on it there.
 """
 
 import warnings
@@ -21,7 +21,7 @@ from keras_landmarks.io.spatial_types import STACK, StoredScan
 def reorientation_for(
     path: Path, stored: StoredScan, orientation: str | None, metadata: LandmarksMetadata
 ) -> np.ndarray:
-    """(4, 4) from the place of a scan and its points in their files to their place for a model."""
+    """Returns the (4, 4) transform from the frame of the files to the frame that the model sees."""
     learnt = metadata.get("orientations", {}).get(stored.unoriented)
     return reorientation_to(path, stored, orientation or learnt)
 
@@ -29,7 +29,7 @@ def reorientation_for(
 def check_sides(
     path: Path, stored: StoredScan, orientation: str | None, metadata: LandmarksMetadata
 ) -> str:
-    """Refuses a scan that may be mirrored. Gives what its sides rest on, if not on its file."""
+    """Refuses a scan that may be mirrored. Describes the assumed axes, if the file states none."""
     is_learnt = stored.unoriented in metadata.get("orientations", {})
     if stored.unoriented not in ("", STACK) and not (orientation or is_learnt):
         raise InputError(no_orientation(path, stored))
@@ -50,19 +50,19 @@ def check_sides(
 
 
 def kinds_among(paths: Sequence[Path], data: ScanData) -> set[str]:
-    """The kinds of unoriented file, and "" if any states its orientation."""
+    """Returns the kinds of unoriented file among `paths`, plus "" if any file is oriented."""
     with warnings.catch_warnings(action="ignore"):
         return {open_source(path, data).unoriented for path in paths}
 
 
 def inherited(kinds: set[str], metadata: LandmarksMetadata) -> str | None:
-    """The orientation that a model which is trained further knows for all such files."""
+    """Returns the one orientation that a model to fine-tune stores for all these kinds, if any."""
     learnt = {metadata.get("orientations", {}).get(kind) for kind in kinds - {""}}
     return learnt.pop() if len(learnt) == 1 else None
 
 
 def to_remember(kinds: set[str], orientation: str | None) -> LandmarksMetadata:
-    """The metadata of a model that is trained on these kinds of file."""
+    """Returns the metadata to store in a model that is trained on these kinds of file."""
     remembered = sorted(kinds - {""} if orientation else kinds - {"", STACK})
     if not remembered:
         return {}

@@ -1,4 +1,4 @@
-"""Scores a `ScanLandmarker` on the held-back scans, and calibrates it on the same results."""
+"""Scores a `ScanLandmarker` on the held-back scans, and calibrates `radius_mm` on the results."""
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +16,7 @@ class Validator:
         specs = {name: tf.TensorSpec(tensor.shape) for name, tensor in model.input.items()}
         search = tf.function(model.get_layer("search").uncalibrated, autograph=False)
         self.run = search.get_concrete_function(**specs)
-        # The first call optimises the graph, which a time limit must not count as validating.
+        # The first call optimises the graph. It is made here so that it is not timed as validation.
         self.run(images=tf.zeros((1, 1, 1, 1, 1)), affine=tf.eye(4, batch_shape=[1]))
 
     def validate(self) -> dict[str, float]:
@@ -36,7 +36,7 @@ class Validator:
         }
 
     def calibrated_copy(self) -> ScanLandmarker:
-        """The model as it was last validated."""
+        """Copies the model, and calibrates its `radius_mm` on the errors of the last `validate`."""
         copy = ScanLandmarker.from_config(self.model.get_config())
         copy.set_weights(self.model.get_weights())
         copy.calibration.assign(calibrate(self.features, self.errors))

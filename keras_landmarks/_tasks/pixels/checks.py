@@ -1,4 +1,4 @@
-"""One pass over a data set: its faults, and what its masks mean."""
+"""Reads a data set once, to find its faults and what its masks mean."""
 
 from dataclasses import dataclass, field
 from itertools import compress
@@ -17,7 +17,7 @@ from keras_landmarks._tasks.pixels.recipe import PixelData
 from keras_landmarks.io.images.raster import UPRIGHT, Raster, turned
 from keras_landmarks.io.images.read import exif_orientation, hidden_by_alpha, read_raster
 
-# A mask fits one way round if the image changes this many times more across its outlines.
+# A mask fits one orientation better if the image contrast across its outlines is this much higher.
 BETTER_FIT = 1.5
 
 
@@ -45,7 +45,7 @@ class Survey:
 
     @property
     def stains(self) -> int:
-        """The number of channels, unless the images are grey or RGB."""
+        """The number of channels, or 0 if the images are grey or RGB."""
         is_picture = any(f.channels == 1 or (f.channels == 3 and f.is_rgb) for f in self.forms)
         return 0 if is_picture else self.forms[0].channels
 
@@ -73,7 +73,7 @@ def survey(data: PixelData) -> Survey:
         except InputError as error:
             findings.append(Finding("error", path, str(error)))
     findings += _form_findings(forms)
-    # Soft edges would only make the values seem ambiguous.
+    # Soft edges are already an error, and would only add a second one about ambiguous values.
     is_soft = data.masks is None and any(census.is_soft for census in censuses.values())
     if is_soft or not censuses:
         return Survey(pairs, findings, None)
@@ -126,7 +126,7 @@ def note_void_value(coding: Coding, data: PixelData, folder: Path) -> None:
 
 
 def _form_findings(forms: dict[Form, Path]) -> list[Finding]:
-    """`forms` gives the first image of each."""
+    """`forms` maps each way of storing an image to the first image that is stored so."""
     findings = []
     if len({form.has_8_bits for form in forms}) > 1:
         message = "mixes 8-bit and deeper images. All are used at 8 bits."
@@ -171,7 +171,7 @@ def _coding_findings(
 
 
 def _check_exif(pair: Pair, image: Raster, mask: Mask) -> list[Finding]:
-    """Some programs show the stored pixels, and save a mask without the image's orientation."""
+    """Finds a mask that was drawn in a program that ignores the image's EXIF orientation."""
     orientation = exif_orientation(pair.image)
     if orientation == UPRIGHT or exif_orientation(pair.mask) != UPRIGHT:
         return []

@@ -55,7 +55,10 @@ def _settings_of(start: keras.Model) -> PixelNetwork:
 
 
 def ranges_of(images: Iterable[np.ndarray], count: int) -> list[tuple[float, float]]:
-    """Black and white of deep images: one pair for all channels, or one for each of `count`."""
+    """Measures the black and white levels of images deeper than 8 bits, as `count` pairs.
+
+    One pair covers all channels. Otherwise there is a pair for each channel.
+    """
 
     def measured(pixels: np.ndarray) -> np.ndarray:
         parts = np.dsplit(pixels, min(count, pixels.shape[-1]))
@@ -64,11 +67,11 @@ def ranges_of(images: Iterable[np.ndarray], count: int) -> list[tuple[float, flo
     found = np.array([measured(pixels) for pixels in images])
     ranges = []
     for of_images in found.swapaxes(0, 1):
-        # A black or burnt-out frame measures nothing.
+        # An all-black or saturated frame says nothing about the range.
         varied = of_images[:, 0] < of_images[:, 1]
         counted = of_images[varied] if varied.any() else of_images
         low, high = float(counted.min()), float(counted.max())
         high = high if high > low else low + 1
-        # The darkest values keep a little distance from the logarithm's steep end.
+        # The margin keeps the darkest values off the steep end of the network's log transform.
         ranges.append((low - (high - low) / 100, high))
     return ranges

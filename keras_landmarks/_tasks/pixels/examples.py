@@ -1,4 +1,4 @@
-"""Images with their masks."""
+"""Images with their masks, and the classes that the mask values stand for."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -50,7 +50,7 @@ def evaluation_images(data: PixelData, predictor: PixelPredictor) -> list[Masked
 
 
 def _coding_for(predictor: PixelPredictor, pairs: list[Pair], data: PixelData) -> Coding:
-    """What the masks meant when the model was trained, unless they or the user say otherwise."""
+    """Reads masks as they were read in training, unless their values or the user say otherwise."""
     censuses, findings = [], []
     for pair in pairs:
         mask = read_mask(pair)
@@ -95,7 +95,7 @@ def _in_the_models_classes(coding: Coding, trained: Coding, predictor: PixelPred
 
 
 def _require_scribbles(censuses: list[Census], trained: Coding, folder: Path) -> None:
-    """In full masks of 0 and 1, the objects would pass for strokes on the background."""
+    """Refuses full masks of 0 and 1, whose objects would be read as background scribbles."""
     present = values_in(censuses, trained)
     if 0 in present and not present.issuperset(trained.values or ()):
         raise InputError(

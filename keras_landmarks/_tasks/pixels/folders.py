@@ -23,7 +23,7 @@ class Pair:
 
 
 def locate(root: Path, splits: tuple[str, ...]) -> tuple[Path, Path] | None:
-    """The folders of images and of masks: in `root`, or those of a split, named in `splits`."""
+    """Finds the image and mask folders of a split named in `splits`, or else those in `root`."""
     split = _child(root, splits)
     images, masks = _child(root, IMAGE_FOLDERS), _child(root, MASK_FOLDERS)
     layouts = [
@@ -68,7 +68,7 @@ def result_names(stem: str) -> list[str]:
 
 
 def _without_results(images: list[Path]) -> list[Path]:
-    """A label image that lies beside its overlay is what `predict` wrote."""
+    """Skips the output of `predict`, which is a label image together with its overlay."""
     names = {path.name for path in images}
     return [
         path
@@ -79,7 +79,7 @@ def _without_results(images: list[Path]) -> list[Path]:
 
 
 def _by_stem(folder: Path, images: dict[str, Path]) -> tuple[dict[str, Path], list[Finding]]:
-    """A mask named "a_mask" goes under "a", if that is one of `images`."""
+    """Maps stems to files. A mask named "a_mask" gets the stem "a", if `images` has that stem."""
     files: dict[str, Path] = {}
     findings = []
     for path in find_images(folder):

@@ -1,4 +1,4 @@
-"""What a pixel model says about itself."""
+"""The metadata that a pixel model stores."""
 
 from keras_landmarks._runtimes.metadata import Metadata
 from keras_landmarks._runtimes.predictor import Predictor

@@ -21,7 +21,7 @@ STRIP = 64
 
 
 def write_labels(path: Path, labels: np.ndarray, values: list[int] | None) -> None:
-    """A palette PNG. Its pixels hold the masks' own values where those fit, else class indices."""
+    """Writes a palette PNG of the masks' own values if they fit a byte, else of class indices."""
     fit = values is not None and min(values) >= 0 and max(values) <= 255
     codes = np.array(values) if fit else np.arange(MAX_CLASSES)
     palette = np.zeros_like(PALETTE)
@@ -32,7 +32,7 @@ def write_labels(path: Path, labels: np.ndarray, values: list[int] | None) -> No
 
 
 def overlay(pixels: np.ndarray, labels: np.ndarray, palette: np.ndarray = PALETTE) -> Image.Image:
-    """The image, brightened for the eye, with each region tinted and outlined."""
+    """Draws the image with its contrast stretched, and each region tinted and outlined."""
     height, width = labels.shape
     step = max(max(height, width) // 1024, 1)
     # Stains differ widely in brightness, so each is shown in its own range.

@@ -1,4 +1,4 @@
-"""From an image file to the class of each of its pixels."""
+"""Predicts the class of each pixel of an image file, and writes the results."""
 
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from keras_landmarks.io.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_VALUES
 def label_file(
     predictor: PixelPredictor, path: Path, data: PixelData
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The pixels (H, W, C) and their classes (H, W), at the image's own size whatever the scale."""
+    """Returns the pixels (H, W, C) and their classes (H, W), at full size whatever `--scale` is."""
     pixels = read_for(predictor, path, input_range=data.input_range, channels=data.channels)
     seen = pixels if data.scale in (None, 1) else _resized(pixels, data.scale, path)
     labels = classify_image(predictor, seen, path, score_threshold=data.score_threshold)

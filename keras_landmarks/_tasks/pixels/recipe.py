@@ -44,9 +44,9 @@ class PixelData(ImageData):
 class PixelNetwork(Settings):
     patch_size: int = 31
     width: int = Field(default=32, ge=4, le=512)
-    #: The raw values of black and of white. Unset: 0 and 255 for 8 bits, else from the images.
+    #: The raw values of black and white. By default 0 and 255 for 8-bit images, else measured.
     intensity_range: tuple[float, float] | None = None
-    #: The same for each stain. Unset: from deep images, unless `intensity_range` is set.
+    #: The same for each stain. By default measured on deep images, unless `intensity_range` is set.
     channel_ranges: list[tuple[float, float]] | None = None
 
     @field_validator("patch_size")
@@ -74,7 +74,7 @@ class PixelAugmentation(Settings):
     gamma: Factor = 1.05
     colour: Factor = 1.05
     grey: float = Field(default=0.0, ge=0, le=1)
-    #: The share of crops that show an empty scene. As many get a bar, and as many faulty pixels.
+    #: The share of crops that show an empty scene. The same share get a bar, and faulty pixels.
     empty: float = Field(default=0.1, ge=0, le=1 / 3)
 
 

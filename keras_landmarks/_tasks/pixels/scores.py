@@ -32,7 +32,7 @@ def count_classes(labels: np.ndarray) -> np.ndarray:
 
 
 def overlaps(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """(2, classes - 1): the pixels in both maps, and the pixels in each, added up."""
+    """Returns (2, classes - 1): each class's intersection, and the sum of its two areas."""
     if (labelled := truth != UNLABELLED).sum() < truth.size:
         found, truth = found[labelled], truth[labelled]
     shared = count_classes(found * (found == truth))
@@ -40,7 +40,7 @@ def overlaps(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
 
 def dice_and_iou(counts: np.ndarray) -> tuple[float, float]:
-    """Means over the classes that either map has. Two empty maps agree perfectly."""
+    """Averages over the classes that occur in either map. Two empty maps agree perfectly."""
     shared, total = counts[:, counts[1] > 0]
     if not len(total):
         return 1.0, 1.0

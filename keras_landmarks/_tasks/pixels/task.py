@@ -50,7 +50,7 @@ class PixelTask(Task[MaskedImage]):
         return plan_training(recipe, split, start)
 
     def fitted_sample(self, predictor: Predictor, image: np.ndarray) -> np.ndarray:
-        """A dense model sees no further in a larger image, so one tile is enough."""
+        """A dense model's receptive field does not grow with the image, so one tile is enough."""
         if "patch_size" not in predictor.metadata or image.ndim != 3:
             return image
         ((shape, _), *_) = predictor.inputs.values()

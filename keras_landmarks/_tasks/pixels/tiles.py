@@ -1,4 +1,4 @@
-"""The class of every pixel of an image of any size, in bounded memory."""
+"""Classifies every pixel of an image of any size, in tiles, so that memory stays bounded."""
 
 import itertools
 from collections.abc import Sequence
@@ -15,7 +15,8 @@ from keras_landmarks.io.input_range import INPUT_RANGE
 
 TILE = 512
 PROBE_MARGIN = 17
-# For a model that does not say how far it sees. 129 suits most small U-Nets, and keeps their grid.
+# The receptive field of a model that states none. 129 suits most small U-Nets, and keeps the
+# tiles aligned with their pooling grid.
 ASSUMED_PATCH = 129
 # Quantised probabilities can lie a little outside 0 to 1.
 SLACK = 0.02
@@ -27,7 +28,7 @@ class Span:
 
     #: The pixels that the model is given. Beyond the image they are zeros.
     read: range
-    #: How many answers it gives, which of them count, and where in the image those belong.
+    #: How many pixels the model outputs, which of them are kept, and where they go in the image.
     answers: int
     kept: slice
     written: slice
@@ -43,7 +44,7 @@ def require_pixel_model(predictor: PixelPredictor) -> None:
 
 
 def probe(predictor: PixelPredictor) -> Arrays:
-    """Noise in the model's units, a little larger than its patch."""
+    """Generates noise in the model's value range, a little larger than its patch."""
     rng = np.random.default_rng(0)
     metadata = predictor.metadata
     low, high = metadata.get("intensity_range") or metadata.get(INPUT_RANGE) or (0, 1)
@@ -64,7 +65,7 @@ def classify_image(
     tile: int = TILE,
     score_threshold: float | None = None,
 ) -> np.ndarray:
-    """(H, W) uint8. Each tile comes with all that its patches see, so there are no seams."""
+    """Returns (H, W) uint8. Tiles overlap by the receptive field, so there are no seams."""
     ((name, (shape, _)),) = predictor.inputs.items()
     size: Sequence[int | None] = predictor.metadata.get("patch_size") or [None, None]
     valid = predictor.metadata.get("padding") == "valid"
@@ -84,7 +85,7 @@ def classify_image(
 
 
 def _classes(scores: np.ndarray, threshold: float | None, path: Path) -> np.ndarray:
-    """(H, W, classes) -> (H, W). A lone score is that of the foreground."""
+    """Maps (H, W, classes) scores to (H, W) classes. A single channel is the foreground's."""
     if scores.shape[-1] > 1 and threshold is None:
         return scores.argmax(-1)
     if scores.min() < -SLACK or scores.max() > 1 + SLACK:
@@ -97,7 +98,7 @@ def _classes(scores: np.ndarray, threshold: float | None, path: Path) -> np.ndar
 
 
 def _tiles(length: int, fixed: int | None, patch: int | None, valid: bool, tile: int) -> list[Span]:
-    """`fixed` is the one length that the model takes, if it has one."""
+    """Divides one axis into tiles. `fixed` is the model's input size there, if that is static."""
     patch = patch or (ASSUMED_PATCH if fixed is None else min(ASSUMED_PATCH, fixed // 4 * 2 + 1))
     before, after = (patch - 1) // 2, patch // 2
     if not valid and length <= (fixed or tile + patch):

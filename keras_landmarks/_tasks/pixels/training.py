@@ -22,7 +22,7 @@ from keras_landmarks.data.pixel_crops import OUTSIDE, Jitter, LabelledImage, Pix
 from keras_landmarks.models._patch_network import STRIDE, patch_network
 from keras_landmarks.models.to_fully_convolutional import to_fully_convolutional
 
-# Rows of an image that validation takes at once. A multiple of STRIDE.
+# Validation processes this many image rows at once. It must be a multiple of STRIDE.
 STRIP = 256
 
 
@@ -87,7 +87,7 @@ def plan_training(
 
 
 class _PatchLoss(keras.losses.SparseCategoricalCrossentropy):
-    """The mean over the patches inside their images, however many of them each replica got."""
+    """Averages over the patches that lie inside their images, however replicas share them."""
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> tf.Tensor:
         inside = tf.cast(y_true != OUTSIDE, tf.float32)
@@ -96,7 +96,7 @@ class _PatchLoss(keras.losses.SparseCategoricalCrossentropy):
 
 
 def _dice_on_grid(network: keras.Model, example: LabelledImage, patch_size: int) -> float:
-    """From every fourth pixel on each axis, at a small part of the dense map's cost."""
+    """Scores every fourth pixel on each axis, which costs far less than the dense map."""
     margin = patch_size // 2
     labels = example.labels()
     padded = np.pad(example.pixels(), [(margin, margin), (margin, margin), (0, 0)])
@@ -110,7 +110,7 @@ def _dice_on_grid(network: keras.Model, example: LabelledImage, patch_size: int)
 
 
 def _on_grid(labels: np.ndarray) -> np.ndarray:
-    """A stroke may pass between the grid's points, so among scribbles they take a label nearby."""
+    """Samples labels on the grid. Scribbles may miss its points, so these take a nearby label."""
     grid = labels[::STRIDE, ::STRIDE]
     if np.mean(grid == OUTSIDE) < 0.5:
         return grid
@@ -138,7 +138,7 @@ def _dense_form(
 
 
 def _take_weights(network: keras.Model, start: keras.Model) -> None:
-    """The dense form has the same weights in the same order. A layer of another shape is new."""
+    """The dense form has the same weights in the same order. Those of another shape stay random."""
     for own, given in zip(network.weights, start.weights, strict=True):
         if own.shape == given.shape:
             own.assign(given)

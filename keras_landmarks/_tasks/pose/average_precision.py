@@ -13,7 +13,7 @@ from pycocotools.cocoeval import COCOeval
 from keras_landmarks._runtimes.predictor import Arrays
 from keras_landmarks.io.poses.labels import PoseImage
 
-# COCO scores an image's 20 best detections. Images with more objects than that raise it.
+# COCO scores an image's 20 best detections. The limit is raised if an image has more objects.
 COCO_MAX_DETECTIONS = 20
 AP_MEANINGS = {
     "ap": "COCO's keypoint average precision, over OKS 0.5 to 0.95; 1 is perfect",

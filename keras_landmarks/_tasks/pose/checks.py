@@ -130,7 +130,7 @@ def _image_findings(labels: PoseLabels) -> Iterator[Finding]:
         for kind, points, boxes, slack in (
             ("keypoints lie well outside the image", image.keypoints, frame, 0.05),
             ("keypoints lie well outside their own box", image.keypoints, image.boxes, 0.5),
-            # As they do where x1, y1, x2, y2 were written for a corner and a size.
+            # This happens when x1, y1, x2, y2 were written in place of a corner and a size.
             ("boxes reach well outside the image", image.boxes[:, None, 2:], frame, 0.25),
         ):
             if count := _count_outside(points, boxes, slack):

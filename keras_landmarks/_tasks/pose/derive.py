@@ -1,4 +1,4 @@
-"""Filling a recipe's open values from the training labels."""
+"""Derives the recipe values that the user left out from the training labels."""
 
 import math
 from collections.abc import Sequence
@@ -13,17 +13,17 @@ from keras_landmarks._tasks.pose.recipe import KeypointSettings, PoseRecipe
 from keras_landmarks.io.images.read import image_size
 from keras_landmarks.io.poses.labels import PoseImage, Skeleton
 
-# The side in pixels at which a typical object's keypoints are sharp enough, and cheap to learn.
+# At this size in pixels, a typical object's keypoints are sharp enough and still cheap to learn.
 GOOD_OBJECT_SIZE = 72
-# Small objects stay above this, where the images have the pixels for it.
+# Small objects are kept above this size, if the images' resolution allows it.
 SMALL_OBJECT_SIZE = 24
 MIN_IMAGE_SIZE = 256
 # One pass over a larger canvas needs more memory than a laptop has.
 MAX_IMAGE_SIZE = 8192
 STAGE_WIDTHS, STAGE_BLOCKS = (32, 64, 96, 128, 160), (0, 1, 2, 2, 1)
-# The last stage sees about this many of its own cells across.
+# The receptive field of the last stage is about this many of its own cells across.
 CELLS_IN_VIEW = 7
-# Directions whose mean has a length below this point every way.
+# Directions count as aligned if their mean resultant length is above this.
 ALIGNED = 0.6
 
 

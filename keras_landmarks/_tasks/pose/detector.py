@@ -40,7 +40,7 @@ class Detector:
         self.input_range = None if dtype == np.uint8 else _input_range(predictor, data)
         self.threshold = data.score_threshold if data else None
         self.predictor = _with_threshold(predictor, self.threshold)
-        #: The most that a pass gives. Only the outputs tell it.
+        #: The model's `max_detections`, which is only known from the shape of its outputs.
         self.cap = 0
 
     def __call__(self, pixels: np.ndarray) -> Arrays:
@@ -69,7 +69,7 @@ def _input_range(predictor: PosePredictor, data: PoseData | None) -> Sequence[fl
 
 
 def _with_threshold(predictor: PosePredictor, threshold: float | None) -> Predictor:
-    """The model in a form whose own threshold lets all scores above `threshold` through."""
+    """Lowers the model's built-in score threshold to `threshold`, if it is higher than that."""
     own = predictor.metadata.get("score_threshold", THRESHOLDS["score_threshold"])
     if threshold is None or threshold >= own or "score_threshold" in predictor.inputs:
         return predictor

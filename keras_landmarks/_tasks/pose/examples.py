@@ -27,7 +27,7 @@ from keras_landmarks.io.poses.labels import PoseImage, PoseLabels
 @dataclass(frozen=True, eq=False)
 class PosedImage(Example):
     image: PoseImage
-    #: The split that it belongs to, which has the skeleton.
+    #: The labels of the whole split, which hold the skeleton.
     labels: PoseLabels
 
     @property

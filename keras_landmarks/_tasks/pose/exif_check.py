@@ -1,8 +1,8 @@
 """Whether labels were drawn on the upright image, or on its pixels as they are stored.
 
-Some labelling tools ignore the EXIF orientation. Sizes do not show that for half a turn, for a
-mirror or for YOLO's fractions, but the pixels do: keypoints in the right place stand out from
-their surroundings, and in the same way on every object.
+Some labelling tools ignore the EXIF orientation. Image sizes do not reveal that for a 180 degree
+rotation, a mirror or YOLO's normalised coordinates, but the pixels do: correct keypoints stand out
+from their surroundings, and in the same way on every object.
 """
 
 from collections.abc import Sequence
@@ -15,15 +15,15 @@ from keras_landmarks.io.images.read import exif_orientation, read_rgb
 from keras_landmarks.io.poses.labels import PoseImage, Remarks
 
 REMEDY = "If the labels were drawn on the stored pixels, remove the image's EXIF orientation tag."
-# So many images without an EXIF orientation show what the right place looks like.
+# Up to this many images without an EXIF orientation show what correct keypoints look like.
 MAX_REFERENCES = 30
-# Images are shrunk until an object has this side. Windows then reach so far from a keypoint.
+# Images are shrunk to this object size. REACHES are the radii of the windows around a keypoint.
 OBJECT_SIDE, REACHES = 16, (1, 3, 8, 24)
 MAX_SIDE = 1024
-# One reading must fit this many times better than the other.
+# The stored or the upright image must fit this many times better than the other.
 CLEARLY = 2.0
-# Among labels that fit the upright images, fewer than this share of misfits are chance,
-# unless they lie this many median deviations from the rest.
+# If the labels fit the upright images overall, a share of misfits below CHANCE is ignored,
+# except for those that lie FAR median absolute deviations from the rest.
 CHANCE, FAR = 0.2, 6
 
 
@@ -70,7 +70,7 @@ def _in_words(orientation: ExifOrientation) -> str:
 
 
 def _contrasts_both_ways(image: PoseImage, orientation: ExifOrientation) -> list[np.ndarray]:
-    """How the keypoints stand out in the upright image, and in the stored one."""
+    """Measures how the keypoints stand out in the upright image, and in the stored one."""
     picture = Image.fromarray(read_rgb(image.path))
     fractions = image.keypoints / picture.size
     scale = min(OBJECT_SIDE / np.sqrt(np.median(image.areas)), MAX_SIDE / max(picture.size), 1)
@@ -83,7 +83,7 @@ def _contrasts_both_ways(image: PoseImage, orientation: ExifOrientation) -> list
 
 
 def _contrasts(pixels: np.ndarray, fractions: np.ndarray) -> np.ndarray:
-    """Colour and edges in each window less those in the next, as the mean over the objects."""
+    """Differences in colour and edge strength between nested windows, averaged over the objects."""
     edges = np.linalg.norm(np.gradient(pixels, axis=(0, 1)), axis=0).mean(axis=-1, keepdims=True)
     planes = np.dstack([pixels / (pixels.std() + 1), edges / (edges.std() + 1)])
     sums = np.pad(planes.cumsum(axis=0).cumsum(axis=1), [(1, 0), (1, 0), (0, 0)])

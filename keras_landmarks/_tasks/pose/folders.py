@@ -30,7 +30,7 @@ def label_files(path: Path) -> list[Path]:
 
 
 def find_splits(data: PoseData) -> dict[str, Callable[[], PoseLabels]]:
-    """Split name -> its reader. A lone COCO file is "train", whatever it is called."""
+    """Maps each split's name to its reader. A single COCO file is "train", whatever its name."""
     files = label_files(data.path)
     if not files:
         raise InputError(f"{data.path} holds no COCO keypoint file and no YOLO-pose YAML file.")

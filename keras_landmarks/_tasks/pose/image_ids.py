@@ -1,4 +1,4 @@
-"""The ids under which an image's results fit the COCO file that labels it."""
+"""Finds the image and category ids that make results match the image's COCO label file."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ from keras_landmarks.io.poses.coco import read_coco_ids
 from keras_landmarks.io.poses.labels import Skeleton
 from keras_landmarks.io.splits import SPLIT_WORDS
 
-# An image may lie this far below its COCO file, as in images/val/video_1/.
+# An image may lie this many folders below its COCO file, as in images/val/video_1/.
 LEVELS = 4
 LABEL_FOLDERS = ("annotations", "Annotations", "labels")
 
@@ -32,13 +32,13 @@ class _Listing:
         self.folders = set(map(os.path.realpath, {path.parent for path, _ in images}))
 
     def ids_of(self, source: Path) -> list[int | str]:
-        """Those of this very file: train and val often have the same names."""
+        """Matches by full path, because train and val often have the same file names."""
         named, real = self.by_name.get(source.name, []), os.path.realpath(source)
         return [identifier for path, identifier in named if os.path.realpath(path) == real]
 
 
 class _Finder:
-    """Reads each COCO file once, and says each thing once."""
+    """Looks up ids, reading each COCO file once and printing each note once."""
 
     def __init__(self, chosen: Path | None) -> None:
         self.chosen = _Listing(chosen) if chosen else None
@@ -61,7 +61,7 @@ class _Finder:
             if found:
                 return self.first_of(found)
             near += listings
-        # COCO's own rule, unless that would pass for the id of another image.
+        # By COCO's convention the id is the file's stem, unless another image already has that id.
         stem = int(source.stem) if source.stem.isdecimal() else source.stem
         real = os.path.realpath(source.parent)
         taken = any(str(stem) in listing.ids and real in listing.folders for listing in near)
@@ -76,7 +76,7 @@ class _Finder:
                 for file in sorted(place.glob("[!.]*.[jJ][sS][oO][nN]"))
             ]
             for file in sorted(files, key=lambda file: not _is_named_for_a_split(file)):
-                # Whatever else lies around the images must not stop their prediction.
+                # A broken or unrelated file near the images must not stop the prediction.
                 with contextlib.suppress(InputError, OSError):
                     if holds_keypoints(file):
                         listings.append(_Listing(file))

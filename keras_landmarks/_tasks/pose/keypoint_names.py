@@ -1,4 +1,4 @@
-"""What the names of keypoints say about OKS, and the words that they are made of."""
+"""Splits keypoint names into words, and chooses the OKS sigmas from them."""
 
 import re
 
@@ -12,7 +12,7 @@ Words = tuple[str, ...]
 
 
 def oks_sigmas(skeleton: Skeleton) -> list[float]:
-    """The file's own, COCO's for COCO's person, and otherwise 0.05."""
+    """Returns the file's sigmas, or else COCO's for its person skeleton, or else 0.05 for each."""
     if skeleton.sigmas:
         return skeleton.sigmas
     words = [words_of(name) for name in skeleton.keypoint_names]
@@ -23,7 +23,7 @@ def oks_sigmas(skeleton: Skeleton) -> list[float]:
 
 
 def words_of(name: str) -> Words:
-    """The same for left_eye, LeftEye and "left eye". LAnt gives ("l", "ant")."""
+    """Splits left_eye, LeftEye and "left eye" alike. LAnt gives ("l", "ant")."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", name).lower()
     spaced = " ".join(re.findall(r"[^\W\d_]+|\d+", spaced))
     # "cleft", "bright" and "upright" name no side.

@@ -1,4 +1,4 @@
-"""What a pose model says about itself."""
+"""The metadata that a pose model stores."""
 
 from dataclasses import fields
 from typing import Any
@@ -24,7 +24,7 @@ PosePredictor = Predictor[PoseMetadata]
 
 
 def stored_skeleton(metadata: PoseMetadata) -> Skeleton | None:
-    """None for a model that `train` did not make."""
+    """Returns None for a model that `train` did not make."""
     stored = metadata.get("skeleton")
     keys = {field.name for field in fields(Skeleton)}
     if not isinstance(stored, dict) or not stored.keys() >= keys:
@@ -33,7 +33,7 @@ def stored_skeleton(metadata: PoseMetadata) -> Skeleton | None:
 
 
 def foreign_skeleton(metadata: PoseMetadata, keypoints: list[str], classes: list[str]) -> Skeleton:
-    """For a network from `add-nms`. The given names stand in where its file had none."""
+    """Makes a skeleton for an `add-nms` model, using the given names where it stores none."""
     keypoints = metadata.get("keypoint_names") or keypoints
     classes = metadata.get("class_names") or classes
     return Skeleton(

@@ -1,7 +1,7 @@
-"""Which keypoint each one becomes in a mirror.
+"""Chooses the flip table, which says what each keypoint becomes in a mirrored image.
 
-A wrong table teaches a model to confuse left and right, and no table only costs some variety. So a
-table is used only if the names bear it out, or at least say nothing against it.
+A wrong table teaches a model to confuse left and right, while having none only costs some
+augmentation. So a table is used only if the keypoint names do not contradict it.
 """
 
 from collections import defaultdict
@@ -14,7 +14,7 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._tasks.pose.keypoint_names import Words, words_of
 from keras_landmarks.io.poses.labels import PoseImage, Skeleton, check_flip
 
-#: Words that mean a side wherever they stand.
+#: Words that always mean a side.
 SIDES = (
     ("left", "right"),
     ("links", "rechts"),
@@ -30,7 +30,7 @@ SIDES = (
     ("sinistro", "destro"),
     ("左", "右"),
 )
-#: These mean one only where the other is there too: L1 is also a vertebra.
+#: These mean a side only if the opposite name exists too, since L1 is also a vertebra.
 SHORT_SIDES = (
     ("l", "r"),
     ("lt", "rt"),
@@ -51,26 +51,26 @@ LENGTHWISE = {
     *("base", "tip", "root", "start", "end", "top", "bottom", "upper", "lower", "front", "fore"),
     *("back", "hind", "rear", "anterior", "posterior", "dorsal", "ventral"),
 }
-#: No later letter of a word is tried for a side, so that time grows only with its length.
+#: Only this many letters of a word are tried as its side, so that long words take linear time.
 LONGEST_WORD = 40
-#: Words that share so many letters at one end may have the same stem, as nearknee and offknee do.
+#: Words that share this many letters at one end may have one stem, as nearknee and offknee do.
 STEM = 3
-# Three keypoints have a handedness if the objects that turn one way outnumber the others by this
-# share of all, and by so many standard deviations of chance. Real labels hold some swapped sides.
+# Three keypoints have a handedness if clockwise and anticlockwise objects differ in number by
+# this share of all, and by this many standard deviations. Real labels have some swapped sides.
 HANDED_LEAD, HANDED_DEVIATIONS = 0.5, 4
 
 
 class Mirroring(NamedTuple):
     #: Empty for no mirroring.
     flip: list[int]
-    #: Why there is none, or why the table that was given is not used. Empty if all is well.
+    #: Explains why mirroring is off, or why the given table was rejected. Empty if neither is so.
     warning: str = ""
 
 
 def mirroring(
     skeleton: Skeleton, images: Sequence[PoseImage] = (), asked: Sequence[int] | None = None
 ) -> Mirroring:
-    """The table of the recipe (`asked`), else the file's, else the one that the names give."""
+    """Prefers the recipe's table (`asked`), then the label file's, then one made from the names."""
     if asked is not None and not asked:
         return Mirroring([])
     names, given = skeleton.keypoint_names, list(asked or skeleton.flip or [])
@@ -88,7 +88,7 @@ def mirroring(
         return Mirroring([], f"No mirroring: {doubt}. {advice}") if doubt else Mirroring(own)
 
     fault = _class_fault(skeleton, given) or _name_fault(names, words, partners, given)
-    # Roboflow writes the table that swaps nothing for whoever has not made one.
+    # Roboflow writes the identity table when the user has not made one.
     unchecked = not asked and given == sorted(given) and any(_twins(words, partners))
     if not fault and unchecked and _have_handedness(images):
         fault = "it swaps nothing, though most labelled objects have the same handedness"
@@ -101,7 +101,7 @@ def mirroring(
 
 
 def _partners(words: list[Words]) -> dict[int, int]:
-    """The names that are each other's mirror image, and no other's."""
+    """Pairs the names that are each other's mirror image. Ambiguous matches are left out."""
     places = defaultdict(list)
     for index, name in enumerate(words):
         places[name].append(index)
@@ -141,7 +141,7 @@ def _side(name: Words) -> int | None:
 
 
 def _doubt(names: list[str], words: list[Words], partners: dict[int, int]) -> str:
-    """Why the names alone give no sure table, if so."""
+    """Explains why the names alone do not give a reliable table. Returns "" if they do."""
     if not partners:
         return "the keypoints' names show no pairs"
     marks = {word for pair in (*SIDES, *SHORT_SIDES) for word in pair} | LIMB_CODES
@@ -154,7 +154,7 @@ def _doubt(names: list[str], words: list[Words], partners: dict[int, int]) -> st
 
 
 def _twins(words: list[Words], partners: dict[int, int]) -> Iterator[tuple[int, int]]:
-    """Unpaired names that differ as paw1 and paw2 do, and not along the body as tail1 and tail2."""
+    """Finds unpaired names that may be two sides, like paw1 and paw2 but not tail1 and tail2."""
     seen: dict[tuple[Words, Words], int] = {}
     for index, name in enumerate(words):
         for stem in () if index in partners else _stems(name):
@@ -164,7 +164,7 @@ def _twins(words: list[Words], partners: dict[int, int]) -> Iterator[tuple[int, 
 
 
 def _stems(name: Words) -> Iterator[tuple[Words, Words]]:
-    """What stands before and after each part of the name that might be a side."""
+    """Yields the words before and after each part of the name that might mean a side."""
     sideless = MIDLINE | LENGTHWISE
     for at, word in enumerate(name):
         rest = {*name[:at], *name[at + 1 :]}
@@ -195,7 +195,7 @@ def _name_fault(
 
 
 def _class_fault(skeleton: Skeleton, flip: list[int]) -> str:
-    """A mirrored object keeps its class, so it must still be one of that class."""
+    """A mirrored object keeps its label, so mirroring must not change its class or keypoint set."""
     words = [words_of(name) for name in skeleton.class_names]
     for index in _partners(words):
         return f"the class {skeleton.class_names[index]!r} would be another in a mirror"
@@ -206,7 +206,7 @@ def _class_fault(skeleton: Skeleton, flip: list[int]) -> str:
 
 
 def _have_handedness(images: Sequence[PoseImage]) -> bool:
-    """Whether some three keypoints mostly turn one way, as two ears and a nose do from above."""
+    """Whether some three keypoints mostly wind one way, as two ears and a nose do from above."""
     objects = [points for image in images for points in image.keypoints]
     if not objects:
         return False

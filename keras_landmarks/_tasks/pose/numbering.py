@@ -17,9 +17,9 @@ from keras_landmarks.io.poses.labels import (
 
 
 def in_order_of(skeleton: Skeleton, labels: PoseLabels, owner: str) -> PoseLabels:
-    """The labels with keypoints and classes numbered as in `skeleton`, which is `owner`'s.
+    """Renumbers the labels' keypoints and classes as in `skeleton`. Messages call that `owner`.
 
-    They keep their own sigmas only if `skeleton` has none.
+    The labels keep their own sigmas only if `skeleton` has none.
     """
     keypoints, classes = _matched(labels.skeleton, labels.source, skeleton, owner)
 
@@ -51,7 +51,7 @@ def numbered_as(skeleton: Skeleton, theirs: Skeleton, file: Path) -> Skeleton:
     if all(name == f"class_{label}" for label, name in enumerate(skeleton.class_names)):
         skeleton = _with_classes_of(theirs, skeleton)
     keypoints, classes = _matched(theirs, file, skeleton, "the model")
-    # A class that the file lacks must not pass for one that it has.
+    # A class that the file lacks must not get a category id that the file uses.
     spare = max(*theirs.category_ids, *skeleton.category_ids) + 1
     ids = [
         spare + label if own in theirs.category_ids else own
@@ -66,7 +66,7 @@ def numbered_as(skeleton: Skeleton, theirs: Skeleton, file: Path) -> Skeleton:
 
 
 def _with_classes_of(theirs: Skeleton, skeleton: Skeleton) -> Skeleton:
-    """Classes without names go by order. A foreign network shows only those that it has found."""
+    """Matches unnamed classes by order. An `add-nms` model reveals only those that it detects."""
     names = theirs.class_names + skeleton.class_names[len(theirs.class_names) :]
     return replace(
         skeleton,
@@ -77,7 +77,7 @@ def _with_classes_of(theirs: Skeleton, skeleton: Skeleton) -> Skeleton:
 
 
 def _matched(own: Skeleton, file: Path, wanted: Skeleton, owner: str) -> list[list[int]]:
-    """Where the keypoints of `own` are in `wanted`, and where its classes are."""
+    """Returns the indices in `wanted` of the keypoints of `own`, and those of its classes."""
     return [
         _positions("keypoints", own.keypoint_names, wanted.keypoint_names, file, owner),
         _positions("classes", own.class_names, wanted.class_names, file, owner),
@@ -85,7 +85,7 @@ def _matched(own: Skeleton, file: Path, wanted: Skeleton, owner: str) -> list[li
 
 
 def _positions(kind: str, names: list[str], wanted: list[str], file: Path, owner: str) -> list[int]:
-    """By name where all are known, else by order if no known name contradicts it."""
+    """Matches by name if all names are known, or else by order if no known name contradicts it."""
     found = _looked_up(name_keys(names), name_keys(wanted))
     if -1 in found:
         # "Left Eye" is "left_eye", and must not be paired by its place with "right_eye".

@@ -1,4 +1,4 @@
-"""Skeletons drawn on their image, and made-up images."""
+"""Draws skeletons on their image, and synthetic images for testing an export."""
 
 import colorsys
 

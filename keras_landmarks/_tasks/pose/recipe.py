@@ -31,7 +31,7 @@ class PoseData(ImageData):
 
 class KeypointSettings(Settings):
     sigmas: list[PositiveFloat] | None = None
-    #: Empty for no mirroring.
+    #: Each keypoint's index in a mirrored image. An empty list switches mirroring off.
     flip: list[NonNegativeInt] | None = None
 
 

@@ -14,15 +14,15 @@ from keras_landmarks._tasks.pose.metadata import PosePredictor
 from keras_landmarks._tasks.pose.recipe import PoseData
 from keras_landmarks._tasks.pose.tiles import in_tiles
 
-#: `Letterbox`'s margins, which a detector knows to be empty.
+#: The grey of `Letterbox`'s margins, which a detector has learnt to treat as empty.
 MARGIN_GREY = 114
-#: Tiles overlap by so many typical objects.
+#: Tiles overlap by this multiple of a typical object's size.
 OVERLAP_OBJECTS = 2.5
-#: A `max_detections` below the default is a choice, and is not worked around.
+#: A `max_detections` below this default is deliberate, so images are not tiled to get past it.
 DEFAULT_CAP = 100
 #: Sizes that differ by a smaller factor are the same to a detector.
 SAME_SIZE = 1.15
-#: A factor between scales that the user is told of.
+#: The user is warned if an image's scale differs from those of training by this factor.
 FAR_SCALE = 2.0
 #: Above this, a detection counts as evidence for the scale that it was found at.
 SURE_SCORE = 0.5
@@ -50,7 +50,7 @@ class Search:
             )
 
     def __call__(self, pixels: np.ndarray, source: Path) -> Arrays:
-        """Detections without padding, their "num_detections", and the "scale" if it is known."""
+        """Returns unpadded detections, with "num_detections" and the "scale" (NaN if unknown)."""
         self._was_cut = False
         found, scale = self._at_best_scale(pixels)
         if self._was_cut:
@@ -111,7 +111,7 @@ class Search:
         return max(min(round(OVERLAP_OBJECTS * self.object_size / scale), min(window) // 2), 1)
 
     def _in_window(self, pixels: np.ndarray, window: tuple[int, ...], overlap: int) -> Arrays:
-        """At the scale that an image of the window's size gets. A crowded view is divided."""
+        """Detects at the scale of a `window`-sized image. A crowded view is divided into tiles."""
         found = self.detector(self._padded(pixels, window))
         if len(found["scores"]) < self.detector.cap:
             return found

@@ -1,6 +1,6 @@
-"""What a user of the model would see: objects missed, objects made up, and errors in pixels.
+"""Counts missed and false objects, and measures keypoint errors in pixels.
 
-AP ranks detections by score, so false ones that score below the true ones cost it nothing.
+AP hides these: it ranks by score, so false detections below the true ones cost it nothing.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ import numpy as np
 from keras_landmarks._runtimes.predictor import Arrays
 from keras_landmarks.io.poses.labels import PoseImage
 
-# The OKS, or else the IoU of the boxes, from which a detection is of a labelled object.
+# A detection matches a labelled object if their OKS, or else their box IoU, reaches this.
 MATCH = 0.5
 TALLY_MEANINGS = {
     "median_error_px": "the distance of a keypoint from its label, on the objects that were found",
@@ -27,13 +27,13 @@ TALLY_MEANINGS = {
 class Tally:
     #: (objects found, K) distances in pixels, NaN where unlabelled.
     errors: np.ndarray
-    #: For each image.
+    #: The numbers of missed and of false objects in each image.
     missed: np.ndarray
     false: np.ndarray
 
     @property
     def metrics(self) -> dict[str, float]:
-        """Without an object found, there is no error to give."""
+        """The errors in pixels are left out if no object was found."""
         errors = self.errors[np.isfinite(self.errors)]
         averages = {}
         if errors.size:
@@ -87,6 +87,6 @@ def _iou(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
 
 
 def _lies_in(box: np.ndarray, regions: np.ndarray) -> bool:
-    """Crowds, and objects without keypoints, are neither objects nor background."""
+    """A detection centred in a crowd, or in an object without keypoints, does not count."""
     centre = (box[:2] + box[2:]) / 2
     return bool(((centre > regions[:, :2]) & (centre < regions[:, 2:])).all(axis=1).any())

@@ -22,7 +22,7 @@ from keras_landmarks._tasks.pose.scores import score
 from keras_landmarks._tasks.task import Task, TrainingPlan
 from keras_landmarks.io.poses.coco import read_coco_results, write_coco_results
 
-# So many drawings are tried as a probe, until the model finds enough objects in one.
+# Up to PROBES random drawings are tried, until the model finds ENOUGH_OBJECTS in one.
 PROBES, ENOUGH_OBJECTS = 48, 3
 
 
@@ -69,7 +69,7 @@ class PoseTask(Task[PosedImage]):
         write_coco_results(folder / "results.json", gathered)
 
     def probe(self, predictor: Predictor) -> Arrays:
-        """Picks a drawing in which the model finds objects, since padding proves little."""
+        """Picks a drawing in which the model finds objects, since empty outputs prove little."""
         shape, _ = predictor.inputs[image_input(predictor)]
         batch, height, width = shape[0] or 1, shape[1] or 360, shape[2] or 640
         best: tuple[int, Arrays] = -1, {}

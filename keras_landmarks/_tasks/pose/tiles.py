@@ -66,7 +66,7 @@ def _moved(detections: Arrays, left: int, top: int) -> Arrays:
 
 
 def _without_twins(first: Arrays, second: Arrays) -> tuple[Arrays, Arrays]:
-    """Pairs the two tiles' detections one to one, and keeps the better of each pair."""
+    """Removes duplicates: pairs two tiles' detections one to one, and keeps the better of each."""
     keep = [np.ones(len(part["scores"]), bool) for part in (first, second)]
     if not (keep[0].size and keep[1].size):
         return first, second

@@ -1,4 +1,4 @@
-"""From a recipe to a model and its batches."""
+"""Builds a `PoseDetector` and its training batches from a recipe."""
 
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -52,7 +52,7 @@ def plan_training(
             first_batch=first,
         )
 
-    # Crops are already at the working scale, which a letterbox of their own size leaves alone.
+    # Crops are already at the working scale. A letterbox of the crop's size does not resize them.
     scales = image_size / longer_sides(images)
     metadata: PoseMetadata = {
         "skeleton": asdict(skeleton),

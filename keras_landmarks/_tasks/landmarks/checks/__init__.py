@@ -1,4 +1,4 @@
-"""What is wrong with a folder of scans and points. An error means that training would be wrong."""
+"""Checks a folder of scans and points. An error means that training would go wrong."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -26,13 +26,13 @@ from keras_landmarks.io.points.matching import coincident_points, match_by_name
 from keras_landmarks.io.scans.placement import with_orientation
 from keras_landmarks.io.scans.read_write import load_scan
 
-#: Two labels name one landmark if they lie this close, as a share of the shape's size.
+#: Two labels are the same landmark if they lie this close, as a share of the shape's size.
 _SAME_PLACE = 0.25
 MAX_CHECKED_VOXELS = 128**3
 
 
 def check_scans(data: LandmarksData) -> list[Finding]:
-    """Errors first. One faulty file never hides the faults of the others."""
+    """Lists errors before warnings. One faulty file never hides the faults of the others."""
     findings: list[Finding] = []
     pairs: dict[Path, list[Path]] = {}
     strays: list[Path] = []
@@ -122,10 +122,13 @@ def _check_labels(data: LandmarksData, files: Mapping[Path, Landmarks]) -> Itera
 def _is_respelt(
     points: np.ndarray, others: np.ndarray, rare: np.ndarray, lacking: np.ndarray
 ) -> bool:
-    """False if the rare labels are other landmarks, as in scans of different parts of a spine."""
+    """Whether the rare labels are the lacking landmarks under other names.
+
+    They may instead be different landmarks, as in scans of different parts of a spine.
+    """
     other = max(others, key=lambda other: np.isfinite(other[lacking]).sum())
     if np.isfinite(points + other).all(axis=1).sum() < 3:
-        # With too little to align by, equal counts are the sign of one protocol under two names.
+        # With too few shared points to align, equal counts suggest that the labels were renamed.
         return bool(rare.sum() == lacking.sum())
     expected = index_to_mm(other[lacking], best_fit(other, points))
     limit = _SAME_PLACE * shape_size(points)

@@ -1,4 +1,4 @@
-"""A scan on a scale from 0 to 1 that no padding or metal sets, for checks without TensorFlow."""
+"""Scales a scan to 0 to 1 for the checks, ignoring padding and metal. Needs no TensorFlow."""
 
 import numpy as np
 
@@ -6,7 +6,8 @@ import numpy as np
 _PADDED_FACES = 0.05
 #: A box or a round field of view fills this share of its bounding box, and a specimen does not.
 _FIELD_OF_VIEW = 0.65
-#: Values this many times the range of the bulk above its low end are metal, or hot voxels.
+#: A value is metal or a hot voxel if it lies this many bulk ranges above the bulk's low end.
+#: The bulk range runs from the 2nd to the 99th percentile.
 _METAL = 4
 #: Matter differs from the background by this share of the scan's range, and by more than noise.
 _MATTER, _NOISE_SIGMAS = 0.05, 5
@@ -15,7 +16,7 @@ _BRIGHTEST_BACKGROUND = 0.25
 
 
 def without_padding(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Gives padding the level of the air beside it. Also returns where the padding was."""
+    """Replaces padding by the intensity of the air beside it. Also returns the padding's mask."""
     unchanged = array, np.zeros(array.shape, bool)
     values, counts = np.unique(_faces(array), return_counts=True)
     if counts.max() < _PADDED_FACES * counts.sum():
@@ -33,14 +34,14 @@ def without_padding(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     sides = [np.ptp(indices) + 1 for indices in np.nonzero(~padding)]
     if value < air and (~padding).sum() < _FIELD_OF_VIEW * np.prod(sides):
         return unchanged
-    # Padding that was thinner than a shrunk voxel is left only as such a mixture.
+    # Padding that was thinner than a shrunk voxel survives only as such mixed, dark voxels.
     return np.where(blurred | (array < dark), air, array), padding
 
 
 def normalised(array: np.ndarray) -> np.ndarray:
     dark, bright = np.percentile(array, [2, 99])
     values = array
-    # A specimen too small to set the bulk's range could not be told from metal.
+    # A specimen too small to set the bulk range would pass for metal, so it is not clipped.
     if bright - dark > 2 * _NOISE_SIGMAS * _background(array)[1]:
         floor, ceiling = dark - (bright - dark), dark + _METAL * (bright - dark)
         values = array[(array >= floor) & (array <= ceiling)]
@@ -59,7 +60,7 @@ def find_matter(array: np.ndarray) -> np.ndarray:
 
 
 def _background(array: np.ndarray) -> tuple[float, float]:
-    """Its level, and the standard deviation of its noise."""
+    """Returns the background's intensity, and the standard deviation of its noise."""
     faces = _faces(array)
     level = float(np.median(faces))
     return level, 1.4826 * float(np.median(np.abs(faces - level)))
@@ -70,7 +71,7 @@ def _faces(array: np.ndarray) -> np.ndarray:
 
 
 def _reached_from_faces(mask: np.ndarray) -> np.ndarray:
-    """The part of `mask` that an unbroken line along an axis joins to the outside."""
+    """Returns the voxels of `mask` that a straight, unbroken run along an axis joins to a face."""
     reached = np.zeros(mask.shape, bool)
     for axis in range(3):
         reached |= np.logical_and.accumulate(mask, axis)

@@ -1,4 +1,4 @@
-"""Each scan's points against its voxels: outside, off the specimen, LPS for RAS, duplicates.
+"""Finds points outside their scan or off the specimen, LPS/RAS mix-ups, and duplicate scans.
 
 No rule assumes an anatomy. A point is off the specimen only in empty space that the specimen does
 not enclose, and otherwise its surroundings are compared with the same landmark in other scans.
@@ -30,11 +30,12 @@ from keras_landmarks.io.spatial_types import RAS_TO_LPS
 
 #: The radii of the spheres that are sampled around a point, as shares of the scan's extent.
 _RADII = np.array([0.5, 1, 2, 4]) / 80
-#: The spheres that must be empty for a point to be in empty space.
+#: A point is in empty space if this many of the smallest spheres are empty.
 _NEAR = 3
 _STEPS = np.array([step for step in itertools.product((-1, 0, 1), repeat=3) if any(step)])
 _DIRECTIONS = _STEPS / np.linalg.norm(_STEPS, axis=1, keepdims=True)
-#: Surroundings are unlike the other scans' at this multiple of the usual difference.
+#: Surroundings are unusual if they differ from the typical ones by this multiple of the usual
+#: difference, which is taken to be at least the second value.
 _UNLIKE, _LEAST_DIFFERENCE = 3, 0.02
 _POINTS_TO_BE_SURE = 8
 _MIX_UP = "With x and y negated they fit, so this is likely an LPS/RAS mix-up."
@@ -42,9 +43,9 @@ _MIX_UP = "With x and y negated they fit, so this is likely an LPS/RAS mix-up."
 
 @dataclass(frozen=True)
 class _Reading:
-    """One way to read the points, as (K, ...) arrays. An unplaced point is NaN or False."""
+    """Where the points lie in one coordinate system. An unplaced point is NaN or False."""
 
-    #: How far outside the scan, beyond a tolerance of one voxel.
+    #: (K,) distances to the scan. They are 0 inside it, and within one voxel of it.
     outside_mm: np.ndarray
     in_empty_space: np.ndarray
     #: The mean and the spread of the normalised intensity on each sphere.
@@ -60,14 +61,14 @@ class _Reading:
 
 @dataclass(frozen=True)
 class ScanSummary:
-    """All that the checks need of one scan, so that only one is in memory at a time."""
+    """Everything the checks need from one scan, so that only one scan is in memory at a time."""
 
     case: LabelledScan
     longest_side_mm: float
     stated: _Reading
     #: With x and y negated, as if LPS and RAS had been mixed up.
     flipped: _Reading
-    #: Of the voxels in the file's axis order, and in the world's.
+    #: Two fingerprints of the voxels: in the file's axis order, and in the world's.
     fingerprints: np.ndarray
 
 
@@ -81,7 +82,8 @@ def summarise_scan(case: LabelledScan, scan: Scan) -> ScanSummary:
     both_ways = case.points_mm, case.points_mm @ RAS_TO_LPS[:3, :3]
     matter = find_matter(scan.array)
     stated, flipped = (_reading(points, scan, matter) for points in both_ways)
-    # A specimen that was masked out looks like a field of view, and its tissue like the air.
+    # A specimen on a masked-out background looks like a padded field of view, and its tissue like
+    # air. In that case everything but the padding counts as matter.
     if padding.any() and stated.in_empty_space.any() and flipped.lost.any():
         stated, flipped = (_reading(points, scan, ~padding) for points in both_ways)
     longest_side_mm = float((voxel_spacing(scan.affine) * scan.shape).max())
@@ -91,7 +93,7 @@ def summarise_scan(case: LabelledScan, scan: Scan) -> ScanSummary:
 
 def check_placement(names: Sequence[str], scans: Sequence[ScanSummary]) -> Iterator[Finding]:
     sound = [item for item in scans if item.stated.share(item.stated.lost) <= 0.5]
-    # Two scans that differ do not show which is wrong.
+    # It takes three scans to tell which one is the odd one out.
     typical, usual = _typical_surroundings(sound) if len(sound) >= 3 else (None, 0.0)
     for item in scans:
         peers = [other.stated for other in sound if other is not item]
@@ -146,7 +148,7 @@ def _misplaced_whole(item: ScanSummary, peers: Sequence[_Reading]) -> Finding | 
 
 
 def _unlike_others(item: ScanSummary, typical: np.ndarray | None, usual: float) -> Finding | None:
-    """Finds what stays on the specimen, such as a mix-up in a head centred on the origin."""
+    """Finds wrong points that stay on the specimen, as when a head at the origin is flipped."""
     if typical is None or not (stated := _difference(item.stated, typical)) > _UNLIKE * usual:
         return None
     message = f"the points' surroundings in {item.case.source.name} are unlike the other scans'. "
@@ -225,7 +227,7 @@ def _in_world_order(scan: Scan) -> np.ndarray:
 
 
 def _fingerprint(array: np.ndarray) -> np.ndarray:
-    """Random projections, which survive the rounding of another format where a hash would not."""
+    """Uses random projections, which unlike a hash survive the rounding of another file format."""
     rng = np.random.default_rng(0)
     first, second, third = (rng.standard_normal((size, 8)) for size in array.shape)
     standard = (array - array.mean(dtype=float)) / array.std(dtype=float)

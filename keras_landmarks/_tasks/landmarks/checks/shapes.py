@@ -1,4 +1,4 @@
-"""Each scan's points against the typical shape: swapped labels, stray points, odd specimens."""
+"""Compares each scan's points with the typical shape, to find swapped labels and outliers."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ _FEWEST_POINTS = 4
 _SCANS_TO_BE_SURE, _POINTS_TO_BE_SURE = 4, 5
 #: The usual residual is taken to be at least this share of the shape's size.
 _LEAST_VARIATION = 0.01
-#: In multiples of the usual residual.
+#: These thresholds are multiples of the usual residual.
 _ODD_SHAPE, _STRAY_POINT, _JUMBLED = 3, 6, 8
 _ODD_SIZE = 2
 _SUSPECTS, _MOST_SWAPS = 8, 50
@@ -34,7 +34,7 @@ def check_shapes(names: Sequence[str], cases: Sequence[LabelledScan]) -> Iterato
     if len(cases) < 2:
         return
     shapes = np.array([case.points_mm for case in cases])
-    # Of two scans, each is judged by the other.
+    # With only two scans, each is compared with the other.
     typicals = shapes[::-1] if len(cases) == 2 else [_typical_shape(shapes)] * len(cases)
     residuals = np.array([_residuals(*pair) for pair in zip(shapes, typicals, strict=True)])
     usual = max(_usual_residual(residuals), _LEAST_VARIATION * shape_size(typicals[0]))
@@ -71,7 +71,7 @@ def check_shapes(names: Sequence[str], cases: Sequence[LabelledScan]) -> Iterato
 
 
 def _usual_residual(residuals: np.ndarray) -> float:
-    """The median, enlarged by what the fit (7 parameters) and the typical shape have absorbed."""
+    """The median residual, corrected for what the 7-parameter fit and the typical shape absorb."""
     scans = len(residuals)
     coordinates = 3 * _kept_count(int(np.median(np.isfinite(residuals).sum(axis=1))))
     absorbed = np.sqrt(coordinates / (coordinates - 7)) * (scans / (scans - 1) if scans > 2 else 1)
@@ -104,7 +104,7 @@ def _typical_shape(shapes: np.ndarray) -> np.ndarray:
 def _undo_swaps(
     points: np.ndarray, typical: np.ndarray, usual: float
 ) -> tuple[np.ndarray, list[tuple[int, int]]]:
-    """Exchanges labels for as long as that brings two far-off points home."""
+    """Swaps pairs of labels for as long as a swap moves two outlying points to their places."""
     swaps: list[tuple[int, int]] = []
     while len(swaps) < _MOST_SWAPS:
         before = np.nan_to_num(_residuals(points, typical), nan=-1)
@@ -134,7 +134,7 @@ def _is_mirrored(points: np.ndarray, typical: np.ndarray, usual: float) -> bool:
 
 
 def _robust_fit(points: np.ndarray, typical: np.ndarray) -> np.ndarray:
-    """Fits again without the worst quarter of the points, so that strays do not pull it."""
+    """Refits without the worst quarter of the points, so that outliers do not bias the fit."""
     fit = best_fit(points, typical, scale=True)
     placed = np.flatnonzero(_placed(points + typical))
     for _ in range(2):
@@ -178,5 +178,5 @@ def _placed(points: np.ndarray) -> np.ndarray:
 
 
 def median_of_known(values: np.ndarray) -> np.ndarray:
-    """`nanmedian` over the first axis, without its warning about a landmark that nobody has."""
+    """`nanmedian` over the first axis, without its warning for a landmark that is always NaN."""
     return np.ma.median(np.ma.masked_invalid(values), axis=0).filled(np.nan)

@@ -1,4 +1,4 @@
-"""What one mask says about the meaning of its values."""
+"""Statistics of one mask, from which `meanings` infers what its values stand for."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -9,15 +9,16 @@ from keras_landmarks._tasks.pixels.masks.coding import Mask
 
 # Scribbles leave at least this share of a mask at 0.
 MOSTLY_EMPTY = 0.75
-# The squared diagonal of a region's box over its area: 2.5 for a disc, a stroke's length / width.
+# A region is a stroke if its box's squared diagonal over its area exceeds this.
+# The ratio is 2.5 for a disc, and length / width for a stroke.
 ELONGATED = 5
-# No shape can be told in a region this many pixels wide, so there a shorter one is a stroke too.
+# A region up to HAIRLINE pixels wide has no clear shape, so it only needs a ratio above DASH.
 HAIRLINE, DASH = 3, 3
-# Fewer values than this between the plain ones are no ramp.
+# A soft edge has at least this many intermediate values between the solid ones.
 FEWEST_SHADES = 3
 # Lossy compression leaves specks of at least this many values around an edge.
 FEWEST_RIPPLES = 12
-# The mildest leaves fewer, just below white. Nobody chooses such a value for a class beside 255.
+# Mild compression leaves fewer, just below white. Nobody picks such a class value next to 255.
 NEARLY_WHITE = 252
 
 
@@ -80,7 +81,7 @@ def _counted(values: np.ndarray) -> Counter[int]:
 
 
 def _regions(values: np.ndarray) -> np.ndarray:
-    """A number for each connected region of one value."""
+    """Labels the connected components of equal value."""
     import SimpleITK as sitk  # Slow to import, and every command imports the tasks.
 
     image = sitk.GetImageFromArray(values)
@@ -102,7 +103,7 @@ def _in_strokes(regions: np.ndarray, marked: np.ndarray) -> int:
 
 
 def _is_soft(values: np.ndarray, present: np.ndarray, scattered: frozenset[int]) -> bool:
-    """Most values fill no 2 x 2 pixels anywhere, and lie in specks or on slopes between others."""
+    """Whether most values fill no 2 x 2 block, and lie in specks or on slopes between others."""
     if 2 < len(present) < FEWEST_RIPPLES and present[-1] == 255 and present[-2] >= NEARLY_WHITE:
         return True
     if len(present) <= FEWEST_SHADES:

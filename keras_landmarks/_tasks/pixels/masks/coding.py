@@ -1,4 +1,4 @@
-"""Reading a mask, and turning its values into classes."""
+"""Reads a mask, and converts its values to classes."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ from keras_landmarks.io.images.raster import UPRIGHT, Raster
 from keras_landmarks.io.images.read import exif_orientation, image_size, read_raster
 
 MAX_CLASSES = 256
-#: The class of a pixel that is in no loss and no score.
+#: The class of a pixel that the loss and the scores ignore.
 UNLABELLED = -1
 GREY = 0x010101
 
@@ -26,7 +26,7 @@ class Mask:
     is_colour: bool = False
     #: The colour of each value, if the file has a palette.
     palette: np.ndarray | None = None
-    #: Ends a sentence about the file, where its meaning is not certain.
+    #: A warning to print after the file's name, if the mask's meaning is uncertain.
     doubt: str = ""
 
     def colours_of(self, values: np.ndarray) -> np.ndarray:
@@ -41,7 +41,7 @@ class Coding:
     """What the values in a data set's masks mean."""
 
     kind: MaskKind
-    #: The mask value of each class, background first. None: whatever is not `background` is 1.
+    #: The mask value of each class, background first. If None, all but `background` is class 1.
     values: list[int] | None = None
     #: The value that is in no class.
     unlabelled: int | None = None
@@ -142,16 +142,16 @@ def _require_one_size(pair: Pair) -> None:
 
 
 def _numbered(colours: np.ndarray) -> np.ndarray:
-    """(..., 3) -> 0xRRGGBB. Deeper colours count by their top 8 bits."""
+    """Packs (..., 3) colours as 0xRRGGBB. Deeper colours keep only their top 8 bits."""
     if colours.max() > 255:
         colours = colours >> 8
     return colours.astype(np.uint8, copy=False) @ np.array([1 << 16, 1 << 8, 1], np.uint32)
 
 
 def _painted(values: np.ndarray, raster: Raster) -> tuple[np.ndarray, str]:
-    """A mask that was painted on a transparent layer, whose hidden colour means nothing."""
+    """Zeroes the transparent pixels, whose colour means nothing. Also returns any warning."""
     alpha = raster.samples[..., raster.alphas[0]]
-    # A brush's soft edge belongs half to the object.
+    # The more opaque half of a brush's soft edge belongs to the object.
     painted = alpha > alpha.max() / 2
     values = values * painted
     if painted.all() or np.count_nonzero(values) == np.count_nonzero(painted):

@@ -10,10 +10,10 @@ from keras_landmarks._tasks.pixels.masks.census import MOSTLY_EMPTY, Census
 from keras_landmarks._tasks.pixels.masks.coding import GREY, MAX_CLASSES, Coding
 from keras_landmarks._tasks.pixels.recipe import MaskKind, PixelData
 
-# More values in one mask than most sets of classes have.
+# Most data sets have fewer classes than this, so this many values in a mask suggest instances.
 MANY_VALUES = 16
 WHITE = 255 * GREY
-#: How programs write the one foreground value.
+#: The values that programs use for the foreground of a binary mask.
 MARKS = {1, 255, 65535, GREY, WHITE}
 #: The colour that Pascal VOC's palette gives to 255.
 VOID_COLOUR = 0xE0E0C0
@@ -86,14 +86,14 @@ def look_like_scribbles(censuses: Sequence[Census]) -> bool:
 
 
 def likelier_background(censuses: Sequence[Census], coding: Coding) -> int | None:
-    """The value that surrounds everything, if it is taken for an object."""
+    """Returns the value that fills the masks' borders, if `coding` takes it for an object."""
     leading = _leading_on_borders(as_read(censuses, coding))
     taken = coding.background if coding.values is None else coding.values[0]
     return None if leading in (taken, coding.unlabelled) else leading
 
 
 def void_among(values: frozenset[int]) -> int | None:
-    """255 or 65535, where it lies far above class numbers that count up from 0 or 1."""
+    """Returns 255 or 65535 if it lies far above class numbers that count up from 0 or 1."""
     void, *others = sorted(values, reverse=True)
     counts_up = len(others) > 1 and others[0] <= max(2 * MANY_VALUES, 2 * len(others))
     return void if void in (255, 65535) and counts_up and others[0] < void - 1 else None
@@ -119,7 +119,7 @@ def _void(censuses: Sequence[Census], coding: Coding) -> int | None:
 
 
 def _colours_carry_the_meaning(censuses: Sequence[Census]) -> bool:
-    """Programs that save space store a picture as grey, or with a palette in any order."""
+    """Whether to compare masks by colour: optimisers store them as grey, or reorder the palette."""
     if any(census.is_colour for census in censuses):
         return True
     if any(len(set(census.colour_of.values())) < len(census.colour_of) for census in censuses):
@@ -145,7 +145,10 @@ def _is_binary(sets: Sequence[frozenset[int]], background: int) -> bool:
 def _evident_kind(
     censuses: Sequence[Census], sets: Sequence[frozenset[int]], values: list[int], coding: Coding
 ) -> MaskKind | None:
-    """An object is one region, and their number varies. A class recurs, and classes are few."""
+    """Tells instances from classes, or returns None if the masks are ambiguous.
+
+    An instance is one region, and their number varies. A class has many regions, and there are few.
+    """
     if coding.unlabelled == 0:
         return "scribbles"
     objects = [present - set(values[:1]) for present in sets]
@@ -158,6 +161,6 @@ def _evident_kind(
         return "instances"
     if len(values) > 2 * MANY_VALUES:
         return None
-    # Beside a void, only numbers that count up to a different end in each mask may be objects.
+    # With a void value, masks can be instances only if each counts up to a different last number.
     numbered = len(set(counts)) > 1 and all(own == set(values[1 : len(own) + 1]) for own in objects)
     return "classes" if scattered > 0.4 or (coding.unlabelled and not numbered) else None
