@@ -18,7 +18,7 @@ APPLYING = ("predict", "evaluate")
 
 
 class ImageData(DataSettings):
-    #: These keys mean nothing to training.
+    #: The keys that only affect how a model is applied, and not its training.
     applying: ClassVar[tuple[str, ...]] = ("score_threshold", "scale", "input_range")
 
     score_threshold: float | None = flag(
@@ -38,7 +38,7 @@ class ImageData(DataSettings):
     )
 
     def refuse_applying_keys(self) -> None:
-        """In a recipe, these keys would seem to affect the training."""
+        """A training recipe must not set them, because they would seem to affect the training."""
         for key in self.applying:
             if getattr(self, key) is not None:
                 raise InputError(
@@ -61,8 +61,6 @@ class ImageFiles(InputKind):
 def centred(image: np.ndarray, sizes: list[int]) -> np.ndarray:
     """Crops the middle to `sizes`, or pads up to them by mirroring, which adds no new values."""
     starts = [max(have - want, 0) // 2 for have, want in zip(image.shape, sizes, strict=False)]
-    image = image[
-        tuple(slice(start, start + size) for start, size in zip(starts, sizes, strict=True))
-    ]
+    image = image[*map(slice, starts, np.add(starts, sizes))]
     margins = [(0, want - have) for have, want in zip(image.shape, sizes, strict=False)]
     return np.pad(image, [*margins, (0, 0)], "symmetric")

@@ -22,7 +22,7 @@ def derive(
     if start is not None:
         settings = _settings_of(start)
         if len(settings.channel_ranges or ()) != stains:
-            settings = settings.model_copy(update={"channel_ranges": None})
+            settings = settings.updated(channel_ranges=None)
     ranges = settings.channel_ranges
     if ranges is not None and len(ranges) != stains:
         raise InputError(
@@ -32,14 +32,11 @@ def derive(
     if settings.intensity_range is not None:
         return settings
     if ranges is None and dtype == "uint8":
-        return settings.model_copy(update={"intensity_range": (0.0, 255.0)})
+        return settings.updated(intensity_range=(0.0, 255.0))
     if ranges is None:
-        images = (example.read() for example in trained)
-        ranges = ranges_of(images, stains or 1)
+        ranges = ranges_of((example.read() for example in trained), stains or 1)
     whole = (min(low for low, _ in ranges), max(high for _, high in ranges))
-    return settings.model_copy(
-        update={"intensity_range": whole, "channel_ranges": ranges if stains else None}
-    )
+    return settings.updated(intensity_range=whole, channel_ranges=ranges if stains else None)
 
 
 def _settings_of(start: keras.Model) -> PixelNetwork:
@@ -58,7 +55,10 @@ def _settings_of(start: keras.Model) -> PixelNetwork:
 
 
 def ranges_of(images: Iterable[np.ndarray], count: int) -> list[tuple[float, float]]:
-    """Black and white of deep images: one pair for all channels, or one for each of `count`."""
+    """Measures the black and white levels of images deeper than 8 bits, as `count` pairs.
+
+    One pair covers all channels. Otherwise there is a pair for each channel.
+    """
 
     def measured(pixels: np.ndarray) -> np.ndarray:
         parts = np.dsplit(pixels, min(count, pixels.shape[-1]))
@@ -67,11 +67,11 @@ def ranges_of(images: Iterable[np.ndarray], count: int) -> list[tuple[float, flo
     found = np.array([measured(pixels) for pixels in images])
     ranges = []
     for of_images in found.swapaxes(0, 1):
-        # A black or burnt-out frame measures nothing.
+        # An all-black or saturated frame says nothing about the range.
         varied = of_images[:, 0] < of_images[:, 1]
         counted = of_images[varied] if varied.any() else of_images
         low, high = float(counted.min()), float(counted.max())
         high = high if high > low else low + 1
-        # The darkest values keep a little distance from the logarithm's steep end.
+        # The margin keeps the darkest values off the steep end of the network's log transform.
         ranges.append((low - (high - low) / 100, high))
     return ranges

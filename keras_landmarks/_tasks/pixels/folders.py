@@ -23,7 +23,7 @@ class Pair:
 
 
 def locate(root: Path, splits: tuple[str, ...]) -> tuple[Path, Path] | None:
-    """The folders of images and of masks: in `root`, or those of a split, named in `splits`."""
+    """Finds the image and mask folders of a split named in `splits`, or else those in `root`."""
     split = _child(root, splits)
     images, masks = _child(root, IMAGE_FOLDERS), _child(root, MASK_FOLDERS)
     layouts = [
@@ -43,16 +43,13 @@ def find_pairs(root: Path, splits: tuple[str, ...]) -> tuple[list[Pair], list[Fi
     images, findings = _by_stem(folders[0], {})
     masks, more = _by_stem(folders[1], images)
     findings += more
-    findings += [
-        Finding("warning", path, f"has no mask in {folders[1]}, and is skipped.")
-        for stem, path in images.items()
-        if stem not in masks
-    ]
-    findings += [
-        Finding("warning", path, f"has no image in {folders[0]}, and is skipped.")
-        for stem, path in masks.items()
-        if stem not in images
-    ]
+    for files, partners, lack in [
+        (images, masks, f"has no mask in {folders[1]}, and is skipped."),
+        (masks, images, f"has no image in {folders[0]}, and is skipped."),
+    ]:
+        findings += [
+            Finding("warning", files[stem], lack) for stem in files if stem not in partners
+        ]
     pairs = [Pair(path, masks[stem]) for stem, path in images.items() if stem in masks]
     if not pairs:
         raise InputError(f"No mask in {folders[1]} has the name of an image in {folders[0]}.")
@@ -62,9 +59,8 @@ def find_pairs(root: Path, splits: tuple[str, ...]) -> tuple[list[Pair], list[Fi
 def images_to_predict(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    return _without_results(find_images(path)) or _without_results(
-        find_images(_child(path, IMAGE_FOLDERS) or path)
-    )
+    images = _without_results(find_images(path))
+    return images or _without_results(find_images(_child(path, IMAGE_FOLDERS) or path))
 
 
 def result_names(stem: str) -> list[str]:
@@ -72,7 +68,7 @@ def result_names(stem: str) -> list[str]:
 
 
 def _without_results(images: list[Path]) -> list[Path]:
-    """A label image that lies beside its overlay is what `predict` wrote."""
+    """Skips the output of `predict`, which is a label image together with its overlay."""
     names = {path.name for path in images}
     return [
         path
@@ -83,7 +79,7 @@ def _without_results(images: list[Path]) -> list[Path]:
 
 
 def _by_stem(folder: Path, images: dict[str, Path]) -> tuple[dict[str, Path], list[Finding]]:
-    """A mask named "a_mask" goes under "a", if that is one of `images`."""
+    """Maps stems to files. A mask named "a_mask" gets the stem "a", if `images` has that stem."""
     files: dict[str, Path] = {}
     findings = []
     for path in find_images(folder):

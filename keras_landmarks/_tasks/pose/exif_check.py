@@ -1,8 +1,8 @@
 """Whether labels were drawn on the upright image, or on its pixels as they are stored.
 
-Some labelling tools ignore the EXIF orientation. Sizes do not show that for half a turn, for a
-mirror or for YOLO's fractions, but the pixels do: keypoints in the right place stand out from
-their surroundings, and in the same way on every object.
+Some labelling tools ignore the EXIF orientation. Image sizes do not reveal that for a 180 degree
+rotation, a mirror or YOLO's normalised coordinates, but the pixels do: correct keypoints stand out
+from their surroundings, and in the same way on every object.
 """
 
 from collections.abc import Sequence
@@ -10,40 +10,39 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
+from keras_landmarks.io.images.raster import UPRIGHT, ExifOrientation
 from keras_landmarks.io.images.read import exif_orientation, read_rgb
 from keras_landmarks.io.poses.labels import PoseImage, Remarks
 
 REMEDY = "If the labels were drawn on the stored pixels, remove the image's EXIF orientation tag."
-UPRIGHT = (False, 1, 1)
-# So many images without an EXIF orientation show what the right place looks like.
+# Up to this many images without an EXIF orientation show what correct keypoints look like.
 MAX_REFERENCES = 30
-# Images are shrunk until an object has this side. Windows then reach so far from a keypoint.
+# Images are shrunk to this object size. REACHES are the radii of the windows around a keypoint.
 OBJECT_SIDE, REACHES = 16, (1, 3, 8, 24)
 MAX_SIDE = 1024
-# One reading must fit this many times better than the other.
+# The stored or the upright image must fit this many times better than the other.
 CLEARLY = 2.0
-# Among labels that fit the upright images, fewer than this share of misfits are chance,
-# unless they lie this many median deviations from the rest.
+# If the labels fit the upright images overall, a share of misfits below CHANCE is ignored,
+# except for those that lie FAR median absolute deviations from the rest.
 CHANCE, FAR = 0.2, 6
 
 
 def orientation_warnings(images: Sequence[PoseImage]) -> list[str]:
     """`images` must be readable."""
-    orientations = [
-        (one, exif_orientation(one.path)) for one in images if np.isfinite(one.keypoints).any()
-    ]
-    turned = [(image, orientation) for image, orientation in orientations if orientation != UPRIGHT]
-    if not turned:
+    labelled = [image for image in images if np.isfinite(image.keypoints).any()]
+    orientations = [(image, exif_orientation(image.path)) for image in labelled]
+    tagged = [(image, orientation) for image, orientation in orientations if orientation != UPRIGHT]
+    if not tagged:
         return []
     plain = [image for image, orientation in orientations if orientation == UPRIGHT]
     # Axes: image, upright or stored, feature.
-    looks = np.array([_looks(image, orientation) for image, orientation in turned])
+    contrasts = np.array([_contrasts_both_ways(*item) for item in tagged])
     if plain:
         some = plain[:: len(plain) // MAX_REFERENCES + 1]
-        reference = np.mean([_looks(image, UPRIGHT)[0] for image in some], axis=0)
+        reference = np.mean([_contrasts_both_ways(image, UPRIGHT)[0] for image in some], axis=0)
     else:
-        reference = max(looks.mean(axis=0), key=lambda look: float(look @ look))
-    upright, stored = (looks @ reference / (reference @ reference + 1e-9)).T
+        reference = max(contrasts.mean(axis=0), key=lambda mean: float(mean @ mean))
+    upright, stored = (contrasts @ reference / (reference @ reference + 1e-9)).T
     misfits = (stored > CLEARLY * upright) & (stored > 1 / CLEARLY)
     all_well = upright.mean() > CLEARLY * max(stored.mean(), 0) and misfits.mean() < CHANCE
     if all_well:
@@ -51,9 +50,8 @@ def orientation_warnings(images: Sequence[PoseImage]) -> list[str]:
         misfits &= gains > FAR * np.median(np.abs(gains))
 
     remarks = Remarks()
-    for (image, orientation), misfit, fits in zip(
-        turned, misfits, upright > CLEARLY * stored, strict=True
-    ):
+    clear_fits = upright > CLEARLY * stored
+    for (image, orientation), misfit, fits in zip(tagged, misfits, clear_fits, strict=True):
         if misfit:
             verdict = "its labels fit the stored pixels, not the upright image that is used"
         elif not (all_well or fits or orientation[0]):
@@ -64,15 +62,15 @@ def orientation_warnings(images: Sequence[PoseImage]) -> list[str]:
     return [f"{warning} {REMEDY}" for warning in remarks.warnings()]
 
 
-def _in_words(orientation: tuple[bool, int, int]) -> str:
+def _in_words(orientation: ExifOrientation) -> str:
     swap, row_step, column_step = orientation
     if (row_step == column_step) == swap:
         return "mirrored"
     return f"turned by {90 if swap else 180} degrees"
 
 
-def _looks(image: PoseImage, orientation: tuple[bool, int, int]) -> list[np.ndarray]:
-    """How the keypoints stand out in the upright image, and in the stored one."""
+def _contrasts_both_ways(image: PoseImage, orientation: ExifOrientation) -> list[np.ndarray]:
+    """Measures how the keypoints stand out in the upright image, and in the stored one."""
     picture = Image.fromarray(read_rgb(image.path))
     fractions = image.keypoints / picture.size
     scale = min(OBJECT_SIDE / np.sqrt(np.median(image.areas)), MAX_SIDE / max(picture.size), 1)
@@ -85,7 +83,7 @@ def _looks(image: PoseImage, orientation: tuple[bool, int, int]) -> list[np.ndar
 
 
 def _contrasts(pixels: np.ndarray, fractions: np.ndarray) -> np.ndarray:
-    """Colour and edges in each window less those in the next, as the mean over the objects."""
+    """Differences in colour and edge strength between nested windows, averaged over the objects."""
     edges = np.linalg.norm(np.gradient(pixels, axis=(0, 1)), axis=0).mean(axis=-1, keepdims=True)
     planes = np.dstack([pixels / (pixels.std() + 1), edges / (edges.std() + 1)])
     sums = np.pad(planes.cumsum(axis=0).cumsum(axis=1), [(1, 0), (1, 0), (0, 0)])

@@ -1,8 +1,7 @@
-"""The ids under which an image's results fit the COCO file that labels it."""
+"""Finds the image and category ids that make results match the image's COCO label file."""
 
 import contextlib
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -15,42 +14,34 @@ from keras_landmarks.io.poses.coco import read_coco_ids
 from keras_landmarks.io.poses.labels import Skeleton
 from keras_landmarks.io.splits import SPLIT_WORDS
 
-# An image may lie this far below its COCO file, as in images/val/video_1/.
+# An image may lie this many folders below its COCO file, as in images/val/video_1/.
 LEVELS = 4
 LABEL_FOLDERS = ("annotations", "Annotations", "labels")
 
 
-@dataclass(frozen=True, eq=False)
 class _Listing:
     """The images of one COCO file."""
 
-    file: Path
-    skeleton: Skeleton
-    by_name: dict[str, list[tuple[Path, int | str]]]
-    ids: set[str]
-    folders: set[str]
-
-    @classmethod
-    def read(cls, file: Path) -> "_Listing":
-        skeleton, images = read_coco_ids(file)
-        by_name: dict[str, list[tuple[Path, int | str]]] = {}
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self.skeleton, images = read_coco_ids(file)
+        self.by_name: dict[str, list[tuple[Path, int | str]]] = {}
         for path, identifier in images:
-            by_name.setdefault(path.name, []).append((path, identifier))
-        ids = {str(identifier) for _, identifier in images}
-        folders = set(map(os.path.realpath, {path.parent for path, _ in images}))
-        return cls(file, skeleton, by_name, ids, folders)
+            self.by_name.setdefault(path.name, []).append((path, identifier))
+        self.ids = {str(identifier) for _, identifier in images}
+        self.folders = set(map(os.path.realpath, {path.parent for path, _ in images}))
 
     def ids_of(self, source: Path) -> list[int | str]:
-        """Those of this very file: train and val often have the same names."""
+        """Matches by full path, because train and val often have the same file names."""
         named, real = self.by_name.get(source.name, []), os.path.realpath(source)
         return [identifier for path, identifier in named if os.path.realpath(path) == real]
 
 
 class _Finder:
-    """Reads each COCO file once, and says each thing once."""
+    """Looks up ids, reading each COCO file once and printing each note once."""
 
     def __init__(self, chosen: Path | None) -> None:
-        self.chosen = _Listing.read(chosen) if chosen else None
+        self.chosen = _Listing(chosen) if chosen else None
         self.in_folder: dict[Path, list[_Listing]] = {}
         self.numberings: dict[tuple[Path, int], Skeleton] = {}
         self.said: set[str] = set()
@@ -70,7 +61,7 @@ class _Finder:
             if found:
                 return self.first_of(found)
             near += listings
-        # COCO's own rule, unless that would pass for the id of another image.
+        # By COCO's convention the id is the file's stem, unless another image already has that id.
         stem = int(source.stem) if source.stem.isdecimal() else source.stem
         real = os.path.realpath(source.parent)
         taken = any(str(stem) in listing.ids and real in listing.folders for listing in near)
@@ -85,10 +76,10 @@ class _Finder:
                 for file in sorted(place.glob("[!.]*.[jJ][sS][oO][nN]"))
             ]
             for file in sorted(files, key=lambda file: not _is_named_for_a_split(file)):
-                # Whatever else lies around the images must not stop their prediction.
+                # A broken or unrelated file near the images must not stop the prediction.
                 with contextlib.suppress(InputError, OSError):
                     if holds_keypoints(file):
-                        listings.append(_Listing.read(file))
+                        listings.append(_Listing(file))
         return self.in_folder[folder]
 
     def first_of(self, found: list[tuple[int | str, _Listing]]) -> tuple[int | str, _Listing]:
@@ -122,8 +113,10 @@ _FINDERS: WeakKeyDictionary[PoseData, _Finder] = WeakKeyDictionary()
 
 
 def coco_identity(source: Path, data: PoseData, skeleton: Skeleton) -> tuple[int | str, Skeleton]:
-    """The image's id, and the model's skeleton with the category ids and the order of keypoints,
-    as the COCO file of `data.image_ids` has them, or else one near the image that lists it."""
+    """Returns the image's id, and the skeleton with the category ids and keypoint order to write.
+
+    Both follow the COCO file `data.image_ids`, or else a nearby one that lists the image.
+    """
     if data not in _FINDERS:
         _FINDERS[data] = _Finder(data.image_ids)
     finder = _FINDERS[data]

@@ -31,7 +31,7 @@ class PoseData(ImageData):
 
 class KeypointSettings(Settings):
     sigmas: list[PositiveFloat] | None = None
-    #: Empty for no mirroring.
+    #: Each keypoint's index in a mirrored image. An empty list switches mirroring off.
     flip: list[NonNegativeInt] | None = None
 
 
@@ -63,7 +63,6 @@ class AugmentationSettings(Settings):
 
 
 class PoseTraining(TrainingSettings):
-    steps: PositiveInt = 5000
     batch_size: PositiveInt = 12
 
 

@@ -1,4 +1,4 @@
-"""Each scan's points against its voxels: outside, off the specimen, LPS for RAS, duplicates.
+"""Finds points outside their scan or off the specimen, LPS/RAS mix-ups, and duplicate scans.
 
 No rule assumes an anatomy. A point is off the specimen only in empty space that the specimen does
 not enclose, and otherwise its surroundings are compared with the same landmark in other scans.
@@ -28,15 +28,14 @@ from keras_landmarks._tasks.landmarks.examples import LabelledScan, listing
 from keras_landmarks.io import Scan
 from keras_landmarks.io.spatial_types import RAS_TO_LPS
 
-SURVEY_VOXELS = 128**3
-
 #: The radii of the spheres that are sampled around a point, as shares of the scan's extent.
 _RADII = np.array([0.5, 1, 2, 4]) / 80
-#: The spheres that must be empty for a point to be in empty space.
+#: A point is in empty space if this many of the smallest spheres are empty.
 _NEAR = 3
 _STEPS = np.array([step for step in itertools.product((-1, 0, 1), repeat=3) if any(step)])
 _DIRECTIONS = _STEPS / np.linalg.norm(_STEPS, axis=1, keepdims=True)
-#: Surroundings are unlike the other scans' at this multiple of the usual difference.
+#: Surroundings are unusual if they differ from the typical ones by this multiple of the usual
+#: difference, which is taken to be at least the second value.
 _UNLIKE, _LEAST_DIFFERENCE = 3, 0.02
 _POINTS_TO_BE_SURE = 8
 _MIX_UP = "With x and y negated they fit, so this is likely an LPS/RAS mix-up."
@@ -44,9 +43,9 @@ _MIX_UP = "With x and y negated they fit, so this is likely an LPS/RAS mix-up."
 
 @dataclass(frozen=True)
 class _Reading:
-    """One way to read the points, as (K, ...) arrays. An unplaced point is NaN or False."""
+    """Where the points lie in one coordinate system. An unplaced point is NaN or False."""
 
-    #: How far outside the scan, beyond a tolerance of one voxel.
+    #: (K,) distances to the scan. They are 0 inside it, and within one voxel of it.
     outside_mm: np.ndarray
     in_empty_space: np.ndarray
     #: The mean and the spread of the normalised intensity on each sphere.
@@ -61,19 +60,19 @@ class _Reading:
 
 
 @dataclass(frozen=True)
-class Survey:
-    """All that the checks need of one scan, so that only one is in memory at a time."""
+class ScanSummary:
+    """Everything the checks need from one scan, so that only one scan is in memory at a time."""
 
     case: LabelledScan
     longest_side_mm: float
     stated: _Reading
     #: With x and y negated, as if LPS and RAS had been mixed up.
     flipped: _Reading
-    #: Of the voxels in the file's axis order, and in the world's.
+    #: Two fingerprints of the voxels: in the file's axis order, and in the world's.
     fingerprints: np.ndarray
 
 
-def survey(case: LabelledScan, scan: Scan) -> Survey:
+def summarise_scan(case: LabelledScan, scan: Scan) -> ScanSummary:
     finite = np.isfinite(scan.array)
     values = scan.array[finite].astype(np.float32) if finite.any() else np.zeros(1)
     if values.min() == values.max():
@@ -83,23 +82,20 @@ def survey(case: LabelledScan, scan: Scan) -> Survey:
     both_ways = case.points_mm, case.points_mm @ RAS_TO_LPS[:3, :3]
     matter = find_matter(scan.array)
     stated, flipped = (_reading(points, scan, matter) for points in both_ways)
-    # A specimen that was masked out looks like a field of view, and its tissue like the air.
+    # A specimen on a masked-out background looks like a padded field of view, and its tissue like
+    # air. In that case everything but the padding counts as matter.
     if padding.any() and stated.in_empty_space.any() and flipped.lost.any():
         stated, flipped = (_reading(points, scan, ~padding) for points in both_ways)
-    return Survey(
-        case,
-        float((voxel_spacing(scan.affine) * scan.shape).max()),
-        stated,
-        flipped,
-        np.array([_fingerprint(scan.array), _fingerprint(_in_world_order(scan))]),
-    )
+    longest_side_mm = float((voxel_spacing(scan.affine) * scan.shape).max())
+    fingerprints = np.array([_fingerprint(scan.array), _fingerprint(_in_world_order(scan))])
+    return ScanSummary(case, longest_side_mm, stated, flipped, fingerprints)
 
 
-def check_placement(names: Sequence[str], surveys: Sequence[Survey]) -> Iterator[Finding]:
-    sound = [item for item in surveys if item.stated.share(item.stated.lost) <= 0.5]
-    # Two scans that differ do not show which is wrong.
+def check_placement(names: Sequence[str], scans: Sequence[ScanSummary]) -> Iterator[Finding]:
+    sound = [item for item in scans if item.stated.share(item.stated.lost) <= 0.5]
+    # It takes three scans to tell which one is the odd one out.
     typical, usual = _typical_surroundings(sound) if len(sound) >= 3 else (None, 0.0)
-    for item in surveys:
+    for item in scans:
         peers = [other.stated for other in sound if other is not item]
         if fault := _misplaced_whole(item, peers) or _unlike_others(item, typical, usual):
             yield fault
@@ -107,26 +103,25 @@ def check_placement(names: Sequence[str], surveys: Sequence[Survey]) -> Iterator
             yield from _misplaced_points(names, item, peers)
 
 
-def check_duplicates(surveys: Sequence[Survey]) -> Iterator[Finding]:
-    fingerprints = np.array([item.fingerprints for item in surveys])
-    points = np.array([item.case.points_mm for item in surveys])
-    for index, item in enumerate(surveys):
+def check_duplicates(scans: Sequence[ScanSummary]) -> Iterator[Finding]:
+    fingerprints = np.array([item.fingerprints for item in scans])
+    points = np.array([item.case.points_mm for item in scans])
+    for index, item in enumerate(scans):
         gaps = np.abs(fingerprints[:index] - item.fingerprints).max(axis=-1).min(axis=-1)
         same_points = np.isclose(points[:index], points[index], 0, 1e-6, equal_nan=True)
         if (same := np.flatnonzero(gaps < 1e-3)).size:
             message = (
-                f"a duplicate of {surveys[same[0]].case.source.name}: the voxels are the same. "
+                f"a duplicate of {scans[same[0]].case.source.name}: the voxels are the same. "
                 "If one is held back and the other trained on, the score will flatter the model."
             )
             yield Finding("warning", item.case.source, message)
         elif (same := np.flatnonzero(same_points.all(axis=(1, 2)))).size:
-            message = (
-                f"the same points as {surveys[same[0]].case.points_path.name}, for another scan."
-            )
+            other = scans[same[0]].case.points_path
+            message = f"the same points as {other.name}, for another scan."
             yield Finding("warning", item.case.points_path, message)
 
 
-def _misplaced_whole(item: Survey, peers: Sequence[_Reading]) -> Finding | None:
+def _misplaced_whole(item: ScanSummary, peers: Sequence[_Reading]) -> Finding | None:
     stated, flipped, path = item.stated, item.flipped, item.case.points_path
     outside, lost = stated.outside_mm > 0, stated.share(stated.lost)
     flip_mends = flipped.share(flipped.lost) <= min(lost / 4, 0.1)
@@ -152,8 +147,8 @@ def _misplaced_whole(item: Survey, peers: Sequence[_Reading]) -> Finding | None:
     return Finding("error" if sure else "warning", path, message + advice)
 
 
-def _unlike_others(item: Survey, typical: np.ndarray | None, usual: float) -> Finding | None:
-    """Finds what stays on the specimen, such as a mix-up in a head centred on the origin."""
+def _unlike_others(item: ScanSummary, typical: np.ndarray | None, usual: float) -> Finding | None:
+    """Finds wrong points that stay on the specimen, as when a head at the origin is flipped."""
     if typical is None or not (stated := _difference(item.stated, typical)) > _UNLIKE * usual:
         return None
     message = f"the points' surroundings in {item.case.source.name} are unlike the other scans'. "
@@ -169,7 +164,7 @@ def _unlike_others(item: Survey, typical: np.ndarray | None, usual: float) -> Fi
 
 
 def _misplaced_points(
-    names: Sequence[str], item: Survey, peers: Sequence[_Reading]
+    names: Sequence[str], item: ScanSummary, peers: Sequence[_Reading]
 ) -> Iterator[Finding]:
     path, outside_mm = item.case.points_path, item.stated.outside_mm
     if outside := np.flatnonzero(outside_mm > 0).tolist():
@@ -183,9 +178,9 @@ def _misplaced_points(
         yield Finding("warning", path, f"points off the specimen, in empty space: {found}.")
 
 
-def _typical_surroundings(surveys: Sequence[Survey]) -> tuple[np.ndarray, float]:
-    typical = median_of_known(np.array([item.stated.surroundings for item in surveys]))
-    differences = np.array([_difference(item.stated, typical) for item in surveys])
+def _typical_surroundings(scans: Sequence[ScanSummary]) -> tuple[np.ndarray, float]:
+    typical = median_of_known(np.array([item.stated.surroundings for item in scans]))
+    differences = np.array([_difference(item.stated, typical) for item in scans])
     return typical, float(np.fmax(median_of_known(differences[:, None])[0], _LEAST_DIFFERENCE))
 
 
@@ -211,13 +206,13 @@ def _reading(points_mm: np.ndarray, scan: Scan, matter: np.ndarray) -> _Reading:
     near_matter = matter[*spheres[:, :, :_NEAR]].any(axis=(1, 2))
     in_empty_space = np.zeros(len(points_mm), bool)
     in_empty_space[inside] = [
-        not (near or _is_held(matter, index))
+        not (near or _is_enclosed(matter, index))
         for near, index in zip(near_matter, voxels(points_mm[inside]).T, strict=True)
     ]
     return _Reading(np.where(inside, 0, -depth_mm), in_empty_space, surroundings)
 
 
-def _is_held(matter: np.ndarray, index: np.ndarray) -> bool:
+def _is_enclosed(matter: np.ndarray, index: np.ndarray) -> bool:
     """Whether matter touches the voxel, or flanks it along two axes, as in a sinus."""
     if matter[tuple(slice(max(i - 1, 0), i + 2) for i in index)].any():
         return True
@@ -232,7 +227,7 @@ def _in_world_order(scan: Scan) -> np.ndarray:
 
 
 def _fingerprint(array: np.ndarray) -> np.ndarray:
-    """Random projections, which survive the rounding of another format where a hash would not."""
+    """Uses random projections, which unlike a hash survive the rounding of another file format."""
     rng = np.random.default_rng(0)
     first, second, third = (rng.standard_normal((size, 8)) for size in array.shape)
     standard = (array - array.mean(dtype=float)) / array.std(dtype=float)
