@@ -1,5 +1,6 @@
 """The command line. Each command imports its workflow when it runs, so `--help` is instant."""
 
+import copy
 import io
 import sys
 import warnings
@@ -8,17 +9,30 @@ from typing import Any
 
 import click
 
-from keras_landmarks._cli import commands
-from keras_landmarks._cli.add_nms import add_nms
-from keras_landmarks._cli.densify import densify
-from keras_landmarks._cli.echo import echo
-from keras_landmarks._cli.export import export
-from keras_landmarks._cli.flags import with_all_flags
-from keras_landmarks._cli.table import table
+from keras_landmarks._cli.commands import ALL, echo
 from keras_landmarks._environment import prepare_tensorflow
 from keras_landmarks._errors import InputError
 
 INTERRUPTED = 130
+
+
+def with_all_flags(command: click.Command) -> click.Command:
+    """Returns a copy of the command with the flags that the tasks and export formats add."""
+    # The tasks take half a second to import, so this is done only for the command that runs.
+    from keras_landmarks._export.formats import FORMATS
+    from keras_landmarks._tasks.registry import TASKS
+
+    flags = {
+        key: click.Option([f"--{key.replace('_', '-')}"], help=field.description)
+        for task in TASKS.values()
+        for key, field in task.data_type.model_fields.items()
+        if command.name in (field.json_schema_extra or {}).get("commands", ())
+    }
+    if command.name == "export":
+        flags["format"] = click.Option(["--format"], type=click.Choice([*FORMATS]), required=True)
+    complete = copy.copy(command)
+    complete.params = [*command.params, *flags.values()]
+    return complete
 
 
 class _Commands(click.Group):
@@ -48,7 +62,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[*commands.ALL, export, add_nms, densify, table],
+    commands=ALL,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="keras-landmarks")

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from keras_landmarks._cli import cli
-from keras_landmarks._cli.table import table as command
+from keras_landmarks._cli.commands import table as command
 from keras_landmarks._errors import InputError
 from keras_landmarks._workflows.table import table
 from keras_landmarks.io import Landmarks, write_landmarks

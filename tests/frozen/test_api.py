@@ -11,8 +11,7 @@ from pydantic import BaseModel
 
 import keras_landmarks
 from docs.build_api import public_members
-from keras_landmarks._cli import cli
-from keras_landmarks._cli.flags import with_all_flags
+from keras_landmarks._cli import cli, with_all_flags
 from keras_landmarks._tasks.registry import TASKS
 
 SNAPSHOT = Path(__file__).with_name("api.txt")
