@@ -15,7 +15,7 @@ Item = TypeVar("Item")
 
 # Markup and emoji codes are off because notes quote users' file names and labels.
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
-_is_news: ContextVar[Callable[[str], bool]] = ContextVar("is_news", default=lambda _: True)
+_is_new: ContextVar[Callable[[str], bool]] = ContextVar("is_new", default=lambda _: True)
 
 
 def printable(text: str) -> str:
@@ -35,7 +35,7 @@ def say(message: str) -> None:
 
 def note(message: str) -> None:
     """For the terminal, and for the report if the command gathers `Remarks`."""
-    if _is_news.get()(message):
+    if _is_new.get()(message):
         say(message)
 
 
@@ -49,10 +49,10 @@ class Remarks:
     """A command's notes and warnings. Each is shown once, however often its file is read."""
 
     def __init__(self) -> None:
-        self._told: dict[str, None] = {}
+        self._seen: dict[str, None] = {}
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._told)
+        return iter(self._seen)
 
     @contextmanager
     def gathered(self, about: Path | None = None) -> Iterator[list[str]]:
@@ -62,25 +62,25 @@ class Remarks:
         """
         own: list[str] = []
 
-        def is_news(message: str) -> bool:
+        def is_new(message: str) -> bool:
             own.append(message)
-            known = message in self._told
-            self._told[message] = None
+            known = message in self._seen
+            self._seen[message] = None
             return not known
 
-        token = _is_news.set(is_news)
+        token = _is_new.set(is_new)
         try:
             with caught_warnings() as caught:
                 yield own
         finally:
-            _is_news.reset(token)
+            _is_new.reset(token)
             for item in caught:
                 message = item.message
                 if item.category is UserWarning:
                     is_foreign = not Path(item.filename).is_relative_to(Path(__file__).parent)
                     if about and is_foreign and about.name not in str(message):
                         message = f"{about}: {message}"
-                    if not is_news(f"warning: {message}"):
+                    if not is_new(f"warning: {message}"):
                         continue
                 warnings.warn_explicit(message, item.category, item.filename, item.lineno)
 

@@ -42,7 +42,7 @@ def exports(root):
         (root / name / "9").mkdir()
         task, predictor = open_predictor(root / name)
         opened[name] = predictor, task.probe(predictor)
-        prepare_for_serving(root / name / "10", predictor.signatures, *opened[name])
+        prepare_for_serving(root / name / "10", *opened[name])
     return opened
 
 

@@ -92,7 +92,7 @@ class SavedModelFormat(ExportFormat):
 
         # Warm-up requests travel with the export, so they must never hold the user's data.
         probe, _ = cases[0] if job.samples is None else generated_case(job.reference)
-        prepare_for_serving(path, exported.signatures, exported, probe)
+        prepare_for_serving(path, exported, probe)
         return 0.0
 
 

@@ -32,7 +32,7 @@ def gives_probabilities(model: keras.Model, output: tf.Tensor) -> bool:
 
 def _bounds(last: tf.Operation) -> Bounds:
     @functools.cache
-    def of(op: tf.Operation) -> Bounds:
+    def bounds_of(op: tf.Operation) -> Bounds:
         if not op.outputs[0].dtype.is_floating:
             return UNBOUNDED
         if op.type in ("Softmax", "Sigmoid"):
@@ -41,12 +41,13 @@ def _bounds(last: tf.Operation) -> Bounds:
             values = tf.make_ndarray(op.get_attr("value"))
             return (float(values.min()), float(values.max())) if values.size else UNBOUNDED
         if op.type in KEEP_BOUNDS:
-            low, high = of(op.inputs[op.type == "Split"].op)
+            low, high = bounds_of(op.inputs[op.type == "Split"].op)
             return (min(low, 0), max(high, 0)) if op.type == "Pad" else (low, high)
         if op.type not in ("ConcatV2", "Pack", "Maximum", "AddV2", "Sub", "Mul", "RealDiv"):
             return UNBOUNDED
         # As in an ensemble, or in 1 - p.
-        lows, highs = zip(*(of(x.op) for x in op.inputs if x.dtype.is_floating), strict=True)
+        operands = [bounds_of(x.op) for x in op.inputs if x.dtype.is_floating]
+        lows, highs = zip(*operands, strict=True)
         if min(lows) < 0 or (op.type == "RealDiv" and lows[1] == 0):
             return UNBOUNDED
         match op.type:
@@ -60,4 +61,4 @@ def _bounds(last: tf.Operation) -> Bounds:
                 return lows[0] / highs[1], highs[0] / lows[1]
         return min(lows), max(highs)
 
-    return of(last)
+    return bounds_of(last)

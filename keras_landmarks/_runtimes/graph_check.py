@@ -6,7 +6,6 @@
 import re
 from pathlib import Path
 
-from keras_landmarks._errors import InputError
 from keras_landmarks._internals import meta_graphs, op_definition
 
 #: An op that TensorFlow marks as stateful is refused, unless its state is one of these.
@@ -26,11 +25,6 @@ OWN_WEIGHTS = {
     "__inference__traced_save_": {"SaveV2", "ShardedFilename", "MergeV2Checkpoints"},
     "__inference__traced_restore_": {"RestoreV2"},
 }
-
-
-def refuse_side_effects(path: Path) -> None:
-    if found := side_effects(path):
-        raise InputError(f"{path} was not loaded: its graph does more than compute ({found}).")
 
 
 def side_effects(path: Path) -> str:

@@ -6,7 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_landmarks._runtimes.graph_check import refuse_side_effects
+from keras_landmarks._errors import InputError
+from keras_landmarks._runtimes.graph_check import side_effects
 from keras_landmarks._runtimes.metadata import SAVED_MODEL_METADATA
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
 from keras_landmarks._runtimes.signature import described
@@ -28,6 +29,7 @@ class SavedModelRuntime(Predictor):
 
 def load_saved_model(path: Path) -> Any:
     """`tf.saved_model.load`, for a graph that only computes, in a folder of any name."""
-    refuse_side_effects(path)
+    if found := side_effects(path):
+        raise InputError(f"{path} was not loaded: its graph does more than compute ({found}).")
     with for_tensorflow(path) as folder:
         return tf.saved_model.load(folder)

@@ -70,11 +70,7 @@ def name_outputs(outputs: Any) -> dict[str, Any]:
         return {
             "_".join(map(str, (key, *path))): tensor
             for key, value in outputs.items()
-            for path, tensor in (
-                keras.tree.flatten_with_path(value)
-                if keras.tree.is_nested(value)
-                else [((), value)]
-            )
+            for path, tensor in keras.tree.flatten_with_path(value)
         }
     flat = keras.tree.flatten(outputs)
     if len(flat) == 1:

@@ -27,7 +27,7 @@ class TFLiteFile(Predictor):
 
     def __init__(self, path: Path) -> None:
         # LiteRT cannot open a file whose name is not UTF-8.
-        interpreter = open_interpreter(model_content=path.read_bytes())
+        interpreter = open_interpreter(path.read_bytes())
         self._runner = runner = interpreter.get_signature_runner()
         self.inputs = _in_order(runner.get_input_details(), interpreter.get_input_details())
         self.outputs = _in_order(runner.get_output_details(), interpreter.get_output_details())
@@ -65,27 +65,27 @@ def checksum(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
-def open_interpreter(**source: Any) -> Interpreter:
+def open_interpreter(content: bytes) -> Interpreter:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    interpreter = Interpreter(**source, num_threads=cores)
+    interpreter = Interpreter(model_content=content, num_threads=cores)
     if not _FIRST_INTERPRETER.acquire(blocking=False):
         return interpreter
     # LiteRT announces XNNPACK on stderr, once a process, and has no setting against that.
     # Not every network takes the sizes that a file starts with.
     with silenced_stderr(), suppress(RuntimeError):
         interpreter.allocate_tensors()
-    return Interpreter(**source, num_threads=cores)
+    return Interpreter(model_content=content, num_threads=cores)
+
+
+def shape_and_dtype(detail: dict) -> tuple[tuple[int | None, ...], np.dtype]:
+    shape = tuple(None if size < 0 else int(size) for size in detail["shape_signature"])
+    return shape, np.dtype(detail["dtype"])
 
 
 def _in_order(named: Mapping[str, dict], indexed: list[dict]) -> Described:
     order = [detail["index"] for detail in indexed]
-    return {
-        name: (
-            tuple(None if size < 0 else int(size) for size in detail["shape_signature"]),
-            np.dtype(detail["dtype"]),
-        )
-        for name, detail in sorted(named.items(), key=lambda item: order.index(item[1]["index"]))
-    }
+    names = sorted(named, key=lambda name: order.index(named[name]["index"]))
+    return {name: shape_and_dtype(named[name]) for name in names}
 
 
 def _without(tensors: Described, others: Described) -> Described:

@@ -27,7 +27,7 @@ class BestModel:
         self.content = b""
         #: What `validate` gave it, with higher better. None where that is not known.
         self.score: float | None = None
-        self._assessed: float | None = None
+        self._stored_file_score: float | None = None
 
     def take_over(self, stored_score: float | None) -> None:
         """Starts from what a resumed run's folder holds. The checkpoint's score is of its copy."""
@@ -51,14 +51,12 @@ class BestModel:
 
     def _loses_to_stored(self, model: keras.Model) -> bool:
         """`validate` knows only the weights in training, so both are scored as saved models."""
-        if self._assessed is None:
-            self._assessed = self._assess(self.run.model)
+        if self._stored_file_score is None:
+            self._stored_file_score = self._signed(self.score_file(self.run.model))
         with scratch_in(self.run.path) as scratch:
-            model.save(scratch / self.run.model.name)
-            return not self._assess(scratch / self.run.model.name) >= self._assessed
-
-    def _assess(self, file: Path) -> float:
-        return self._signed(self.score_file(file))
+            candidate = scratch / self.run.model.name
+            model.save(candidate)
+            return not self._signed(self.score_file(candidate)) >= self._stored_file_score
 
     def _signed(self, scores: dict[str, float]) -> float:
         return scores[self.plan.monitor] * (1 if self.plan.higher_is_better else -1)

@@ -29,7 +29,7 @@ class Learner:
         """Learns from a whole batch, of which each replica takes its own share. Gives the loss."""
         self.optimizer.learning_rate = learning_rate
         if self.replicas > 1:
-            batch = tf.nest.map_structure(self._shared_out, batch)
+            batch = tf.nest.map_structure(self._split_among_replicas, batch)
         return float(self._step(batch))
 
     def update_original(self) -> None:
@@ -48,7 +48,7 @@ class Learner:
                 variables[f"optimizer/{slot}/{found[id(weight)][0]}"] = value
         return variables
 
-    def _shared_out(self, tensor: tf.Tensor) -> tf.distribute.DistributedValues:
+    def _split_among_replicas(self, tensor: tf.Tensor) -> tf.distribute.DistributedValues:
         shares = tf.split(tensor, self.replicas)
         return self.strategy.experimental_distribute_values_from_function(
             lambda context: shares[context.replica_id_in_sync_group]

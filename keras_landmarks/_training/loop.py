@@ -39,44 +39,7 @@ from keras_landmarks._training.team import Team
 CHECKPOINT_SECONDS = 60
 
 
-def fit(
-    plan: TrainingPlan,
-    split: Split,
-    run: RunFolder,
-    team: Team,
-    started: float,
-    score_file: Callable[[Path], dict[str, float]],
-) -> list[dict[str, float]]:
-    """Trains, or goes on from the run's checkpoint. Gives the history, which only the chief has.
-
-    Ctrl-C on any worker ends the step, saves the model if it is the best so far, and raises
-    KeyboardInterrupt on all.
-    """
-    training = _Training(plan, split, run, team, started, BestModel(plan, run, score_file))
-    training.restore()
-    team.chief(training.prepare_scoring)
-    with deferred_interrupt() as interrupt:
-        interrupted = training.take_steps(interrupt)
-        team.chief(training.close)
-    if interrupted:
-        raise KeyboardInterrupt(
-            f"{run.model} holds the best model so far. Go on with --output {run.path} --resume."
-        )
-    if training.limit and training.position.step < WARM_UP_STEPS:
-        note(
-            f"warning: start-up and scoring left time for only {training.position.step} steps, so "
-            "the model has hardly learnt. Give it more --minutes."
-        )
-    history = training.position.history
-    if training.watch and training.watch.ends_badly(history[-1]["loss"]):
-        note(
-            f"warning: the loss ended at {history[-1]['loss']:.3g}, far above its start, so the "
-            "model has hardly learnt. Lower training.learning_rate."
-        )
-    return history
-
-
-class _Training:
+class Training:
     def __init__(
         self,
         plan: TrainingPlan,
@@ -84,9 +47,10 @@ class _Training:
         run: RunFolder,
         team: Team,
         started: float,
-        best: BestModel,
+        score_file: Callable[[Path], dict[str, float]],
     ) -> None:
-        self.plan, self.split, self.run, self.team, self.best = plan, split, run, team, best
+        self.plan, self.split, self.run, self.team = plan, split, run, team
+        self.best = BestModel(plan, run, score_file)
         self.learner = Learner(plan, team.strategy())
         self.recipe = _with_even_batches(plan.recipe, self.learner.replicas)
         training = self.recipe.training
@@ -99,14 +63,43 @@ class _Training:
         self.watch: LossWatch | None = None
         self.began = self.saved = time.monotonic()
 
-    def restore(self) -> None:
+    def fit(self) -> list[dict[str, float]]:
+        """Trains, from the checkpoint if there is one. Only the chief gets the history back.
+
+        Ctrl-C on any worker ends the step, saves the model if it is the best so far, and raises
+        KeyboardInterrupt on all.
+        """
+        self._restore()
+        self.team.chief(self._prepare_scoring)
+        with deferred_interrupt() as interrupt:
+            interrupted = self._take_steps(interrupt)
+            self.team.chief(self._finish)
+        if interrupted:
+            raise KeyboardInterrupt(
+                f"{self.run.model} holds the best model so far. "
+                f"Go on with --output {self.run.path} --resume."
+            )
+        if self.limit and self.position.step < WARM_UP_STEPS:
+            note(
+                f"warning: start-up and scoring left time for only {self.position.step} steps, "
+                "so the model has hardly learnt. Give it more --minutes."
+            )
+        history = self.position.history
+        if self.watch and self.watch.ends_badly(history[-1]["loss"]):
+            note(
+                f"warning: the loss ended at {history[-1]['loss']:.3g}, far above its start, so "
+                "the model has hardly learnt. Lower training.learning_rate."
+            )
+        return history
+
+    def _restore(self) -> None:
         """Gives every worker the chief's state: the others need not see its disk."""
         variables = self.learner.variables()
         arrays = [variable.numpy() for variable in variables.values()]
 
         def read() -> int:
             if self.run.checkpoint.exists():
-                self._go_on_from(read_position(self.run.checkpoint))
+                self._resume_from(read_position(self.run.checkpoint))
                 arrays[:] = read_arrays(self.run.checkpoint, variables)
                 say(f"Going on from step {self.position.step}.")
             # Only now is it certain that new settings fit the run.
@@ -120,7 +113,7 @@ class _Training:
         ):
             variable.assign(array)
 
-    def _go_on_from(self, position: Position) -> None:
+    def _resume_from(self, position: Position) -> None:
         if position.split != self.split.ids:
             raise InputError(
                 f"The data, or the part held back, has changed since {self.run.path} began. "
@@ -132,7 +125,7 @@ class _Training:
             # The decay has begun, so new minutes can only shorten it.
             self.limit.fixed = True
 
-    def prepare_scoring(self) -> None:
+    def _prepare_scoring(self) -> None:
         """Settles which examples validations score, and which model they have to beat."""
         plan, position, best = self.plan, self.position, self.best
         best.take_over(position.best_score)
@@ -150,7 +143,7 @@ class _Training:
                 "checkpoint's weights, which are the last and need not be the best."
             )
 
-    def take_steps(self, interrupt: Event) -> bool:
+    def _take_steps(self, interrupt: Event) -> bool:
         """Until the schedule ends or any worker is interrupted, and says whether one was."""
         position, training = self.position, self.recipe.training
         if position.step >= self.schedule.steps:
@@ -160,9 +153,9 @@ class _Training:
         row = bar.add_task("Training", status="")
         batches = iter(self.plan.batches(training, position.step))
 
-        def take_stock() -> tuple[bool, tuple[int, int]]:
+        def after_step() -> tuple[bool, tuple[int, int]]:
             if self.team.is_chief:
-                self._keep_books(loss, time.monotonic() - step_began)
+                self._record_step(loss, time.monotonic() - step_began)
             return interrupt.is_set(), astuple(self.schedule)
 
         with bar:
@@ -171,7 +164,7 @@ class _Training:
                 rate = training.learning_rate * self.schedule.rate(position.step)
                 loss = self.learner.step(next(batches), rate)
                 position.step += 1
-                interrupts, schedules = zip(*self.team.each(take_stock), strict=True)
+                interrupts, schedules = zip(*self.team.each(after_step), strict=True)
                 if any(interrupts):
                     return True
                 self.schedule = Schedule(*schedules[0])
@@ -179,7 +172,7 @@ class _Training:
                 bar.update(row, completed=position.step, total=self.schedule.steps, status=status)
         return False
 
-    def close(self) -> None:
+    def _finish(self) -> None:
         if self.position.validated_step < self.position.step:
             self._validate()
         if self.best.score is None and self.best.content:
@@ -193,7 +186,7 @@ class _Training:
             f"{self.run.recipe} with a lower rate, such as --set training.learning_rate={lower:g}."
         )
 
-    def _keep_books(self, loss: float, seconds: float) -> None:
+    def _record_step(self, loss: float, seconds: float) -> None:
         position, step = self.position, self.position.step
         if position.first_loss is None:
             position.first_loss = position.history[0]["loss"] if position.history else loss

@@ -13,14 +13,7 @@ import tomli_w
 
 from keras_landmarks._errors import InputError, refuse_newer
 from keras_landmarks._files import write_text
-from keras_landmarks._tasks.recipe import (
-    FORMAT,
-    MAY_BE_PATH,
-    DataSettings,
-    Recipe,
-    Settings,
-    validated,
-)
+from keras_landmarks._tasks.recipe import FORMAT, MAY_BE_PATH, Recipe, Settings, validated
 from keras_landmarks._tasks.registry import task_named
 from keras_landmarks._training.run_folder import RunFolder
 
@@ -137,7 +130,3 @@ def recipe_content(recipe: Recipe, folder: Path | None = None) -> dict[str, Any]
 def write_recipe(path: Path, recipe: Recipe) -> None:
     """With relative paths: a run gets passed on, and moves together with its data."""
     write_text(path, tomli_w.dumps(recipe_content(recipe, path.parent)))
-
-
-def data_paths(data: DataSettings) -> dict[str, Path]:
-    return {key: value for key, value in data if isinstance(value, Path)}

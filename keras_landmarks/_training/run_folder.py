@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from keras_landmarks._errors import InputError
@@ -12,34 +11,16 @@ from keras_landmarks.io.points.csv_text import csv_text
 FORMAT = 1
 
 
-@dataclass(frozen=True)
 class RunFolder:
-    path: Path
-
-    @property
-    def model(self) -> Path:
-        return self.path / "model.keras"
-
-    @property
-    def recipe(self) -> Path:
-        return self.path / "recipe.toml"
-
-    @property
-    def metrics(self) -> Path:
-        """Written last: a run that has it is finished."""
-        return self.path / "metrics.json"
-
-    @property
-    def history(self) -> Path:
-        return self.path / "history.csv"
-
-    @property
-    def report(self) -> Path:
-        return self.path / "report.html"
-
-    @property
-    def checkpoint(self) -> Path:
-        return self.path / "checkpoint.npz"
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.model = path / "model.keras"
+        self.recipe = path / "recipe.toml"
+        #: This file is written last, so a run that has it is finished.
+        self.metrics = path / "metrics.json"
+        self.history = path / "history.csv"
+        self.report = path / "report.html"
+        self.checkpoint = path / "checkpoint.npz"
 
     def refuse_unless_empty(self) -> None:
         inside = self.path.iterdir() if self.path.is_dir() else []

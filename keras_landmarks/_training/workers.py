@@ -104,7 +104,9 @@ def _connect(cluster: Cluster) -> tf.distribute.Strategy:
     own = cluster.addresses[cluster.rank]
     others = ", ".join(address for address in cluster.addresses if address != own)
     note(f"This is the {'worker' if cluster.rank else 'chief'} at {own}. Waiting for {others}.")
-    _set_time_limits()
+    spec = tf.distribute.cluster_resolver.TFConfigClusterResolver().cluster_spec()
+    tasks_by_job = {str(role): spec.num_tasks(role) for role in ROLES if role in spec.jobs}
+    set_cluster_timeouts(tasks_by_job, JOINING_SECONDS, SILENCE_SECONDS)
     try:
         # Python's own handler would run only once the wait is over.
         with on_interrupt(signal.SIG_DFL):
@@ -121,9 +123,3 @@ def _connect(cluster: Cluster) -> tf.distribute.Strategy:
         raise InputError(
             f"TF_CONFIG: cannot join as {own}. Is its port in use? {error.message.splitlines()[0]}"
         ) from error
-
-
-def _set_time_limits() -> None:
-    spec = tf.distribute.cluster_resolver.TFConfigClusterResolver().cluster_spec()
-    tasks_by_job = {str(role): spec.num_tasks(role) for role in ROLES if role in spec.jobs}
-    set_cluster_timeouts(tasks_by_job, JOINING_SECONDS, SILENCE_SECONDS)

@@ -9,6 +9,7 @@ import keras
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._export.formats import format_for_name
+from keras_landmarks._export.saved_model.versions import is_saved_model
 from keras_landmarks._files import prepare_output, written_whole
 from keras_landmarks._runtimes.signature import call_by_name
 from keras_landmarks._workflows.export import export
@@ -120,8 +121,11 @@ def add_nms(
     metadata = network.metadata.labels | ({} if letterbox else network.units)
     # Past Keras's own setter, which wraps dictionaries and lists in classes that JSON refuses.
     vars(result)["metadata"] = metadata | ({"image_size": [*size]} if size else {})
-    if output is not None:
-        _write(result, Path(output))
+    if output is not None and Path(output).suffix == ".keras":
+        with written_whole(Path(output), replace=False) as temporary:
+            result.save(temporary)
+    elif output is not None:
+        export(result, output)
     return result
 
 
@@ -143,16 +147,8 @@ def _check_output(model: Model, output: Path) -> None:
         return
     if Path(model).suffix.lower() == ".tflite" and suffix != ".tflite":
         raise InputError(f"The decoder of {model} is a second .tflite file. Received: {output}")
-    if (Path(model) / "saved_model.pb").is_file() and suffix == ".keras":
+    if is_saved_model(Path(model)) and suffix == ".keras":
         raise InputError(
             f"{model} is a SavedModel, which a .keras file cannot hold. "
             "Give --output a folder name or a .tflite file."
         )
-
-
-def _write(model: keras.Model, path: Path) -> None:
-    if path.suffix == ".keras":
-        with written_whole(path, replace=False) as temporary:
-            model.save(temporary)
-    else:
-        export(model, path)

@@ -11,7 +11,9 @@ from keras_landmarks._files import free_path, require_writable
 from keras_landmarks._progress import note
 from keras_landmarks._reports.sheet import write_sheet
 from keras_landmarks._tasks.findings import Gallery
+from keras_landmarks._training.recipes import with_training
 from keras_landmarks._training.run_folder import RunFolder
+from keras_landmarks._training.team import Team
 from keras_landmarks._workflows.evaluate import write_evaluation
 from keras_landmarks._workflows.export import export
 from keras_landmarks._workflows.load import load, open_predictor
@@ -35,9 +37,9 @@ def demo(output: str | Path | None, minutes: float | None, settings: Mapping[str
     write_phantoms(training, TRAINING_SEEDS)
     sample = write_phantoms(unseen, UNSEEN_SEEDS)[0]
     recipe = recipe_for(training, "landmarks", {**SETTINGS, **settings})
-    train_recipe(
-        recipe, run, minutes or (None if "training.steps" in settings else MINUTES), started
-    )
+    if minutes or "training.steps" not in settings:
+        recipe = with_training(recipe, minutes=minutes or MINUTES)
+    train_recipe(recipe, run, Team(), started)
 
     model = load(run.model)
     task, predictor = open_predictor(model)

@@ -1,6 +1,6 @@
 """Scoring a model on labelled data."""
 
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +32,8 @@ def evaluate(
     if not path.exists():
         raise InputError(f"{data} does not exist.")
     folder = None if output is None else RunFolder(Path(output))
-    with ExitStack() as stack:
+    with held_folder(folder.path) if folder else nullcontext():
         if folder:
-            stack.enter_context(held_folder(folder.path))
             folder.refuse_unless_empty()
         remarks = Remarks()
         with remarks.gathered():

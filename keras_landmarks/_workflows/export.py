@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -117,24 +116,26 @@ def export(
         cases = compare.cases_of(reference, (read() for read in samples.compared))
     job = ExportJob(keras_model, specs, reference, options, for_ranges)
 
-    with ExitStack() as undo, written_whole(path, replace=False) as temporary:
-        try:
-            chosen.write(job, temporary)
-            exported = chosen.open(temporary)
-            check = compare.check_close if quantize else compare.check_equal
-            difference, drift = check(exported, reference, cases)
-            difference = max(difference, chosen.finish(job, temporary, exported, cases))
-        except InputError as error:
-            raise InputError(f"{path} was not written. {error}") from error
-        milliseconds, outputs = compare.timed(exported, cases[0][0])
-        first, *others = (
-            _describe(path.with_name(name), temporary.with_name(name), part, reference, outputs)
-            for name, part in (exported.files or {path.name: exported}).items()
-        )
-        for other in others:
-            move_to_new(temporary.with_name(other.path.name), other.path)
-            # If the first file cannot take its name, this one would only block the next export.
-            undo.push(partial(_remove_on_error, other.path))
+    with ExitStack() as undo:
+        with written_whole(path, replace=False) as temporary:
+            try:
+                chosen.write(job, temporary)
+                exported = chosen.open(temporary)
+                check = compare.check_close if quantize else compare.check_equal
+                difference, drift = check(exported, reference, cases)
+                difference = max(difference, chosen.finish(job, temporary, exported, cases))
+            except InputError as error:
+                raise InputError(f"{path} was not written. {error}") from error
+            milliseconds, outputs = compare.timed(exported, cases[0][0])
+            first, *others = (
+                _describe(path.with_name(name), temporary.parent, part, reference, outputs)
+                for name, part in (exported.files or {path.name: exported}).items()
+            )
+            for other in others:
+                move_to_new(temporary.with_name(other.path.name), other.path)
+                # If the first file cannot be put in place, this one would block the next export.
+                undo.callback(other.path.unlink)
+        undo.pop_all()
     if compare.finds_nothing(reference, cases) and (quantize or data is not None):
         warnings.warn(
             "Keras finds nothing in the inputs that were compared, so how far results move is "
@@ -149,11 +150,6 @@ def export(
         difference=difference,
         drift=drift,
     )
-
-
-def _remove_on_error(file: Path, error: type[BaseException] | None, *_: object) -> None:
-    if error:
-        file.unlink()
 
 
 def _checked_format(path: Path, name: str | None, options: Mapping[str, Any]) -> ExportFormat:
@@ -189,8 +185,9 @@ def _sizes(shape: str | Sequence[int]) -> tuple[int, ...]:
 
 
 def _describe(
-    path: Path, written: Path, part: Predictor, reference: Predictor, results: Arrays
+    path: Path, scratch: Path, part: Predictor, reference: Predictor, results: Arrays
 ) -> ExportedFile:
+    written = scratch / path.name
     files = written.rglob("*") if written.is_dir() else [written]
     # A runtime leaves the sizes after a loop open, even those that Keras knows.
     is_fixed = all(all(shape) for shape, _ in reference.inputs.values())

@@ -19,7 +19,6 @@ from keras_landmarks._progress import Remarks, note, track
 from keras_landmarks._reports.page import join_sections, write_report
 from keras_landmarks._reports.remarks import remarks_table, without_folders
 from keras_landmarks._tasks.findings import Section
-from keras_landmarks._tasks.task import Task
 from keras_landmarks._workflows.ledger import Ledger, digest, options_text
 from keras_landmarks._workflows.load import Model, model_path, open_predictor
 
@@ -37,7 +36,8 @@ def predict(
     with held_folder(Path(output)):
         job = _Job(model, Path(output), data_options)
         results: list[Path] = []
-        sources = job.find(paths)
+        with job.remarks.gathered():
+            sources = job.find(paths)
         try:
             for source in track(sources, "Predicting"):
                 results += job.run(source)
@@ -67,10 +67,34 @@ class _Job:
         self.made = self.skipped = 0
 
     def find(self, paths: list[Path]) -> list[Path]:
-        with self.remarks.gathered():
-            sources, self.faults = _find_sources(self.task, paths, self.folder)
-        self.sources = {source.name: source for source in sources}
-        return sources
+        by_stem: dict[str, Path] = {}
+        ledger_in = cache(Ledger)
+        for path in paths:
+            try:
+                if not path.exists():
+                    raise InputError(f"{path} does not exist.")
+                found = self.task.find_inputs(path)
+                # Results are no inputs. A shell's `*.png` names those in the output folder too.
+                if path.is_dir() or path.parent.samefile(self.folder):
+                    found = [x for x in found if x.name not in ledger_in(x.parent).entries]
+                    if not found and path.is_file():
+                        continue
+                if not found:
+                    raise InputError(
+                        f"{path} holds nothing that a {self.task.name} model can read."
+                    )
+            except InputError as error:
+                self.faults.append(str(error))
+                continue
+            for source in found:
+                # Some file systems ignore case.
+                first = by_stem.setdefault(self.task.inputs.stem(source).casefold(), source)
+                if first.resolve() != source.resolve():
+                    raise InputError(
+                        f"{first} and {source} have one stem, so their results would collide."
+                    )
+        self.sources = {source.name: source for source in by_stem.values()}
+        return list(by_stem.values())
 
     def run(self, source: Path) -> list[Path]:
         """Gives the input's results, or notes its fault."""
@@ -178,35 +202,6 @@ class _Job:
         )
         fresh.replace(target)
         return True
-
-
-def _find_sources(task: Task, paths: list[Path], output: Path) -> tuple[list[Path], list[str]]:
-    by_stem: dict[str, Path] = {}
-    faults = []
-    ledger_in = cache(Ledger)
-    for path in paths:
-        try:
-            if not path.exists():
-                raise InputError(f"{path} does not exist.")
-            found = task.find_inputs(path)
-            # Results are no inputs. A shell's `*.png` names those in the output folder too.
-            if path.is_dir() or path.parent.samefile(output):
-                found = [x for x in found if x.name not in ledger_in(x.parent).entries]
-                if not found and path.is_file():
-                    continue
-            if not found:
-                raise InputError(f"{path} holds nothing that a {task.name} model can read.")
-        except InputError as error:
-            faults.append(str(error))
-            continue
-        for source in found:
-            # Some file systems ignore case.
-            first = by_stem.setdefault(task.inputs.stem(source).casefold(), source)
-            if first.resolve() != source.resolve():
-                raise InputError(
-                    f"{first} and {source} have one stem, so their results would collide."
-                )
-    return list(by_stem.values()), faults
 
 
 def _identity(model: Model) -> str:

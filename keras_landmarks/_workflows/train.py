@@ -13,7 +13,6 @@ from keras_landmarks._tasks.recipe import Recipe
 from keras_landmarks._training.best_model import is_whole, repair_model
 from keras_landmarks._training.cluster import read_cluster
 from keras_landmarks._training.recipes import (
-    data_paths,
     is_local_model,
     make_recipe,
     read_recipe,
@@ -97,7 +96,7 @@ def train(
         resuming, content = decision
         recipes = []
         team.each(lambda: recipes.append(_with_own_data(content, source, settings)))
-        train_recipe(recipes[0], run, None, started, resuming=resuming, team=team)
+        train_recipe(recipes[0], run, team, started, resuming=resuming)
     return run.path
 
 
@@ -120,5 +119,5 @@ def _with_own_data(
     own = {key: value for key, value in settings.items() if key.startswith("data.")}
     if source is not None:
         data = recipe_for(Path(source), content["task"], settings).data
-        own |= {f"data.{key}": path for key, path in data_paths(data).items()}
+        own |= {f"data.{key}": path for key, path in data if isinstance(path, Path)}
     return make_recipe(content, own, "The settings")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +16,6 @@ from keras_landmarks._files import held_folder, is_out_of_space
 from keras_landmarks._progress import Remarks, note
 from keras_landmarks._reports.remarks import remarks_table
 from keras_landmarks._runtimes.metadata import Metadata
-from keras_landmarks._runtimes.predictor import Predictor
 from keras_landmarks._tasks.examples import Split
 from keras_landmarks._tasks.findings import Table
 from keras_landmarks._tasks.recipe import Recipe
@@ -28,7 +27,6 @@ from keras_landmarks._training.recipes import (
     make_recipe,
     read_recipe,
     recipe_content,
-    with_training,
     write_recipe,
 )
 from keras_landmarks._training.run_folder import RunFolder
@@ -52,17 +50,8 @@ def recipe_for(source: Path, task: str | None, settings: Mapping[str, Any]) -> R
 
 
 def train_recipe(
-    recipe: Recipe,
-    run: RunFolder,
-    minutes: float | None,
-    started: float,
-    *,
-    resuming: bool = False,
-    team: Team | None = None,
+    recipe: Recipe, run: RunFolder, team: Team, started: float, *, resuming: bool = False
 ) -> None:
-    team = team or Team()
-    recipe = with_training(recipe, minutes=minutes or recipe.training.minutes)
-
     def take_folder() -> None:
         with _explaining_a_full_disk(run):
             held.enter_context(held_folder(run.path))
@@ -79,14 +68,14 @@ def train_recipe(
             team.chief(take_folder)
             with remarks.gathered():
                 plan, split = _agreed_plan(recipe, run, team, resuming)
-        from keras_landmarks._training.loop import fit
+        from keras_landmarks._training.loop import Training
 
         def score_file(model: Path) -> dict[str, float]:
-            return _score_held_back(plan.recipe, split, _open_file(model)).metrics
+            return _scorer(plan.recipe, split, model)().metrics
 
         with _explaining_a_full_disk(run):
             with remarks.gathered():
-                history = fit(plan, split, run, team, started, score_file)
+                history = Training(plan, split, run, team, started, score_file).fit()
             team.chief(lambda: _finish(plan.recipe, split, run, history, remarks))
 
 
@@ -154,17 +143,11 @@ def _origin(start: str | None, run: RunFolder) -> str | Path | None:
         raise
 
 
-def _open_file(model: Path) -> Predictor:
-    from keras_landmarks._runtimes.keras_model import KerasRuntime
-
-    return KerasRuntime(load(model))
-
-
 def _finish(
     recipe: Recipe, split: Split, run: RunFolder, history: list[dict[str, float]], remarks: Remarks
 ) -> None:
     with remarks.gathered():
-        evaluation = _final_scores(recipe, split, _open_file(run.model))
+        evaluation = _final_scores(recipe, split, run.model)
     rows: list[list[Any]] = [[row.get(key, "") for key in history[-1]] for row in history]
     evaluation.sections[:0] = [
         remarks_table(remarks, recipe.data.path),
@@ -174,22 +157,26 @@ def _finish(
     note(f"Wrote {run.model} and {run.report}")
 
 
-def _score_held_back(recipe: Recipe, split: Split, predictor: Predictor) -> Evaluation:
-    return TASKS[recipe.task].evaluate(predictor, split.sample.chosen(), recipe.data)
+def _scorer(recipe: Recipe, split: Split, model: Path) -> Callable[[], Evaluation]:
+    """Returns a function that scores the saved model on the split's current sample."""
+    from keras_landmarks._runtimes.keras_model import KerasRuntime
+
+    predictor = KerasRuntime(load(model))
+    return lambda: TASKS[recipe.task].evaluate(predictor, split.sample.chosen(), recipe.data)
 
 
-def _final_scores(recipe: Recipe, split: Split, predictor: Predictor) -> Evaluation:
-    sample = split.sample
+def _final_scores(recipe: Recipe, split: Split, model: Path) -> Evaluation:
+    sample, score = split.sample, _scorer(recipe, split, model)
     sample.limit = None
     if minutes := recipe.training.minutes:
         seconds = CLOSING_VALIDATIONS * VALIDATION_SHARE * 60 * minutes
-        limit_sample(sample, lambda: _score_held_back(recipe, split, predictor), seconds)
+        limit_sample(sample, score, seconds)
     if sample.limit:
         note(
             f"To end in time, these scores are of {sample.limit} of the {len(sample.examples)} "
             "held-back examples. `evaluate` scores them all."
         )
-    return _score_held_back(recipe, split, predictor)
+    return score()
 
 
 @contextmanager

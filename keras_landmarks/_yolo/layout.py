@@ -9,11 +9,7 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._ops.candidates import YoloLayout
 from keras_landmarks._yolo.network import Network
-from keras_landmarks._yolo.values import (
-    has_positions_for_scores,
-    has_scores_for_positions,
-    is_decoded,
-)
+from keras_landmarks._yolo.values import fits_values, is_decoded
 from keras_landmarks.layers._base import Shape
 
 COCO_KEYPOINTS = 17
@@ -73,7 +69,7 @@ def infer_layout(
         raise InputError(ALREADY_DECODED.format(label))
     stated = _with_metadata(network, stated)
     fitting = _fitting_layouts(shape, stated)
-    shown = fitting if sample is None else [x for x in fitting if _fits_values(x, sample)]
+    shown = fitting if sample is None else [x for x in fitting if fits_values(x, sample)]
     # Only COCO's skeleton is common enough to be taken on its count of channels.
     coco = [x for x in shown if x.num_keypoints == COCO_KEYPOINTS and _is_usual(x, stated)]
     subject = f"The output of {label}, of shape {shape},"
@@ -111,12 +107,6 @@ def _with_metadata(network: Network, stated: Stated) -> Stated:
     if "num_keypoints" in counts and "num_classes" not in counts and stated.objectness is None:
         stated = replace(stated, objectness=False)  # which no network with a kpt_shape has
     return replace(stated, **counts)
-
-
-def _fits_values(layout: YoloLayout, sample: np.ndarray) -> bool:
-    return not (
-        has_positions_for_scores(layout, sample) or has_scores_for_positions(layout, sample)
-    )
 
 
 def _option(name: str) -> str:
@@ -158,17 +148,15 @@ def _is_usual(layout: YoloLayout, stated: Stated) -> bool:
 
 
 def _listed(layouts: list[YoloLayout], rivals: list[YoloLayout]) -> str:
-    return "".join(f"\n  {_flags(layout, rivals)}" for layout in layouts)
-
-
-def _flags(layout: YoloLayout, rivals: list[YoloLayout]) -> str:
-    """The options for `layout`, leaving out those on which all the rivals agree."""
-    flags = {
-        "num_classes": f"--num-classes {layout.num_classes}",
-        "objectness": "--objectness" if layout.objectness else "--no-objectness",
-        "keypoint_values": f"--keypoint-values {layout.keypoint_values}",
-        "channels_first": "--channels-first" if layout.channels_first else "--channels-last",
-    }
-    return " ".join(
-        flag for name, flag in flags.items() if len({getattr(x, name) for x in rivals}) > 1
-    )
+    """A line of options for each layout, without those on which all the rivals agree."""
+    lines = ""
+    for layout in layouts:
+        flags = {
+            "num_classes": f"--num-classes {layout.num_classes}",
+            "objectness": "--objectness" if layout.objectness else "--no-objectness",
+            "keypoint_values": f"--keypoint-values {layout.keypoint_values}",
+            "channels_first": "--channels-first" if layout.channels_first else "--channels-last",
+        }
+        disputed = [name for name in flags if len({getattr(x, name) for x in rivals}) > 1]
+        lines += "\n  " + " ".join(flags[name] for name in disputed)
+    return lines

@@ -13,9 +13,11 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._runtimes.keras_model import REFUSALS
 from keras_landmarks._runtimes.metadata import SAVED_MODEL_METADATA
 from keras_landmarks._runtimes.saved_model import load_saved_model
 from keras_landmarks._runtimes.signature import call_by_name, input_specs, metadata_of, name_outputs
+from keras_landmarks._runtimes.tflite import shape_and_dtype
 from keras_landmarks._yolo.metadata import YoloMetadata, read_metadata
 from keras_landmarks.io.input_range import INPUT_RANGE, STORED_VALUES, parse_range
 
@@ -78,7 +80,7 @@ class Network:
         pixels = noise.astype(self.image.dtype.as_numpy_dtype)
         try:
             values = np.asarray(self.run(dict.fromkeys(self.inputs, pixels))[output], np.float32)
-        except (ValueError, RuntimeError, tf.errors.OpError) as error:
+        except REFUSALS as error:
             raise InputError(
                 f"{self.label} does not run on an input of shape {pixels.shape}. If it needs "
                 f"another size, give --input-shape. ({_first_line(error)})"
@@ -165,14 +167,11 @@ def _from_tflite(path: Path) -> Network:
         return {name: interpreter.get_tensor(detail["index"]) for name, detail in outputs.items()}
 
     quantization = {name: x["quantization"] for name, x in outputs.items() if x["quantization"][0]}
-    return Network(str(path), _specs(inputs), _specs(outputs), run, quantization=quantization)
-
-
-def _specs(details: Named) -> dict[str, tf.TensorSpec]:
-    return {
-        name: tf.TensorSpec([None if n < 0 else n for n in x["shape_signature"]], x["dtype"])
-        for name, x in details.items()
-    }
+    takes, gives = (
+        {name: tf.TensorSpec(*shape_and_dtype(detail)) for name, detail in details.items()}
+        for details in (inputs, outputs)
+    )
+    return Network(str(path), takes, gives, run, quantization=quantization)
 
 
 def _first_line(error: Exception) -> str:

@@ -34,21 +34,18 @@ def is_decoded(sample: np.ndarray) -> bool:
     )
 
 
-def has_positions_for_scores(layout: YoloLayout, sample: np.ndarray) -> bool:
-    """Whether a channel that `layout` takes for a further score cannot be one."""
+def fits_values(layout: YoloLayout, sample: np.ndarray) -> bool:
+    """Whether the channels hold scores and positions where `layout` expects them."""
     channels = _channels(layout, sample)
-    return any(_is_position(row, channels) for row in channels[5 : layout.first_keypoint])
-
-
-def has_scores_for_positions(layout: YoloLayout, sample: np.ndarray) -> bool:
-    """Whether the first keypoint's x looks like a probability, though the last one's does not."""
-    channels = _channels(layout, sample)
+    if any(_is_position(row, channels) for row in channels[5 : layout.first_keypoint]):
+        return False
+    # The first keypoint's x must not look like a probability while the last one's does not.
     xs = channels[layout.first_keypoint :: layout.keypoint_values]
     if _is_position(xs[0], channels):
-        return False
+        return True
     # Noise holds no objects, so its scores are low, while positions cover the image.
     is_low = np.median(xs[0]) < np.median(xs[-1]) / 4
-    return bool(is_low or (xs[0].any() and _is_position(xs[-1], channels)))
+    return not (is_low or (xs[0].any() and _is_position(xs[-1], channels)))
 
 
 def find_units(

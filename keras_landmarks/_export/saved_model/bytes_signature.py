@@ -119,13 +119,13 @@ def _in_strips(
     height, width = tf.shape(pixels)[0], tf.shape(pixels)[1]
     step = tf.maximum(STRIP_PIXELS // width, patch_height)
 
-    def turn(top: tf.Tensor, strips: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+    def body(top: tf.Tensor, strips: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
         first = tf.maximum(top - (patch_height - 1) // 2, 0)
         found = run(pixels[first : top + step + patch_height // 2])[key]
         return top + step, strips.write(top // step, found[0, top - first : top - first + step])
 
     empty = tf.TensorArray(output.dtype, (height + step - 1) // step, infer_shape=False)
-    _, strips = tf.while_loop(lambda top, _: top < height, turn, (0, empty), parallel_iterations=1)
+    _, strips = tf.while_loop(lambda top, _: top < height, body, (0, empty), parallel_iterations=1)
     return {key: tf.expand_dims(strips.concat(), 0)}
 
 
@@ -134,7 +134,7 @@ def _answer_each(
 ) -> dict[str, tf.Tensor]:
     """One image at a time, so that their sizes may differ. Zeros pad the smaller answers."""
 
-    def turn(index: tf.Tensor, answers: dict, largest: dict) -> tuple[tf.Tensor, dict, dict]:
+    def body(index: tf.Tensor, answers: dict, largest: dict) -> tuple[tf.Tensor, dict, dict]:
         found = answer(index)
         return (
             index + 1,
@@ -154,6 +154,6 @@ def _answer_each(
     empty = {key: tf.TensorArray(x.dtype, count, infer_shape=False) for key, x in outputs.items()}
     smallest = {key: tf.zeros(x.shape.rank, tf.int32) for key, x in outputs.items()}
     _, answers, largest = tf.while_loop(
-        lambda index, *_: index < count, turn, (0, empty, smallest), parallel_iterations=1
+        lambda index, *_: index < count, body, (0, empty, smallest), parallel_iterations=1
     )
     return {key: joined(key) for key in outputs}

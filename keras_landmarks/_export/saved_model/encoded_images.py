@@ -38,7 +38,7 @@ def decode_for(
         pixels = _luma(pixels, spec.dtype.is_integer) if spec.shape[-1] == 1 else pixels
         return tf.cast(pixels, spec.dtype)
 
-    def shallow() -> tf.Tensor:
+    def eight_bit() -> tf.Tensor:
         pixels = tf.cond(
             tf.strings.substr(contents, 0, len(PNG_START)) == PNG_START,
             lambda: tf.io.decode_png(contents, 3),
@@ -48,7 +48,7 @@ def decode_for(
         limits = None if takes_bytes else range_for(metadata, np.dtype(np.uint8))
         return finish(pixels if limits is None else _rescaled(pixels, 255, limits))
 
-    def deep() -> tf.Tensor:
+    def sixteen_bit() -> tf.Tensor:
         pixels = tf.io.decode_png(contents, 3, tf.uint16)
         if takes_bytes:
             return finish(tf.round(_rescaled(pixels, _white(pixels), (0, 255))))
@@ -57,11 +57,11 @@ def decode_for(
             return finish(pixels)
         return finish(_rescaled(pixels, _white(pixels), limits))
 
-    return _upright(tf.cond(header.bits == 16, deep, shallow), header.orientation)
+    return _upright(tf.cond(header.bits == 16, sixteen_bit, eight_bit), header.orientation)
 
 
 def _upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
-    def turned() -> tf.Tensor:
+    def reoriented() -> tf.Tensor:
         swapped = tf.cond(
             _is_any(orientation, 5, 6, 7, 8),
             lambda: tf.transpose(pixels, [1, 0, 2]),
@@ -70,7 +70,7 @@ def _upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
         reversed_axes = [_is_any(orientation, 3, 4, 7, 8), _is_any(orientation, 2, 3, 6, 7)]
         return tf.reverse(swapped, tf.reshape(tf.where(reversed_axes), [-1]))
 
-    return tf.cond(_is_any(orientation, *range(2, 9)), turned, lambda: pixels)
+    return tf.cond(_is_any(orientation, *range(2, 9)), reoriented, lambda: pixels)
 
 
 def _luma(pixels: tf.Tensor, whole: bool) -> tf.Tensor:

@@ -1,7 +1,6 @@
 """The last steps of a SavedModel export: prove its bytes signature, and keep warm-up requests."""
 
 import tempfile
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,30 +19,28 @@ from keras_landmarks._tasks.inputs.image_units import read_for
 
 # Both signatures run one graph, so only the rounding of a colour image's luma lies between them.
 TOLERANCE = 1e-4
-QUARTER_TURN = 6
+EXIF_ROTATE_90 = 6
 
 
-def prepare_for_serving(
-    path: Path, signatures: Mapping[str, Any], runtime: Predictor, probe: Arrays
-) -> None:
-    """`signatures` and `runtime` are those of the SavedModel at `path`, proven on `probe`."""
+def prepare_for_serving(path: Path, runtime: Predictor, probe: Arrays) -> None:
+    """`runtime` runs the SavedModel at `path`, and has already been verified on `probe`."""
     arrays = {name: np.asarray(probe[name], dtype) for name, (_, dtype) in runtime.inputs.items()}
     requests = [(DEFAULT_SIGNATURE, arrays)]
     if blank := blank_at_working_size(runtime, arrays):
         with suppress(tf.errors.InvalidArgumentError):  # A request that fails stops the server.
             runtime(blank)
             requests.append((DEFAULT_SIGNATURE, blank))
-    if BYTES_SIGNATURE in signatures:
-        requests.append((BYTES_SIGNATURE, _check_bytes(signatures, runtime, arrays)))
+    if BYTES_SIGNATURE in runtime.signatures:
+        requests.append((BYTES_SIGNATURE, _check_bytes(runtime, arrays)))
     write_warm_up_requests(path, requests)
 
 
-def _check_bytes(signatures: Mapping[str, Any], runtime: Predictor, probe: Arrays) -> Arrays:
+def _check_bytes(runtime: Predictor, probe: Arrays) -> Arrays:
     """A PNG and a JPEG stored sideways must give what `predict` would. Returns that request."""
     (name,) = [name for name, array in probe.items() if array.ndim == 4]
     picture, others = _picture(probe[name][0]), {k: x for k, x in probe.items() if k != name}
     exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = QUARTER_TURN
+    exif[ExifTags.Base.Orientation] = EXIF_ROTATE_90
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder) / "probe.png", Path(folder) / "probe.jpg"]
         picture.save(files[0])
@@ -51,6 +48,7 @@ def _check_bytes(signatures: Mapping[str, Any], runtime: Predictor, probe: Array
         images = [read_for(runtime, file, name=name) for file in files]
         contents = np.array([file.read_bytes() for file in files], object)
     request = {key: x[:1] for key, x in others.items()} | {name + BYTES_SUFFIX: contents}
+    signatures = runtime.signatures
     found = _call(signatures[BYTES_SIGNATURE], request)
     for index, image in enumerate(images):
         batch = np.broadcast_to(image, probe[name].shape).astype(probe[name].dtype)

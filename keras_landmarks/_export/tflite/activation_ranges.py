@@ -38,7 +38,7 @@ def measure_ranges(
         reads.append(main.make_op("READ_VARIABLE", [variable], [result]))
     main.ops = [*resets, *main.ops, *reads]
 
-    run = open_interpreter(model_content=copy.pack()).get_signature_runner()
+    run = open_interpreter(copy.pack()).get_signature_runner()
     extremes = {
         number: np.zeros((len(tensors), 2)) for number, tensors in enumerate(watched) if tensors
     }

@@ -29,21 +29,13 @@ class Graph:
         self.file = file
         self.subgraph = subgraph
         self.tensors = subgraph.tensors
-        subgraph.operators = subgraph.operators or []
-        for node in (subgraph, *subgraph.operators):
+        #: In the order in which they run. `Flatbuffer.pack` stores them in the subgraph.
+        self.ops: list[Op] = subgraph.operators or []
+        for node in (subgraph, *self.ops):
             node.inputs, node.outputs = (
                 [] if indices is None else list(map(int, indices))
                 for indices in (node.inputs, node.outputs)
             )
-
-    @property
-    def ops(self) -> list[Op]:
-        """In the order in which they run."""
-        return self.subgraph.operators
-
-    @ops.setter
-    def ops(self, ops: list[Op]) -> None:
-        self.subgraph.operators = ops
 
     def kind(self, op: Op) -> str:
         return OP_NAMES[self.file.operatorCodes[op.opcodeIndex].builtinCode]
@@ -138,7 +130,9 @@ class Flatbuffer:
         """Sets the order of inputs and outputs, and drops all other names: a tenth of a file."""
         for graph in self.graphs:
             for tensor in graph.tensors:
-                tensor.name, tensor.quantization = None, _quantization_if_any(tensor)
+                tensor.name = None
+                if getattr(tensor.quantization, "scale", None) is None:
+                    tensor.quantization = None
         main = self.main
         main.subgraph.inputs, main.subgraph.outputs = list(inputs.values()), []
         for name, tensor in inputs.items():
@@ -160,6 +154,7 @@ class Flatbuffer:
         """With a signature of the inputs' and outputs' names, and each constant stored once."""
         for graph in self.graphs:
             graph.drop_unused_tensors()
+            graph.subgraph.operators = graph.ops
         self._share_buffers()
         inputs, outputs = (
             [schema.TensorMapT(name=self.main.tensors[x].name, tensorIndex=x) for x in tensors]
@@ -192,7 +187,3 @@ class _AlignedBuffer(schema.BufferT):
         if self.data is not None:
             builder.Prep(BUFFER_ALIGNMENT, len(self.data))
         return super().Pack(builder)
-
-
-def _quantization_if_any(tensor: schema.TensorT) -> schema.QuantizationParametersT | None:
-    return tensor.quantization if getattr(tensor.quantization, "scale", None) is not None else None

@@ -20,6 +20,7 @@ MOVING = {
     **dict.fromkeys(["RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"], 2),
     **dict.fromkeys(["SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"], 2),
 }
+INT8_VERSIONS = WEIGHTED | RESCALING | MOVING
 #: The axis of the output channels in the kernel, which is each op's second operand.
 KERNEL_AXES = {
     **dict.fromkeys(["CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"], 0),

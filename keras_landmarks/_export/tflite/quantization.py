@@ -12,9 +12,8 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._export.tflite.activation_ranges import Ranges, measure_ranges
 from keras_landmarks._export.tflite.flatbuffer import Flatbuffer, Graph, Op
 from keras_landmarks._export.tflite.int8_region import (
+    INT8_VERSIONS,
     KERNEL_AXES,
-    MOVING,
-    RESCALING,
     SMALLEST_MATRIX,
     WEIGHTED,
     Int8Region,
@@ -23,7 +22,6 @@ from keras_landmarks._export.tflite.int8_region import (
 )
 from keras_landmarks._runtimes.predictor import Arrays
 
-INT8_VERSIONS = WEIGHTED | RESCALING | MOVING
 # A kernel of a float op is worth shrinking from this share of all weights.
 SMALLEST_SHARE = 0.01
 

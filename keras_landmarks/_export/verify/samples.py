@@ -12,14 +12,14 @@ import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._runtimes.input_units import in_range, refuse_narrower
-from keras_landmarks._runtimes.metadata import float_image
+from keras_landmarks._runtimes.metadata import float_image, lacks_units
 from keras_landmarks._runtimes.predictor import Arrays, Predictor, fits
 from keras_landmarks._tasks.examples import Sample
 from keras_landmarks._tasks.inputs.images import centred
 from keras_landmarks._tasks.inputs.kind import InputKind
 from keras_landmarks._tasks.registry import input_kind_for_model
 from keras_landmarks._tasks.samples import default_inputs, file_samples
-from keras_landmarks.io.input_range import HOW_TO_STATE, INPUT_RANGE, states_units
+from keras_landmarks.io.input_range import HOW_TO_STATE, INPUT_RANGE
 
 # An iterable may be endless.
 MOST_ITEMS = 256
@@ -58,7 +58,7 @@ def read_samples(predictor: Predictor, data: Any, options: Mapping[str, Any]) ->
 
 
 def _require_units(predictor: Predictor, given: str) -> None:
-    if float_image(predictor.inputs) and not states_units(predictor.metadata):
+    if lacks_units(predictor.metadata, predictor.inputs):
         raise InputError(
             f"The model takes floats, and does not say whether it expects values like {given}. "
             f"{HOW_TO_STATE}"
