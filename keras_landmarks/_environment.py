@@ -9,15 +9,15 @@ from pathlib import Path
 
 
 def prepare_tensorflow() -> None:
-    """For our own commands: the reusing allocator and quiet logs, unless the user chose others."""
-    # Without it, on CPUs where oneDNN is off, every large tensor is freshly mapped memory.
+    """Turns on memory reuse and quiet logs for our commands, unless the user has set either."""
+    # Without this allocator, CPUs with oneDNN off map fresh memory for every large tensor.
     os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["KERAS_BACKEND"] = "tensorflow"
 
 
 def import_tensorflow() -> None:
-    """On Intel CPUs, TensorFlow announces oneDNN on import even when told to log nothing."""
+    """Hides the oneDNN notice that TensorFlow prints on Intel CPUs even when its logs are off."""
     if "tensorflow" not in sys.modules and os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3":
         with silenced_stderr():
             importlib.import_module("tensorflow")

@@ -9,7 +9,7 @@ class InputError(ValueError):
 
 
 def refuse_newer(stored: object, known: int, what: object) -> None:
-    """Every file of ours carries a format number. A higher one than `known` must not be misread."""
+    """Raises if a file's format number is above `known`, so that the file is never misread."""
     if not isinstance(stored, int) or stored > known:
         raise InputError(
             f"{what} has format {stored!r}, and this keras-landmarks reads formats up to {known}. "

@@ -1,4 +1,4 @@
-"""Writing so that a failure loses nothing."""
+"""Writes files and folders in such a way that a crash or a full disk loses nothing."""
 
 import errno
 import itertools
@@ -16,15 +16,15 @@ from typing import Any
 from keras_landmarks._errors import InputError
 
 SCRATCH_PREFIX = ".partial-keras-landmarks-"
-#: Where no lock can tell whether a scratch folder is in use, its age does.
+#: Where folders cannot be locked, a scratch folder counts as abandoned once it is this old.
 ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
 def require_writable(folder: Path) -> None:
-    """Refuses, before any work, a folder that cannot be made or written in. Leaves nothing."""
+    """Raises if the folder cannot be created or written in. The check leaves nothing behind."""
     nearest = next(x for x in (folder, *folder.parents) if os.path.lexists(x) or x == x.parent)
     try:
-        # Only trying tells: permissions say nothing of read-only mounts, quotas or root.
+        # We have to try it, as permissions say nothing about read-only mounts, quotas or root.
         shutil.rmtree(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=nearest), ignore_errors=True)
     except OSError as error:
         cause = f"{nearest} is not a folder" if error.errno == errno.ENOTDIR else error.strerror
@@ -32,7 +32,7 @@ def require_writable(folder: Path) -> None:
 
 
 def prepare_output(path: Path) -> None:
-    """What a command does before any work on the one new file or folder that it will write."""
+    """Checks, before a command starts its work, that it can create the file or folder `path`."""
     refuse_existing(path)
     require_writable(path.parent)
     remove_abandoned_scratch(path.parent)
@@ -40,7 +40,7 @@ def prepare_output(path: Path) -> None:
 
 @contextmanager
 def held_folder(folder: Path) -> Iterator[None]:
-    """An output folder for this process alone. Leaves no empty folder of its own making."""
+    """Creates and locks an output folder. Any folder that it creates is removed if left empty."""
     require_writable(folder)
     made = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
@@ -64,14 +64,14 @@ def held_folder(folder: Path) -> Iterator[None]:
 def written_whole(path: Path, *, replace: bool = True) -> Iterator[Path]:
     """Yields a temporary path of the same name, which becomes `path` only if the block succeeds.
 
-    Without `replace`, a `path` that has appeared meanwhile is kept, and is an `InputError`.
+    With `replace=False`, a `path` that has appeared meanwhile is kept, and `InputError` is raised.
     """
     try:
         with scratch_in(path.parent) as folder:
             temporary = folder / path.name
             yield temporary
             if temporary.is_file():
-                # Or a power cut could leave the new name on an empty file.
+                # Without this, a power cut could leave an empty file under the new name.
                 with temporary.open("rb+") as file:
                     os.fsync(file.fileno())
             if replace:
@@ -89,7 +89,7 @@ def move_to_new(finished: Path, path: Path) -> None:
     refuse_existing(path)
     try:
         if finished.is_dir():
-            finished.rename(path)  # which replaces nothing but an empty folder
+            finished.rename(path)  # This can replace only an empty folder.
             return
         try:
             path.hardlink_to(finished)
@@ -111,7 +111,7 @@ def is_out_of_space(error: BaseException) -> bool:
 
 @contextmanager
 def scratch_in(folder: Path) -> Iterator[Path]:
-    """An empty, hidden folder, from which a file moves into `folder` in one step."""
+    """Yields an empty, hidden subfolder, from which files move into `folder` atomically."""
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         while True:
@@ -126,7 +126,7 @@ def scratch_in(folder: Path) -> Iterator[Path]:
 
 
 def remove_abandoned_scratch(folder: Path) -> None:
-    """Removes what killed processes were writing, and spares what living ones are."""
+    """Removes the scratch folders of killed processes, and keeps those of running ones."""
     for scratch in folder.glob(f"{SCRATCH_PREFIX}*"):
         with suppress(OSError), locked(scratch) as is_held:
             if is_held or time.time() - scratch.stat().st_mtime > ABANDONED_AFTER_SECONDS:
@@ -135,7 +135,7 @@ def remove_abandoned_scratch(folder: Path) -> None:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[bool]:
-    """Raises BlockingIOError if another process holds the folder. A kill releases it too.
+    """Locks the folder until the block or the process ends. Raises BlockingIOError if it is taken.
 
     Yields False where folders cannot be locked: on Windows and some network file systems.
     """
@@ -173,6 +173,6 @@ def refuse_existing(path: Path) -> None:
 
 
 def free_path(path: Path) -> Path:
-    """`path`, or the first of `NAME-2`, `NAME-3` and so on that does not exist."""
+    """Returns the first of `path`, `NAME-2`, `NAME-3` and so on that does not exist."""
     numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
     return next(option for option in itertools.chain([path], numbered) if not option.exists())

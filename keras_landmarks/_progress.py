@@ -1,4 +1,4 @@
-"""The terminal: progress bars and notes go to stderr, so that stdout holds results alone."""
+"""Progress bars and notes. They go to stderr, so that stdout holds only results."""
 
 import re
 import warnings
@@ -19,7 +19,7 @@ _is_new: ContextVar[Callable[[str], bool]] = ContextVar("is_new", default=lambda
 
 
 def printable(text: str) -> str:
-    r"""Spells out control characters, and a name's bytes that are not UTF-8: `Sch\xe4del`."""
+    r"""Escapes control characters, and bytes of a file name that are not UTF-8: `Sch\xe4del`."""
 
     def spelt(match: re.Match[str]) -> str:
         code = ord(match[0])
@@ -29,12 +29,12 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
-    """For the terminal alone."""
+    """Prints a message that never goes into a report."""
     console.print(printable(message))
 
 
 def note(message: str) -> None:
-    """For the terminal, and for the report if the command gathers `Remarks`."""
+    """Prints a message, which also goes into the report if the command is gathering `Remarks`."""
     if _is_new.get()(message):
         say(message)
 
@@ -56,9 +56,9 @@ class Remarks:
 
     @contextmanager
     def gathered(self, about: Path | None = None) -> Iterator[list[str]]:
-        """Yields a list that has all the block's remarks when it ends. Warnings wait till then.
+        """Yields a list that collects the block's remarks. Warnings are held back until it ends.
 
-        Other libraries' warnings name no file, and gain the name of the one that it is `about`.
+        Warnings from other libraries name no file, so they get the path `about` as a prefix.
         """
         own: list[str] = []
 
@@ -87,7 +87,7 @@ class Remarks:
 
 @contextmanager
 def caught_warnings() -> Iterator[list[warnings.WarningMessage]]:
-    """Also those that the program filters out, or has shown before."""
+    """Records warnings, including any UserWarning that is filtered out or was shown before."""
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         assert caught is not None
         yield caught

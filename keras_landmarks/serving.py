@@ -42,11 +42,11 @@ from tensorflow.python.framework.op_def_registry import get as op_definition
 
 __all__ = ["MLServerRuntime"]
 
-#: In coarse voxels, the widest scan that a `ScanLandmarker` searches.
+#: The width, in coarse voxels, of the widest scan that a `ScanLandmarker` searches.
 MAX_SEARCH_SIDE = 192
-#: Hot pixels and overshoot lie outside any range, but never this share of them by a whole span.
+#: At most this share of pixels, such as hot pixels or overshoot, may be a whole span out of range.
 MOST_OUTSIDE = 0.01
-#: The metadata that say which values a model of floats expects.
+#: The metadata keys that say which values a model with float input expects.
 UNITS = {"input_range", "intensity_range", "stored_values"}
 
 #: An op that TensorFlow marks as stateful is refused, unless its state is one of these.
@@ -56,12 +56,12 @@ HARMLESS_STATE = re.compile(
     r"|Random|TruncatedNormal|^Rng|^Multinomial$|^CheckNumerics|^TensorArray|^Stack|^CudnnRNN"
     r"|HashTable|^LookupTable|^InitializeTableV2$|^DestroyResourceOp$"
 )
-#: These reach outside, marked or not.
+#: These ops reach outside the graph, whether or not they are marked as stateful.
 REACHES_OUTSIDE = re.compile(
     r"File|PyFunc|Print|Summary|Dataset|Reader|^Debug(?!Gradient)|Rpc|ImmutableConst|RemoteCall"
     r"|^Abort|^TRT|^_"
 )
-#: Every SavedModel has two functions for its weights, which need these.
+#: Every SavedModel has two functions that save and restore its weights, and they need these ops.
 OWN_WEIGHTS = {
     "__inference__traced_save_": {"SaveV2", "ShardedFilename", "MergeV2Checkpoints"},
     "__inference__traced_restore_": {"RestoreV2"},
@@ -160,7 +160,7 @@ def meta_graphs(path: Path) -> Any:
 
 
 def _side_effects(path: Path) -> str:
-    """The ops that could reach beyond the model's tensors, as a list for a message."""
+    """Lists the ops that could reach beyond the model's tensors, as text for a message."""
     found = set()
     for graph in meta_graphs(path):
         if not graph.HasField("object_graph_def"):
@@ -171,7 +171,7 @@ def _side_effects(path: Path) -> str:
         for function in library.function:
             name, ops = function.signature.name, {node.op for node in function.node_def}
             for start, allowed in OWN_WEIGHTS.items():
-                # Loading runs neither, unless something names it or it stands in for another.
+                # Loading runs neither, unless it is referred to or implements another function.
                 is_idle = name.startswith(start) and runnable.count(name.encode()) == 1
                 ops -= allowed if is_idle and "api_implements" not in function.attr else set()
             found |= ops
@@ -179,14 +179,14 @@ def _side_effects(path: Path) -> str:
 
 
 def _reaches_outside(name: str) -> bool:
-    op = op_definition(name)  # or None for a function of the graph's own
+    op = op_definition(name)  # This is None for one of the graph's own functions.
     is_unknown_state = op and op.is_stateful and not HARMLESS_STATE.search(name)
     return bool(op and (is_unknown_state or REACHES_OUTSIDE.search(name)))
 
 
 @contextmanager
 def _plain_name(path: Path) -> Iterator[Path]:
-    """TensorFlow takes a folder's name for a pattern, and only in UTF-8."""
+    """Links to the folder if needed, because TensorFlow reads paths as UTF-8 glob patterns."""
     if re.fullmatch(r"[\w ./:~-]+", path.absolute().as_posix()):
         yield path
         return
@@ -253,7 +253,7 @@ def _files(given: types.RequestInput) -> np.ndarray:
 
 
 def _numbers(given: types.RequestInput) -> np.ndarray:
-    """A list of numbers, or the array's little-endian bytes as one base64 text."""
+    """Reads a list of numbers, or the array's little-endian bytes as one base64 string."""
     data = given.data.root
     if isinstance(data, str):
         return np.frombuffer(base64.b64decode(data), to_dtype(given).newbyteorder("<"))
@@ -271,7 +271,7 @@ def _cast(values: np.ndarray, dtype: np.dtype, name: str) -> np.ndarray:
 
 
 def _check_range(images: np.ndarray, black: float, white: float) -> None:
-    """A model that expects 0 to 1 would answer 0 to 255 too, and with confidence."""
+    """A model that expects 0 to 1 would otherwise give confident, wrong answers for 0 to 255."""
     span = white - black
     for image in images:
         if np.mean((image < black - span) | (image > white + span)) > MOST_OUTSIDE:
@@ -298,7 +298,7 @@ def _check_scans(shape: tf.TensorShape, affines: np.ndarray, coarse_spacing_mm: 
 
 
 def _cause(error: tf.errors.OpError) -> str:
-    """TensorFlow's message without the graph's nodes, and the traceback of the export."""
+    """Returns TensorFlow's message without the graph's node names and the export's traceback."""
     if refusal := re.search(r"assertion failed: \[(.*?)\]", error.message):
         return refusal[1]
     lines = [line for line in error.message.splitlines() if line.strip() and "[[" not in line]
@@ -311,7 +311,7 @@ def _output(name: str, array: np.ndarray) -> types.ResponseOutput:
 
 
 def _warm_up_requests(path: Path) -> list[tuple[str, dict[str, tf.Tensor]]]:
-    """(signature, inputs) of each `PredictionLog` that is there for TensorFlow Serving."""
+    """Reads the signature name and inputs of each `PredictionLog` stored for TensorFlow Serving."""
 
     def fields(message: bytes, number: int) -> list[bytes]:
         parsed = Empty.FromString(message)

@@ -22,13 +22,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ExportJob:
-    """What a format is asked to write."""
+    """Everything that a format needs in order to write an export."""
 
     model: keras.Model
     specs: Specs
     #: The Keras model as a predictor. Its `metadata` is the one to store.
     reference: Predictor
-    #: Those of the format's `options` that the user has set.
+    #: The values that the user has set for the format's `options`.
     options: Mapping[str, Any]
     #: The inputs from `--data` on which to measure ranges, or None if there is no data.
     samples: Iterable[Arrays] | None
@@ -36,11 +36,11 @@ class ExportJob:
 
 class ExportFormat(ABC):
     name: ClassVar[str]
-    #: What messages call it.
+    #: The format's name as it appears in messages.
     title: ClassVar[str]
-    #: The ending of its file, or "" if it is a folder.
+    #: The file extension, or "" if the export is a folder.
     suffix: ClassVar[str]
-    #: The options of `export` that only some formats have, and this one does.
+    #: The format-specific options of `export` that this format accepts.
     options: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
@@ -61,7 +61,7 @@ class ExportFormat(ABC):
         return model
 
     def finish(self, job: ExportJob, path: Path, exported: Predictor, cases: list[Case]) -> float:
-        """Runs once the export has agreed on `cases`. Returns any further difference it finds."""
+        """Runs after the export has matched Keras on `cases`. Returns any further difference."""
         return 0.0
 
 
@@ -134,10 +134,10 @@ FORMATS: dict[str, ExportFormat] = {x.name: x for x in (SavedModelFormat(), TFLi
 
 
 def format_at(path: Path) -> ExportFormat | None:
-    """The format of an existing export."""
+    """Returns the format of the export at `path`, or None if there is none."""
     return next((x for x in FORMATS.values() if x.lies_at(path)), None)
 
 
 def format_for_name(path: Path) -> ExportFormat:
-    """The format that a new file's ending stands for. Any other name is a SavedModel's."""
+    """Returns the format that a file extension stands for. Any other name is a SavedModel."""
     return {x.suffix: x for x in FORMATS.values()}.get(path.suffix.lower(), FORMATS["saved_model"])

@@ -1,4 +1,4 @@
-"""Whether an output holds probabilities, read from the ops that make it and not from samples."""
+"""Decides whether an output holds probabilities, from the ops that compute it, not from samples."""
 
 import functools
 import math
@@ -11,7 +11,7 @@ from keras_landmarks.models.sliding_window import SlidingWindow
 
 Bounds = tuple[float, float]
 UNBOUNDED = (-math.inf, math.inf)
-#: Ops that give values of their first operand, means of those, or zeros.
+#: These ops return values of their first operand, means of those values, or zeros.
 KEEP_BOUNDS = {
     *["Identity", "StopGradient", "EnsureShape", "Cast", "Reshape", "Squeeze", "ExpandDims"],
     *["Transpose", "ReverseV2", "Slice", "StridedSlice", "Split", "SplitV", "Unpack", "GatherV2"],
@@ -21,8 +21,8 @@ KEEP_BOUNDS = {
 
 
 def gives_probabilities(model: keras.Model, output: tf.Tensor) -> bool:
-    """`output` is the model's, in a graph. A softmax or a sigmoid has to bound it."""
-    if isinstance(model, SlidingWindow):  # Its loop only moves the classifier's answers.
+    """Whether a softmax or a sigmoid keeps `output`, the model's traced output, within 0 to 1."""
+    if isinstance(model, SlidingWindow):  # Its loop only moves the classifier's outputs around.
         shape = [1, *model.metadata["patch_size"], model.input.shape[-1]]
         once = tf.function(lambda patches: classify(model.patch_model, patches), autograph=False)
         (output,) = once.get_concrete_function(tf.TensorSpec(shape, model.input.dtype)).outputs
@@ -45,7 +45,7 @@ def _bounds(last: tf.Operation) -> Bounds:
             return (min(low, 0), max(high, 0)) if op.type == "Pad" else (low, high)
         if op.type not in ("ConcatV2", "Pack", "Maximum", "AddV2", "Sub", "Mul", "RealDiv"):
             return UNBOUNDED
-        # As in an ensemble, or in 1 - p.
+        # Arithmetic on probabilities occurs in ensembles, and in 1 - p.
         operands = [bounds_of(x.op) for x in op.inputs if x.dtype.is_floating]
         lows, highs = zip(*operands, strict=True)
         if min(lows) < 0 or (op.type == "RealDiv" and lows[1] == 0):

@@ -1,4 +1,4 @@
-"""Keras's own layers in forms that LiteRT runs, accelerates and quantises, with equal results."""
+"""Equivalent forms of Keras's own layers that LiteRT can run, accelerate and quantise."""
 
 import copy
 import functools
@@ -19,7 +19,7 @@ Rewrite = tuple[type, str, Callable[..., Any]]
 
 
 def rewritten(model: keras.Model, rewrites: Sequence[Rewrite]) -> keras.Model:
-    """A copy of the model in which the rewrites apply, however deeply the layers are nested.
+    """Returns a copy of the model with the rewrites applied, however deeply its layers are nested.
 
     Only the rewritten layers and those that contain them are copied, and the copies share the
     model's weights. A subclass that overrides a method keeps its own.
@@ -83,7 +83,7 @@ def _convolve(layer: Any, volumes: tf.Tensor, kernel: Any) -> tf.Tensor:
 
 @_channels_last
 def _pool(layer: Any, volumes: tf.Tensor) -> tf.Tensor:
-    """Within each plane, and then across the planes."""
+    """Pools a volume with 2D ops: first within each plane, and then across the planes."""
     pool = tf.nn.max_pool2d if layer.pool_mode == "max" else tf.nn.avg_pool2d
     window, strides, padding = layer.pool_size, layer.strides, layer.padding.upper()
     batch, depth, *plane, channels = sizes(volumes)
@@ -95,7 +95,7 @@ def _pool(layer: Any, volumes: tf.Tensor) -> tf.Tensor:
 
 
 def _upsample(layer: Any, call: Callable, inputs: tf.Tensor) -> tf.Tensor:
-    """On free sizes Keras's upsampling hides the channel count, which TFLite's Conv2D needs."""
+    """For free sizes, Keras's upsampling loses the channel count, which TFLite's Conv2D needs."""
     outputs = call(inputs)
     outputs.set_shape(layer.compute_output_shape(inputs.shape))
     return tf.reshape(outputs, sizes(outputs))

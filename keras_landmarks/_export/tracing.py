@@ -34,9 +34,9 @@ def call_as_exported(model: keras.Model, inputs: Mapping[str, tf.Tensor]) -> dic
 
 
 def fixed_specs(model: keras.Model, shape: Sequence[int] | None) -> dict[str, tf.TensorSpec]:
-    """`shape` is the spatial sizes of the images, for a batch of one, or their whole shape.
+    """Fixes the input sizes. `shape` is the spatial sizes, for a batch of one, or the whole shape.
 
-    Without it, the model must fix the spatial sizes itself.
+    If `shape` is None, the model must fix the spatial sizes itself.
     """
     specs = input_specs(model)
     rank = max(spec.shape.rank for spec in specs.values())

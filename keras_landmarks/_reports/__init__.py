@@ -1,1 +1,1 @@
-"""Pictures and pages for people."""
+"""The HTML reports and picture sheets that the commands write."""

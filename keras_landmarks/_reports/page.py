@@ -1,4 +1,4 @@
-"""One offline HTML page from tables and pictures."""
+"""Writes tables and pictures as one self-contained HTML page."""
 
 import base64
 import io
@@ -91,7 +91,7 @@ def _table(table: Table) -> str:
 
 
 def _column(table: Table, heading: str, values: Sequence[str | int | float]) -> list[str]:
-    """The heading's cell, then the others."""
+    """Returns a column's HTML cells, starting with its heading."""
     numbers = [value for value in values if not isinstance(value, str)]
     if len(numbers) < len(values):
         texts = (escape(format_value(value)) for value in values)
@@ -108,7 +108,7 @@ def _column(table: Table, heading: str, values: Sequence[str | int | float]) -> 
 
 
 def _decimals(numbers: Sequence[float]) -> int:
-    """The same for a whole column: three digits of a typical value, or fewer if all are round."""
+    """Gives a typical value of the column three digits, or fewer if all its values are round."""
     sizes = [abs(number) for number in numbers if number and math.isfinite(number)] or [1]
     most = min(max(2 - math.floor(math.log10(statistics.median_low(sizes))), 0), 6)
     return next((n for n in range(most) if all(size == round(size, n) for size in sizes)), most)

@@ -1,4 +1,4 @@
-"""Notes and warnings as a section of a report, which must not tell where the files lay."""
+"""Makes a report section of notes and warnings, without revealing the user's folder names."""
 
 import os
 import re
@@ -17,7 +17,7 @@ def remarks_table(messages: Iterable[str], root: Path | None = None) -> Table:
 
 
 def without_folders(message: str, root: Path | None = None) -> str:
-    """Cuts each path in a message to its last name, or to its part below `root`.
+    """Shortens each path in a message to its last component, or to its part below `root`.
 
     A folder's name may hold spaces, so the file system is asked where a path ends.
     """

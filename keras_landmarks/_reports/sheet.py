@@ -1,4 +1,4 @@
-"""A gallery as one PNG."""
+"""Draws the pictures of a gallery side by side in one PNG."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,6 +1,6 @@
-"""A SavedModel is a program, and its ops can read and write files. Ours only compute.
+"""Checks that a SavedModel only computes. It is a program, whose ops could read or write files.
 
-`serving.py` has to stand alone, so it repeats this check. A test holds the two together.
+`serving.py` has to stand alone, so it repeats this check. A test checks that the two agree.
 """
 
 import re
@@ -15,12 +15,12 @@ HARMLESS_STATE = re.compile(
     r"|Random|TruncatedNormal|^Rng|^Multinomial$|^CheckNumerics|^TensorArray|^Stack|^CudnnRNN"
     r"|HashTable|^LookupTable|^InitializeTableV2$|^DestroyResourceOp$"
 )
-#: These reach outside, marked or not.
+#: These ops reach outside the graph, whether or not they are marked as stateful.
 REACHES_OUTSIDE = re.compile(
     r"File|PyFunc|Print|Summary|Dataset|Reader|^Debug(?!Gradient)|Rpc|ImmutableConst|RemoteCall"
     r"|^Abort|^TRT|^_"
 )
-#: Every SavedModel has two functions for its weights, which need these.
+#: Every SavedModel has two functions that save and restore its weights, and they need these ops.
 OWN_WEIGHTS = {
     "__inference__traced_save_": {"SaveV2", "ShardedFilename", "MergeV2Checkpoints"},
     "__inference__traced_restore_": {"RestoreV2"},
@@ -28,7 +28,7 @@ OWN_WEIGHTS = {
 
 
 def side_effects(path: Path) -> str:
-    """The ops that could reach beyond the model's tensors, as a list for a message."""
+    """Lists the ops that could reach beyond the model's tensors, as text for a message."""
     found = set()
     for graph in meta_graphs(path):
         if not graph.HasField("object_graph_def"):
@@ -39,7 +39,7 @@ def side_effects(path: Path) -> str:
         for function in library.function:
             name, ops = function.signature.name, {node.op for node in function.node_def}
             for start, allowed in OWN_WEIGHTS.items():
-                # Loading runs neither, unless something names it or it stands in for another.
+                # Loading runs neither, unless it is referred to or implements another function.
                 is_idle = name.startswith(start) and runnable.count(name.encode()) == 1
                 ops -= allowed if is_idle and "api_implements" not in function.attr else set()
             found |= ops
@@ -47,6 +47,6 @@ def side_effects(path: Path) -> str:
 
 
 def _reaches_outside(name: str) -> bool:
-    op = op_definition(name)  # or None for a function of the graph's own
+    op = op_definition(name)  # This is None for one of the graph's own functions.
     is_unknown_state = op and op.is_stateful and not HARMLESS_STATE.search(name)
     return bool(op and (is_unknown_state or REACHES_OUTSIDE.search(name)))

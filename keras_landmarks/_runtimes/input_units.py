@@ -1,4 +1,4 @@
-"""The values that a model of floats expects: what its first layers show, and data held to them."""
+"""Infers a float model's input range from its first layers, and checks data against a range."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -16,11 +16,11 @@ from keras_landmarks.models.sliding_window import SlidingWindow
 
 #: What 8-bit values are divided by to bring them to 0..1 or to -1..1.
 BYTE_DIVISORS = (255, 127.5)
-#: A step that divides by more, or takes away more, is made for a file's own whole numbers.
+#: A layer that divides by more than this, or subtracts more, expects a file's raw integer values.
 RAW_DIVISOR, RAW_MEAN = 10, 16
 LEVELS = (0, 100, 200)
 FREE_SIDE = 32
-#: Hot pixels and overshoot lie outside any range, but never this share of them by a whole span.
+#: At most this share of pixels, such as hot pixels or overshoot, may be a whole span out of range.
 MOST_OUTSIDE = 0.01
 
 
@@ -35,7 +35,7 @@ def with_range(metadata: Mapping[str, Any], inputs: Described, stated: list[floa
 
 
 def evident_units(model: keras.Model) -> dict[str, Any]:
-    """Metadata for a model that starts by scaling, as with `Rescaling(1 / 255)`, or else {}."""
+    """Returns the range metadata that a first layer like `Rescaling(1 / 255)` implies, or {}."""
     for node in _first_steps(model):
         if node is None or not (line := _as_line(node)):
             break
@@ -44,7 +44,7 @@ def evident_units(model: keras.Model) -> dict[str, Any]:
             return {INPUT_RANGE: [0.0, 255.0]}
         if (slope * RAW_DIVISOR < 1).all() or (zero > RAW_MEAN).all():
             return {STORED_VALUES: True}
-        # Such as 2x - 1, or ImageNet's mean and deviation.
+        # This matches 2x - 1, or normalising by ImageNet's mean and standard deviation.
         if (slope > 1.9).all() and np.allclose(zero, 0.5, atol=0.1):
             return {INPUT_RANGE: [0.0, 1.0]}
         if not (np.allclose(slope, 1, atol=0.02) and np.allclose(zero, 0)):
@@ -53,7 +53,7 @@ def evident_units(model: keras.Model) -> dict[str, Any]:
 
 
 def _first_steps(model: keras.Model) -> Iterator[Any]:
-    """The nodes that the image passes in turn, through nested models. None where paths part."""
+    """Yields the nodes that the image passes through, also in nested models. None marks a fork."""
     model = model.patch_model if isinstance(model, SlidingWindow) else model
     if not has_graph(model):
         yield None
@@ -71,9 +71,9 @@ def _first_steps(model: keras.Model) -> Iterator[Any]:
 
 
 def _as_line(node: Any) -> tuple[np.ndarray, np.ndarray] | None:
-    """For each channel, the step's slope and the value that it takes to 0, if it is a line.
+    """If the node is affine, returns each channel's slope and the input value that it maps to 0.
 
-    The step is run on flat images, so a `Lambda` or a user's own layer counts as well.
+    The node is run on constant images, so this also works for a `Lambda` or a user's own layer.
     """
     operation, (source,), (result,) = node.operation, node.input_tensors, node.outputs
     is_learnt = getattr(operation, "weights", []) and not isinstance(
@@ -110,7 +110,7 @@ def in_range(image: np.ndarray, expected: Sequence[float], source: str) -> np.nd
 
 
 def refuse_narrower(images: list[np.ndarray], expected: Sequence[float], source: str) -> None:
-    """Such as 0 to 1 for a model of 0 to 255: int8 would then clip every real image."""
+    """Refuses data like 0 to 1 for a model of 0 to 255: int8 would then clip every real image."""
     spread = max(x.max() for x in images) - min(x.min() for x in images)
     if 0 < spread * 100 < expected[1] - expected[0] and max(x.max() for x in images) < 3:
         raise _misfit(images, expected, source)

@@ -1,4 +1,4 @@
-"""The configuration in a Keras 2 HDF5 file, rewritten so that Keras 3 builds the same model."""
+"""Rewrites the configuration in a Keras 2 HDF5 file, so that Keras 3 builds the same model."""
 
 import re
 from collections.abc import Iterator
@@ -12,14 +12,15 @@ from keras_landmarks._errors import InputError
 Entry = dict[str, Any]
 
 MODELS = ("Sequential", "Functional", "Model")
-#: Classes -> what Keras 2 stored for them, which has no bearing on results and Keras 3 rejects.
+#: For each pattern of classes, the Keras 2 arguments that Keras 3 rejects. None affects results.
 OBSOLETE = {
     r"(Depthwise|Separable)Conv\dD": "groups|kernel_regularizer|kernel_constraint",
     r"Conv\dDTranspose": "groups",
     r"SpatialDropout\dD": "noise_shape|trainable",
     r".*": r"\w+_initializer|rng_type|batch_input_shape|ragged",
 }
-#: TensorFlow's operators -> the layer for two tensors, and `Rescaling`'s arguments for a number.
+#: For each TensorFlow operator: the layer for two tensors, and `Rescaling`'s arguments for a
+#: number.
 OPERATORS = {
     "__operators__.add": ("Add", lambda y: {"scale": 1.0, "offset": y}),
     "math.add": ("Add", lambda y: {"scale": 1.0, "offset": y}),
@@ -60,7 +61,7 @@ def _layer(kind: str, config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _model(kind: str, config: dict[str, Any]) -> dict[str, Any]:
-    # Keras 3 would hand it down and thaw frozen layers, whose weights are stored in another order.
+    # Keras 3 would pass it on and unfreeze layers, whose weights are stored in another order.
     if config.get("trainable"):
         del config["trainable"]
     layers = config["layers"]
@@ -79,7 +80,7 @@ def _model(kind: str, config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _count_calls_from_zero(config: dict[str, Any]) -> None:
-    """Keras 2 counted the making of a nested model as its first call."""
+    """Renumbers calls, because Keras 2 counted building a nested model as its first call."""
     inner = list(_references([layer["inbound_nodes"] for layer in config["layers"]]))
     outputs = list(_references(config["output_layers"]))
     for layer in config["layers"]:
@@ -93,7 +94,7 @@ def _count_calls_from_zero(config: dict[str, Any]) -> None:
 
 
 def _references(wiring: Any) -> Iterator[list]:
-    """Each [layer's name, number of its call, number of its output, ...], at any depth."""
+    """Yields each [layer name, call index, output index, ...] in `wiring`, at any depth."""
     if isinstance(wiring, list) and len(wiring) > 2 and isinstance(wiring[0], str):
         yield wiring
     elif isinstance(wiring, list | tuple | dict):
@@ -102,7 +103,7 @@ def _references(wiring: Any) -> Iterator[list]:
 
 
 def _operator_as_layer(entry: Entry) -> Entry:
-    """Such as `x / 255` or `x + shortcut`, written between the layers of a functional model."""
+    """Replaces an operator between layers, such as `x / 255` or `x + shortcut`, with a layer."""
     config, (call, *others) = entry["config"], entry["inbound_nodes"]
     if config["function"] in OPERATORS and not others and call[0] != "_CONSTANT_VALUE":
         merge, rescaling = OPERATORS[config["function"]]

@@ -19,7 +19,7 @@ from keras_landmarks._internals import (
 )
 from keras_landmarks._runtimes.keras_2 import in_keras_3_terms
 
-#: A file can name any function of Keras for a `Lambda` to call. These only compute.
+#: A file can name any Keras function for a `Lambda` to call. These ones have no side effects.
 COMPUTES = re.compile(
     r"keras\.(ops|activations|losses|metrics|random)\.(?!(deserialize|serialize|get)$)[\w.]+"
     r"|keras\.applications\.[\w.]+\.preprocess_input"
@@ -35,13 +35,13 @@ REBUILD = (
 
 
 def open_keras_file(path: Path) -> keras.Model:
-    # `safe_mode=True` alone gives way to `keras.config.enable_unsafe_deserialization()`.
+    # `keras.config.enable_unsafe_deserialization()` would override `safe_mode=True` alone.
     with SafeModeScope(True):
         return _open_hdf5(path) if is_hdf5(path) else _open_archive(path)
 
 
 def is_hdf5(path: Path) -> bool:
-    """By its content: before version 2.12, Keras wrote HDF5 under the name `.keras` too."""
+    """Looks at the content, because before version 2.12 Keras also wrote HDF5 as `.keras`."""
     with path.open("rb") as file:
         return file.read(8) == b"\x89HDF\r\n\x1a\n"
 
@@ -50,7 +50,7 @@ def _open_archive(path: Path) -> keras.Model:
     if path.suffix != ".keras" or not zipfile.is_zipfile(path):
         raise InputError(f"{path} is not a whole .keras or .h5 file.")
     with zipfile.ZipFile(path) as archive:
-        # Keras reads the weights without their checksum.
+        # Keras does not verify the checksum when it reads the weights.
         if damaged := archive.testzip():
             raise InputError(f"{path} is damaged: {damaged} fails its checksum.")
         config = json.loads(archive.read("config.json"))

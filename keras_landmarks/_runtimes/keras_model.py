@@ -1,4 +1,4 @@
-"""A Keras model behind `Predictor`."""
+"""The `Predictor` for a Keras model."""
 
 import functools
 import json
@@ -21,12 +21,12 @@ from keras_landmarks._runtimes.signature import (
 
 #: What Keras, TensorFlow and LiteRT raise for an input that a model cannot take.
 REFUSALS = (ValueError, RuntimeError, tf.errors.OpError)
-#: So many variants with other options are kept. Each has its own weights and traced graph.
+#: At most this many results of `with_options` are cached. Each has its own weights and graph.
 MOST_VARIANTS = 4
 
 
 class KerasRuntime(Predictor):
-    """Traces once, and follows the model's weights as they change."""
+    """Traces the model once. Later changes to its weights still take effect."""
 
     def __init__(self, model: keras.Model, specs: Specs | None = None) -> None:
         specs = specs or input_specs(model)
@@ -50,6 +50,6 @@ class KerasRuntime(Predictor):
         return self._variant(json.dumps(changes, sort_keys=True, default=lambda x: x.tolist()))
 
     def _run(self, inputs: Arrays) -> Mapping[str, Any]:
-        # Called directly, several models would look to TensorFlow like one that keeps retracing.
+        # If the tf.function were called directly, several models would set off a retracing warning.
         self._traced = self._traced or self._function.get_concrete_function()
         return self._traced({name: tf.constant(value) for name, value in inputs.items()})

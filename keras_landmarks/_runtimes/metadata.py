@@ -12,7 +12,7 @@ METADATA_FILE = "keras_landmarks.json"
 SAVED_MODEL_METADATA = f"assets.extra/{METADATA_FILE}"
 METADATA_FORMAT = 1
 
-#: A tensor's name -> its shape, with None for a free size, and its dtype.
+#: Maps a tensor's name to its shape, with None for a free size, and its dtype.
 Described = dict[str, tuple[tuple[int | None, ...], np.dtype]]
 
 
@@ -41,7 +41,7 @@ class Metadata(TypedDict, total=False):
 
 
 def float_image(inputs: Described) -> str | None:
-    """The name of the model's one 2D or 3D image, if that is float. A scan model has none."""
+    """Returns the name of the only 2D or 3D image input, if it is float and not a scan."""
     images = [name for name, (shape, _) in inputs.items() if len(shape) > 3]
     if len(images) != 1 or "affine" in inputs or inputs[images[0]][1].kind != "f":
         return None
@@ -54,11 +54,11 @@ def lacks_units(metadata: Mapping[str, Any], inputs: Described) -> bool:
 
 
 def stored_metadata(metadata: Mapping[str, Any], inputs: Described) -> dict[str, Any]:
-    """An unknown range is stored as null, which tells it from an export of version 0.1.0."""
+    """Stores an unknown range as null, unlike exports of version 0.1.0, which lack the key."""
     unknown = {INPUT_RANGE: None} if lacks_units(metadata, inputs) else {}
     return {"format": METADATA_FORMAT, **metadata, **unknown}
 
 
 def decoder_path(network: Path) -> Path:
-    """Where the decoder of a static TFLite network lies."""
+    """Returns the path of the decoder that belongs to a static TFLite network."""
     return network.with_suffix(".decoder.tflite")

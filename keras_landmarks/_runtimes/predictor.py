@@ -15,12 +15,12 @@ from keras_landmarks.io.input_range import INPUT_RANGE
 
 Arrays = dict[str, np.ndarray]
 TaskMetadata = TypeVar("TaskMetadata", bound=Metadata)
-#: The tasks know a model's only output by this name. An export uses it only where it is true.
+#: The tasks' name for a model's only output. An export uses it only for true probabilities.
 LONE_OUTPUT = "probabilities"
 
 
 class Predictor(ABC, Generic[TaskMetadata]):
-    """Maps named arrays to named arrays. It checks and casts the inputs, and a subclass runs."""
+    """Maps named arrays to named arrays. It checks and casts inputs, and a subclass runs them."""
 
     metadata: TaskMetadata
     inputs: Described
@@ -60,7 +60,7 @@ class Predictor(ABC, Generic[TaskMetadata]):
         return {name: np.asarray(outputs[name]) for name in self.outputs}
 
     def with_options(self, **changes: Any) -> "Predictor | None":
-        """The same model with other settings, or None if they are fixed, as in an export."""
+        """Returns the model with other settings, or None if they are fixed, as in an export."""
         return None
 
     @abstractmethod

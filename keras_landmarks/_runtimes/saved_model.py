@@ -1,4 +1,4 @@
-"""A SavedModel behind `Predictor`."""
+"""The `Predictor` for a SavedModel."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -28,7 +28,7 @@ class SavedModelRuntime(Predictor):
 
 
 def load_saved_model(path: Path) -> Any:
-    """`tf.saved_model.load`, for a graph that only computes, in a folder of any name."""
+    """Like `tf.saved_model.load`, but refuses side effects and takes a folder of any name."""
     if found := side_effects(path):
         raise InputError(f"{path} was not loaded: its graph does more than compute ({found}).")
     with for_tensorflow(path) as folder:

@@ -20,7 +20,7 @@ Specs = Mapping[str, tf.TensorSpec]
 
 
 def input_specs(model: keras.Model) -> dict[str, tf.TensorSpec]:
-    """A lone input that Keras named by itself is called "images"."""
+    """A single input with an automatic Keras name is renamed to "images"."""
     inputs = input_structure(model)
     if not isinstance(inputs, dict):
         flat = keras.tree.flatten(inputs)
@@ -34,7 +34,7 @@ def declared_outputs(model: keras.Model) -> dict[str, keras.KerasTensor]:
 
 
 def with_export_names(model: keras.Model, outputs: Mapping[str, Any]) -> dict[str, Any]:
-    """Outputs that are in no dictionary take the names that the user gave their layers."""
+    """Names outputs after their layers, if the user named those and returns no dictionary."""
     structure = output_structure(model)
     declared = name_outputs(structure)
     layers = [producer_of(tensor) for tensor in declared.values()]
@@ -53,7 +53,7 @@ def _is_named(layer: keras.Operation) -> bool:
 
 
 def _is_dense(model: keras.Operation) -> bool:
-    """Its own name and those of its layers come from the patch classifier."""
+    """Whether it was made from a patch classifier, whose model and layer names it inherits."""
     return "patch_size" in getattr(model, "metadata", {})
 
 
@@ -79,7 +79,7 @@ def name_outputs(outputs: Any) -> dict[str, Any]:
 
 
 def metadata_of(model: keras.Model) -> Any:
-    """The model's own `Metadata`, plus the range, canvas and threshold that its layers show."""
+    """Returns the model's `Metadata`, plus the range, canvas and threshold that its layers show."""
     metadata = dict(getattr(model, "metadata", {}))
     if letterbox := _lone_layer(model, Letterbox):
         metadata["image_size"] = list(letterbox.size)
@@ -92,7 +92,7 @@ def metadata_of(model: keras.Model) -> Any:
 
 
 def _lone_layer(model: keras.Model, kind: type) -> Any:
-    """At any depth, or None if there are several."""
+    """Returns the only layer of this kind at any depth, or None if there is not exactly one."""
     found = [layer for layer in all_layers(model) if isinstance(layer, kind)]
     return found[0] if len(found) == 1 else None
 

@@ -15,7 +15,7 @@ CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACC
 
 @contextmanager
 def for_tensorflow(folder: Path) -> Iterator[str]:
-    """A name for the existing `folder`. TensorFlow takes one for a pattern, and only in UTF-8."""
+    """Yields a safe name for an existing folder. TensorFlow reads paths as UTF-8 glob patterns."""
     with ExitStack() as stack:
         name = folder.absolute().as_posix()
         if re.search(r"[][*?\\]", name) or os.fsencode(name) != name.encode(errors="replace"):
@@ -25,7 +25,7 @@ def for_tensorflow(folder: Path) -> Iterator[str]:
         try:
             yield name
         except tf.errors.OpError as error:
-            # Its classes of error do not tell a full disk from a lack of memory. Its words do.
+            # Only the message tells a full disk from a lack of memory: the error class is the same.
             for number in CANNOT_WRITE:
                 if os.strerror(number) in error.message:
                     raise OSError(number, os.strerror(number), str(folder)) from error

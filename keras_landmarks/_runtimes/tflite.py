@@ -1,4 +1,4 @@
-"""A TFLite file behind `Predictor`, together with its decoder if it has one."""
+"""The `Predictor` for a TFLite file, together with its decoder if it has one."""
 
 import hashlib
 import os
@@ -17,13 +17,13 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._runtimes.metadata import METADATA_FILE, Described, decoder_path
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
 
-#: In the metadata of a static network: the checksum of the decoder that was written with it.
+#: Under this metadata key, a static network stores the checksum of the decoder written with it.
 DECODER_KEY = "decoder_sha256"
 _FIRST_INTERPRETER = threading.Lock()
 
 
 class TFLiteFile(Predictor):
-    """One file. Its inputs and outputs are in the order of the interpreter's indices."""
+    """Runs one file. Its inputs and outputs are in the order of the interpreter's indices."""
 
     def __init__(self, path: Path) -> None:
         # LiteRT cannot open a file whose name is not UTF-8.
@@ -39,7 +39,7 @@ class TFLiteFile(Predictor):
 
 
 class TFLiteRuntime(Predictor):
-    """A file, and after it the decoder that was written beside it, if there is one."""
+    """Runs a file, and then the decoder that was written beside it, if there is one."""
 
     def __init__(self, path: Path) -> None:
         network = TFLiteFile(path)
@@ -70,8 +70,8 @@ def open_interpreter(content: bytes) -> Interpreter:
     interpreter = Interpreter(model_content=content, num_threads=cores)
     if not _FIRST_INTERPRETER.acquire(blocking=False):
         return interpreter
-    # LiteRT announces XNNPACK on stderr, once a process, and has no setting against that.
-    # Not every network takes the sizes that a file starts with.
+    # LiteRT announces XNNPACK on stderr once in each process, and no setting turns that off.
+    # Allocating may fail, because not every network accepts the file's initial input sizes.
     with silenced_stderr(), suppress(RuntimeError):
         interpreter.allocate_tensors()
     return Interpreter(model_content=content, num_threads=cores)

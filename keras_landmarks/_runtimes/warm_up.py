@@ -24,7 +24,7 @@ WORKING_SIDE = 512
 
 
 class WarmModel(wrapt.ObjectProxy):
-    """Stands in for a model. Inference uses the one graph, and all else goes to the model."""
+    """A proxy for a model. Inference uses one traced graph; everything else goes to the model."""
 
     def __init__(self, model: keras.Model) -> None:
         super().__init__(model)
@@ -59,7 +59,7 @@ class WarmModel(wrapt.ObjectProxy):
         return keras.tree.map_structure(lambda *parts: np.concatenate(parts), *batches)
 
     def _graph_inputs(self, inputs: Any) -> list[tf.Tensor] | None:
-        """None for inputs that Keras has to adapt or refuse, such as a data set."""
+        """Returns None for inputs that Keras has to adapt or refuse, such as a data set."""
         declared, flat = input_structure(self.__wrapped__), keras.tree.flatten(inputs)
         if isinstance(inputs, Mapping) and isinstance(declared, Mapping):
             flat = keras.tree.flatten({key: inputs.get(key) for key in declared})
@@ -73,7 +73,7 @@ class WarmModel(wrapt.ObjectProxy):
 
 
 class WarmRuntime(KerasRuntime):
-    """Runs a `WarmModel` through the graph that it has, and traces no other."""
+    """Runs a `WarmModel` through its existing graph, without tracing another."""
 
     def _run(self, inputs: Arrays) -> Mapping[str, Any]:
         return with_export_names(self._model, call_by_name(self._model, inputs))
@@ -91,9 +91,9 @@ class WarmRuntime(KerasRuntime):
 
 
 def blank_at_working_size(predictor: Predictor, probe: Arrays) -> Arrays | None:
-    """The probe with large black images, if a model's 2D sizes are free.
+    """Returns the probe with large black images, or None if the model's 2D sizes are fixed.
 
-    On a small probe alone, the first real image would still wait for fresh memory.
+    After only a small probe, the first real image would still wait for memory to be allocated.
     """
     blank = {
         name: np.zeros((len(probe[name]), WORKING_SIDE, WORKING_SIDE, probe[name].shape[3]), dtype)

@@ -1,4 +1,4 @@
-"""`model.keras`: only ever replaced by a better one, and repaired from the checkpoint."""
+"""Maintains `model.keras`: replaces it only with a better model, and repairs it if damaged."""
 
 from __future__ import annotations
 
@@ -25,19 +25,19 @@ class BestModel:
         self.plan, self.run, self.score_file = plan, run, score_file
         #: The file's bytes, of which each checkpoint keeps a copy.
         self.content = b""
-        #: What `validate` gave it, with higher better. None where that is not known.
+        #: Its validation score, signed so that higher is better, or None if that is unknown.
         self.score: float | None = None
         self._stored_file_score: float | None = None
 
     def take_over(self, stored_score: float | None) -> None:
-        """Starts from what a resumed run's folder holds. The checkpoint's score is of its copy."""
+        """Adopts a resumed run's model. `stored_score` holds only for the checkpoint's copy."""
         if repair_model(self.run):
             self.content = self.run.model.read_bytes()
             if self.content == read_model(self.run.checkpoint):
                 self.score = stored_score
 
     def offer(self, scores: dict[str, float]) -> None:
-        """Saves the plan's present weights, which gave `scores`, unless they are worse."""
+        """Saves the plan's current weights, which gave `scores`, unless they are worse."""
         score = self._signed(scores)
         if self.score is not None and not score >= self.score:
             return
@@ -50,7 +50,7 @@ class BestModel:
         self.content, self.score = content, score
 
     def _loses_to_stored(self, model: keras.Model) -> bool:
-        """`validate` knows only the weights in training, so both are scored as saved models."""
+        """Scores both models as saved files, because `validate` sees only the training weights."""
         if self._stored_file_score is None:
             self._stored_file_score = self._signed(self.score_file(self.run.model))
         with scratch_in(self.run.path) as scratch:
@@ -63,7 +63,7 @@ class BestModel:
 
 
 def repair_model(run: RunFolder) -> bool:
-    """Restores a cut or lost model from the checkpoint's copy. Says whether there is a model."""
+    """Restores a damaged or missing model from the checkpoint. Returns whether there is a model."""
     if is_whole(run.model):
         return True
     if content := read_model(run.checkpoint):

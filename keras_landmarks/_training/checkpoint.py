@@ -1,4 +1,4 @@
-"""`checkpoint.npz`: where a run stands, its last weights and optimiser, and its best model."""
+"""`checkpoint.npz` holds a run's progress, its latest weights and optimiser, and its best model."""
 
 import json
 import zipfile
@@ -20,17 +20,17 @@ STATE, BEST_MODEL = "state", "best_model"
 
 @dataclass
 class Position:
-    """With the recipe, it settles the learning rate and the next batch."""
+    """A run's progress. With the recipe, it determines the learning rate and the next batch."""
 
     #: The names of the examples trained on and held back.
     split: list[list[str]]
     step: int = 0
     seconds: float = 0.0
     history: list[dict[str, float]] = field(default_factory=list)
-    #: Of the steps since the last row of the history.
+    #: The summed loss of the steps since the last row of the history.
     loss_sum: float = 0.0
     first_loss: float | None = None
-    #: Of the checkpoint's copy of the best model, with higher better.
+    #: The score of the checkpoint's copy of the best model, signed so that higher is better.
     best_score: float | None = None
     #: How many held-back examples a validation scores, where a time limit allowed only some.
     sample_limit: int | None = None
@@ -51,7 +51,7 @@ def write_checkpoint(
 
 
 def read_model(path: Path) -> bytes:
-    """The best `model.keras` so far. Empty if there is no checkpoint, or it has no such copy."""
+    """Returns the stored copy of the best `model.keras`, or b"" if there is none."""
     if not path.exists():
         return b""
     with _opened(path) as stored:
@@ -66,7 +66,7 @@ def read_position(path: Path) -> Position:
 
 
 def read_arrays(path: Path, variables: Mapping[str, Any]) -> list[np.ndarray]:
-    """The stored value of each of `variables`."""
+    """Returns the stored value of each variable, after checking that all the shapes match."""
     with _opened(path) as stored:
         arrays = {key: stored[key] for key in stored if key not in (STATE, BEST_MODEL)}
     stored_shapes = {key: array.shape for key, array in arrays.items()}

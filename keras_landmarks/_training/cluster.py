@@ -34,14 +34,14 @@ class _Config(pydantic.BaseModel):
 
 @dataclass(frozen=True)
 class Cluster:
-    #: The chief's comes first.
+    #: The address of every worker, starting with the chief.
     addresses: tuple[str, ...]
     #: This process's place in `addresses`.
     rank: int
 
 
 def read_cluster() -> Cluster | None:
-    """None if this process trains alone."""
+    """Returns None if this process trains alone."""
     text = os.environ.get("TF_CONFIG", "").strip()
     if text in ("", "{}"):
         return None

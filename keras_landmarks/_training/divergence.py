@@ -1,13 +1,14 @@
-"""Telling a loss that has run away from one that is merely noisy."""
+"""Distinguishes a diverging loss from one that is merely noisy."""
 
 from collections import deque
 
-# Batches differ by a few times, so nothing healthy stays a hundred times above its start.
+# Batch losses vary by a small factor, so a healthy loss never stays 100 times above its start.
 RUNAWAY_FACTOR = 100
 WINDOW = 10
-# Nor does it end this far above its start.
+# A healthy loss also never ends this many times above its start.
 ENDING_FACTOR = 10
-# A fine-tuned model starts near zero, where ratios say nothing. No sound loss starts above this.
+# The first loss is clipped to this range. A fine-tuned model starts near zero, where ratios mean
+# nothing, and no healthy loss starts above the upper bound.
 LEAST_START, MOST_START = 1.0, 1e4
 
 

@@ -21,7 +21,7 @@ def on_interrupt(handler: Any) -> Iterator[None]:
 
 @contextmanager
 def deferred_interrupt() -> Iterator[threading.Event]:
-    """The first Ctrl-C sets the event; a second one interrupts as usual."""
+    """The first Ctrl-C only sets the event. A second one interrupts as usual."""
     interrupted = threading.Event()
 
     def defer(*_: Any) -> None:

@@ -1,4 +1,4 @@
-"""A plan's model with its optimiser, on one device or on many, with the same results."""
+"""Takes optimiser steps on a plan's model, with the same results on one device as on many."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from keras_landmarks._training.optimizers import make_optimizer
 
 
 class Learner:
-    """Replicas train a model of their own, so that validating and saving never involve them."""
+    """Several replicas train a copy of the model, so validating and saving never involve them."""
 
     def __init__(self, plan: TrainingPlan, strategy: tf.distribute.Strategy) -> None:
         self.original, self.strategy = plan.model, strategy
@@ -26,7 +26,7 @@ class Learner:
         self._step = tf.function(self._step_on_all, reduce_retracing=True, autograph=False)
 
     def step(self, batch: Any, learning_rate: float) -> float:
-        """Learns from a whole batch, of which each replica takes its own share. Gives the loss."""
+        """Trains on one batch, which is divided among the replicas, and returns the loss."""
         self.optimizer.learning_rate = learning_rate
         if self.replicas > 1:
             batch = tf.nest.map_structure(self._split_among_replicas, batch)
@@ -37,7 +37,7 @@ class Learner:
             self.original.set_weights(self.model.get_weights())
 
     def variables(self) -> dict[str, keras.Variable]:
-        """All that a checkpoint keeps, by keys that are the same in every process."""
+        """Returns the variables that a checkpoint stores, under the same keys in every process."""
         found: dict[int, tuple[str, keras.Variable]] = {}
         for key, variable in _walk(self.model, ""):
             found.setdefault(id(variable), (key, variable))
@@ -56,7 +56,7 @@ class Learner:
 
     def _step_on_all(self, batch: Any) -> tf.Tensor:
         def step_on_one(share: Any) -> tf.Tensor:
-            self.model.reset_metrics()  # or the loss would be a running mean
+            self.model.reset_metrics()  # Otherwise the loss would be a running mean.
             return tf.reshape(self.model.train_step(share)["loss"], [])
 
         step = tf.autograph.experimental.do_not_convert(step_on_one)
@@ -73,9 +73,9 @@ def _replicated(plan: TrainingPlan) -> keras.Model:
 
 
 def _walk(layer: keras.Layer, path: str) -> Iterator[tuple[str, keras.Variable]]:
-    """Keys like "Functional.0/Conv2D.1/kernel.0". A variable comes first under its own layer.
+    """Yields variables by keys like "Functional.0/Conv2D.1/kernel.0", innermost layers first.
 
-    They count layers by class, as a `.keras` file does: Keras's names count through the process.
+    Layers are numbered by class, as in a `.keras` file. Keras's names depend on earlier models.
     """
     counts: Counter[str] = Counter()
 

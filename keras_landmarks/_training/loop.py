@@ -1,4 +1,4 @@
-"""Training by a schedule, with the best model and a checkpoint kept on disk."""
+"""The training loop. It follows a schedule, and keeps the best model and a checkpoint on disk."""
 
 import math
 import time
@@ -93,7 +93,7 @@ class Training:
         return history
 
     def _restore(self) -> None:
-        """Gives every worker the chief's state: the others need not see its disk."""
+        """Sends the chief's state to every worker, so that the others need not see its disk."""
         variables = self.learner.variables()
         arrays = [variable.numpy() for variable in variables.values()]
 
@@ -126,7 +126,7 @@ class Training:
             self.limit.fixed = True
 
     def _prepare_scoring(self) -> None:
-        """Settles which examples validations score, and which model they have to beat."""
+        """Decides which examples each validation scores, and which model it has to beat."""
         plan, position, best = self.plan, self.position, self.best
         best.take_over(position.best_score)
         self.split.sample.limit = position.sample_limit
@@ -135,7 +135,7 @@ class Training:
             if self.split.sample.limit:
                 position.sample_limit, best.score = self.split.sample.limit, None
         if position.history and not best.content:
-            self.run.metrics.unlink(missing_ok=True)  # They are the lost model's.
+            self.run.metrics.unlink(missing_ok=True)  # These scores belong to the lost model.
             self.learner.update_original()
             best.offer(plan.validate())
             note(
@@ -144,7 +144,7 @@ class Training:
             )
 
     def _take_steps(self, interrupt: Event) -> bool:
-        """Until the schedule ends or any worker is interrupted, and says whether one was."""
+        """Trains until the schedule ends or a worker is interrupted. Returns whether one was."""
         position, training = self.position, self.recipe.training
         if position.step >= self.schedule.steps:
             return False
@@ -205,7 +205,7 @@ class Training:
     def _validate(self) -> None:
         began, plan, position = time.monotonic(), self.plan, self.position
         self.learner.update_original()
-        # The loss is of the weights before the step, and never sees the running statistics.
+        # The loss cannot show this: it precedes the update, and ignores the moving statistics.
         if not all(np.isfinite(weights).all() for weights in plan.model.get_weights()):
             raise self._diverged("some weights are no longer numbers")
         scores = plan.validate()

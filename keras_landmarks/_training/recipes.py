@@ -21,7 +21,7 @@ MAX_RECIPE_BYTES = 2**20
 
 
 def read_recipe(path: Path, settings: Mapping[str, Any]) -> Recipe:
-    """Paths in the file are relative to it. `settings` maps "table.key" to a value that wins."""
+    """Paths in the file are relative to it. `settings` overrides values, by "table.key"."""
     if path.stat().st_size > MAX_RECIPE_BYTES:
         raise InputError(f"{path} is larger than a recipe may be (1 MB).")
     try:
@@ -51,7 +51,7 @@ def _in_lower_case(table: dict[str, Any], path: Path) -> dict[str, Any]:
 
 
 def _places(recipe: Recipe) -> dict[tuple[str, str], Path | str]:
-    """(table, key) -> a path, or text that may be one."""
+    """Finds the values that are paths or may be paths, keyed by (table, key)."""
     return {
         (name, key): value
         for name, table in recipe
@@ -63,17 +63,17 @@ def _places(recipe: Recipe) -> dict[tuple[str, str], Path | str]:
 
 
 def _holds_model(path: Path) -> bool:
-    """One of ours, or a backbone as model hubs store it."""
+    """Whether `path` is one of our models, or a backbone as model hubs store it."""
     return is_local_model(path) or (path / "config.json").is_file()
 
 
 def is_local_model(path: Path) -> bool:
-    """As against a zoo name."""
+    """Whether `path` is a model file or a run folder, and not just a zoo name."""
     return path.is_file() or RunFolder(path).model.is_file()
 
 
 def _beside(recipe: Path, name: str) -> Path:
-    """A path as a recipe has it, written on Windows or not."""
+    """Resolves a path from a recipe file, which may have been written on Windows."""
     as_typed, with_slashes, unquoted = (
         os.path.normpath(recipe.resolve().parent / os.path.expanduser(form))  # noqa: PTH111
         for form in (name, name.replace("\\", "/"), unquote(name, errors="surrogateescape"))
@@ -82,7 +82,7 @@ def _beside(recipe: Path, name: str) -> Path:
 
 
 def _from_folder(folder: Path, path: Path) -> str:
-    """The shortest way, which may lead through a link. `_beside` is the inverse."""
+    """Returns the shortest relative path, which may follow a link. `_beside` is the inverse."""
     forms = (os.path.normpath(path.absolute()), path.resolve())
     try:
         ways = [
@@ -90,7 +90,7 @@ def _from_folder(folder: Path, path: Path) -> str:
             for form in forms
             if Path(form).resolve() == path.resolve()
         ]
-    except ValueError:  # Windows has no way from one drive to another.
+    except ValueError:  # Windows has no relative path from one drive to another.
         ways = [path.resolve()]
     text = min(ways, key=lambda way: way.parts.count("..")).as_posix()
     if text.isprintable():
@@ -118,7 +118,7 @@ def with_training(recipe: Recipe, **values: Any) -> Recipe:
 
 
 def recipe_content(recipe: Recipe, folder: Path | None = None) -> dict[str, Any]:
-    """As plain values. Its paths hold from `folder`, or without one from anywhere."""
+    """Returns the recipe as plain values, with paths relative to `folder`, or else absolute."""
     content = json.loads(json.dumps(recipe.model_dump(exclude_none=True), default=str))
     for (table, key), value in _places(recipe).items():
         path = Path(value)
@@ -128,5 +128,5 @@ def recipe_content(recipe: Recipe, folder: Path | None = None) -> dict[str, Any]
 
 
 def write_recipe(path: Path, recipe: Recipe) -> None:
-    """With relative paths: a run gets passed on, and moves together with its data."""
+    """Writes relative paths, because a run may be shared or moved together with its data."""
     write_text(path, tomli_w.dumps(recipe_content(recipe, path.parent)))

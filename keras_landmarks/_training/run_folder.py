@@ -31,7 +31,7 @@ class RunFolder:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """The start-up of a new run. If the user has to change something, no run is left."""
+        """Guards a new run's start-up. A user's mistake or Ctrl-C removes its recipe again."""
         if self.recipe.exists():
             raise InputError(f"Another run has taken {self.path}. Choose another --output.")
         try:

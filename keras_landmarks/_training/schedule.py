@@ -1,4 +1,4 @@
-"""The learning rate and the moments of validation, from a step count or a time limit."""
+"""Plans the learning rate and the validation steps, from a step count or a time limit."""
 
 import time
 from collections.abc import Callable
@@ -8,14 +8,14 @@ from typing import Any
 from keras_landmarks._tasks.examples import Sample
 
 WARM_UP_STEPS = 30
-# Where validations fall between the start of the decay and the end.
+# When to validate, as fractions of the way from the start of the decay to the end.
 VALIDATIONS = (0.0, 0.3, 0.6, 0.8, 1.0)
 # Scoring the saved model and writing the report take about as long as two validations.
 CLOSING_VALIDATIONS = 2
 # A run may fall behind by this share of its time before its step count is cut.
 SLACK = 0.02
-# The share of a time limit that one validation may spend on scoring, and the examples that it
-# scores however long they take.
+# One validation may spend this share of a time limit on scoring, but it always scores at least
+# this many examples.
 VALIDATION_SHARE, LEAST_SCORED = 0.03, 8
 # The share of a time limit that is left for learning, however long reading the data took.
 LEAST_LEARNING_SHARE = 0.5
@@ -23,13 +23,13 @@ LEAST_LEARNING_SHARE = 0.5
 
 @dataclass
 class Schedule:
-    """Warm up, hold, then fall in a straight line to zero at `steps`."""
+    """The learning rate warms up, stays constant, and then falls linearly to zero at `steps`."""
 
     steps: int
     decay_from: int
 
     def rate(self, step: int) -> float:
-        """The share of the full learning rate for the step that follows `step` finished ones."""
+        """Returns the fraction of the full learning rate to use after `step` finished steps."""
         falling = (self.steps - step) / max(self.steps - self.decay_from, 1)
         return min((step + 1) / WARM_UP_STEPS, 1.0) * min(falling, 1.0)
 
@@ -67,7 +67,7 @@ class TimeLimit:
             self.decay_time = now + self.decay_after * 0.9 * (self.deadline - now)
 
     def adjust(self, schedule: Schedule, step: int) -> None:
-        """After each step, and again after a validation."""
+        """Refits the schedule to the time left. Call it after each step and each validation."""
         if not self._step_seconds:
             return
         now = time.monotonic()
@@ -90,9 +90,9 @@ class TimeLimit:
 
 
 def limit_sample(sample: Sample[Any], score: Callable[[], object], seconds: float) -> None:
-    """Leaves `sample` with about as many examples as `score` gets through in `seconds`."""
+    """Limits `sample` to about as many examples as `score` gets through in `seconds`."""
     total = affordable = len(sample.examples)
-    # The first call also traces the model, so a second is timed before examples are given up.
+    # The first call also traces the model, so a second call is timed before any example is dropped.
     for _ in range(2 if total > LEAST_SCORED else 0):
         sample.limit, began = LEAST_SCORED, time.monotonic()
         score()

@@ -1,4 +1,4 @@
-"""Who trains: this process alone, or the workers that `TF_CONFIG` names."""
+"""The processes that train together: this one alone, or the workers that `TF_CONFIG` names."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Team:
-    """One process, with all its GPUs. Every worker of a team makes the same calls in one order."""
+    """One process with all its GPUs. In a larger team, all must make the same calls in order."""
 
     #: The chief validates, keeps the time and writes the run folder.
     is_chief = True
@@ -27,19 +27,19 @@ class Team:
         return tf.distribute.MirroredStrategy([device.name for device in devices])
 
     def each(self, work: Callable[[], Any]) -> list[Any]:
-        """Every worker's result of `work`, as JSON values, the chief's first.
+        """Runs `work` on every worker, and returns all results as JSON values, the chief's first.
 
-        If it ends in a user's mistake or a full disk anywhere, all workers raise.
+        If `work` meets a user's mistake or a full disk on any worker, all of them raise.
         """
         return [work()]
 
     def chief(self, work: Callable[[], Any]) -> Any:
-        """The chief's result of `work`, for which the others wait."""
+        """Runs `work` on the chief while the others wait, and returns its result to all."""
         return self.each(work if self.is_chief else lambda: None)[0]
 
     def chiefs_arrays(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
         return arrays
 
     def watched(self) -> AbstractContextManager[None]:
-        """Turns the loss of a worker into a `ConnectionError`."""
+        """Raises `ConnectionError` if another worker stops or cannot be reached."""
         return nullcontext()

@@ -17,12 +17,12 @@ from keras_landmarks._training.cluster import ROLES, Cluster
 from keras_landmarks._training.interrupts import on_interrupt
 from keras_landmarks._training.team import Team
 
-# Far above the keys that a strategy counts up for its own collectives.
+# These keys are far above those that a strategy assigns to its own collectives.
 GROUP_KEY = MESSAGES_KEY = 2**30
 ARRAYS_KEY = MESSAGES_KEY + 1
 # TensorFlow keeps a record of each key, so all traffic goes through two, in pieces of one size.
 MESSAGE_PIECE, ARRAY_PIECE = 256, 2**17
-# TensorFlow's own limits are an hour to join, and ten seconds, which a busy machine exceeds.
+# TensorFlow allows an hour to join, and ten seconds of silence, which a busy machine exceeds.
 JOINING_SECONDS, SILENCE_SECONDS = 600, 90
 LOST = (
     tf.errors.UnavailableError,
@@ -75,7 +75,7 @@ class Workers(Team):
             ) from error
 
     def _exchange(self, message: dict[str, Any]) -> list[dict[str, Any]]:
-        """Each worker fills its own row of a sum, until every row has ended in zeros."""
+        """Shares messages by summing arrays in which each worker fills one row, until all end."""
         rest = json.dumps(message).encode()
         pieces: list[np.ndarray] = []
         while not pieces or pieces[-1][:, -1].any():
@@ -86,7 +86,7 @@ class Workers(Team):
         return [json.loads(row[row > 0].astype(np.uint8).tobytes()) for row in np.hstack(pieces)]
 
     def _sum(self, values: np.ndarray, key: int) -> np.ndarray:
-        # Between the workers' CPUs, where the strategy's own sums run between all their devices.
+        # This sum runs between the workers' CPUs, while the strategy's own involve all devices.
         with tf.device("CPU:0"):
             return tf.raw_ops.CollectiveReduceV2(
                 input=values,

@@ -119,7 +119,7 @@ def add_nms(
     inputs = {**inputs, **thresholds}
     result = keras.Model(inputs if len(inputs) > 1 else next(iter(inputs.values())), detections)
     metadata = network.metadata.labels | ({} if letterbox else network.units)
-    # Past Keras's own setter, which wraps dictionaries and lists in classes that JSON refuses.
+    # This bypasses Keras's setter, which wraps dictionaries and lists in classes that JSON refuses.
     vars(result)["metadata"] = metadata | ({"image_size": [*size]} if size else {})
     if output is not None and Path(output).suffix == ".keras":
         with written_whole(Path(output), replace=False) as temporary:

@@ -1,4 +1,4 @@
-"""What is wrong with a data set, before training."""
+"""Finds what is wrong with a data set, before training."""
 
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,13 @@ from keras_landmarks._tasks.task import Task
 
 
 def check(data: str | Path, *, task: str | None = None, **data_options: Any) -> list[Finding]:
-    """Every fault of DATA, each with a `severity`, a `path` and a `message`."""
+    """Returns every fault of DATA, each with a `severity`, a `path` and a `message`."""
     chosen = task_named(task, "--task") if task else task_for_data(Path(data))
     return findings_of(chosen, chosen.data_settings(Path(data), data_options))
 
 
 def findings_of(task: Task, data: DataSettings) -> list[Finding]:
-    """The task's findings and its readers' warnings, each once."""
+    """Returns the task's findings and its readers' warnings, without duplicates."""
     with caught_warnings() as caught:
         findings = task.check(data)
     known = {finding.message for finding in findings}

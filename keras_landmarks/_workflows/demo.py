@@ -1,4 +1,4 @@
-"""The whole product on generated phantoms: train, evaluate, export, compare, draw."""
+"""The demo, which trains on generated phantoms and then evaluates, draws and exports the model."""
 
 import shlex
 import time

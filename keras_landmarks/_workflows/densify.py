@@ -1,4 +1,4 @@
-"""From a saved patch classifier to a saved per-pixel model."""
+"""Converts a saved patch classifier into a saved per-pixel model."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Exporting, proven in the real runtime before the file gets its name."""
+"""Exports a model, and verifies the file in its real runtime before giving it its final name."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from keras_landmarks._workflows.load import Model, load
 from keras_landmarks.io.input_range import parse_range
 
 QUANTIZATIONS = ("float16", "int8")
-#: Endings that promise another kind of file. A folder's name may hold any other dot: "bees.v2".
+#: Extensions of other kinds of file. A folder's name may have any other dot, as in "bees.v2".
 OTHER_FORMATS = re.compile(
     r"\.(tfl|lite|litert|task|keras|h5|hdf5?|pb|pbtxt|ckpt|tfjs|onnx|ort|pt|pt2|pte|pth|ptl"
     r"|torchscript|safetensors|gguf|mlmodelc?|mlpackage|coreml|engine|trt|plan|xml|bin|param|ncnn"
@@ -34,7 +34,7 @@ OTHER_FORMATS = re.compile(
 class ExportedFile:
     path: Path
     megabytes: float
-    #: Name -> its shape and type, as text. For TFLite, in the order of the interpreter's indices.
+    #: Each tensor's shape and type as text, by name. For TFLite, in the interpreter's index order.
     inputs: dict[str, str]
     outputs: dict[str, str]
 
@@ -43,13 +43,13 @@ class ExportedFile:
 class Exported(ExportedFile):
     #: The second file of a static export.
     decoder: ExportedFile | None
-    #: The names of a SavedModel's signatures, or of a TFLite file's one.
+    #: The names of the signatures. A TFLite file has only one.
     signatures: list[str]
-    #: For one example, once warm.
+    #: The time that one example takes, after a warm-up.
     milliseconds: float
-    #: The largest over all outputs, against Keras.
+    #: The largest absolute difference from Keras, over all outputs.
     difference: float
-    #: For a quantised export: what moved, with its unit -> by how much.
+    #: For a quantised export, how far the results moved. Each key names a measure and its unit.
     drift: dict[str, float]
 
 
@@ -192,7 +192,7 @@ def _describe(
     # A runtime leaves the sizes after a loop open, even those that Keras knows.
     is_fixed = all(all(shape) for shape, _ in reference.inputs.values())
     declared = reference.outputs
-    if len(results) == 1:  # whose name the export has chosen
+    if len(results) == 1:  # The export has chosen its own name for a single output.
         declared = dict(zip(results, declared.values(), strict=True))
     known = {x: results[x].shape if is_fixed else y[0] for x, y in declared.items()}
     return ExportedFile(

@@ -1,4 +1,4 @@
-"""What `predict` has made in a folder, so that it can skip its own results and spare all others."""
+"""Records what `predict` wrote in a folder, so that it skips its own results and keeps others."""
 
 import hashlib
 import json
@@ -14,14 +14,14 @@ FORMAT = 1
 
 
 class Ledger:
-    """One JSON line a file written. Appending keeps a large folder cheap and a crash harmless.
+    """Has one JSON line for each file written. Appending is cheap, and makes a crash harmless.
 
-    It is passed on with the results, so it names no folder.
+    The ledger gets shared along with the results, so it names no folder.
     """
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / ".keras-landmarks.jsonl"
-        #: By name, the latest last.
+        #: The entries by file name, with the most recent last.
         self.entries: dict[str, dict[str, Any]] = {}
         self._names_folders = False
         lines = self.path.read_bytes().splitlines() if self.path.exists() else []
@@ -30,7 +30,7 @@ class Ledger:
                 entry = json.loads(line)
                 name, stored_format = entry["name"], entry["format"]
             except (ValueError, TypeError, KeyError):
-                continue  # cut short by a crash, before its file was put in place
+                continue  # A crash cut this line short, before its file was put in place.
             refuse_newer(stored_format, FORMAT, self.path)
             if PureWindowsPath(entry.get("source", "")).root:
                 entry, self._names_folders = _without_folders(entry), True
@@ -59,7 +59,7 @@ def digest(*files: Path) -> str:
 
 
 def options_text(options: Mapping[str, Any]) -> str:
-    """An option that names a file stands for that file's content."""
+    """Serialises the options. One that names a file is replaced by a digest of that file."""
     return json.dumps(
         options,
         sort_keys=True,

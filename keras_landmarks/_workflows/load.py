@@ -1,4 +1,4 @@
-"""From MODEL, as a user gives it, to something that runs."""
+"""Opens the MODEL argument, which is a zoo name, a run folder, a model file or an export."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ Model: TypeAlias = "str | Path | keras.Model"
 
 
 def load(model: Model, *, warm_up: bool = False) -> keras.Model:
-    """The Keras model of a zoo name, a run folder, or a `.keras` or `.h5` file.
+    """Returns the Keras model of a zoo name, a run folder, or a `.keras` or `.h5` file.
 
     It never runs code from the file, whatever the program has told Keras to allow.
 
@@ -51,7 +51,7 @@ def load(model: Model, *, warm_up: bool = False) -> keras.Model:
 
 
 def model_path(model: str | Path) -> Path:
-    """The `.keras` file or the export that MODEL stands for."""
+    """Returns the path of the `.keras` file or the export that MODEL stands for."""
     path = Path(model)
     for folder in (path, zoo_folders().get(str(model))):
         if folder and RunFolder(folder).model.is_file():
@@ -112,7 +112,7 @@ def _one_message(path: Path, advice: str = "") -> Iterator[None]:
     except Exception as error:  # Each reader has exceptions of its own for a damaged file.
         if isinstance(error, InputError) and str(path) in str(error):
             raise
-        # HDF5 reports a cut file as an OSError, and no rebuilding helps there.
+        # HDF5 reports a truncated file as an OSError, and rebuilding the model cannot help there.
         advice = "" if isinstance(error, OSError) else advice
         cause = _cause(error).rstrip(".")
         raise InputError(f"{path} cannot be loaded: {cause}.{advice}") from error

@@ -1,4 +1,4 @@
-"""Running a model over files, without ever overwriting what is not ours."""
+"""Runs a model over files, without ever overwriting a file that it did not write."""
 
 import hashlib
 from collections.abc import Sequence
@@ -62,7 +62,7 @@ class _Job:
         self.sources: dict[str, Path] = {}
         self.sections: list[Section] = []
         self.faults: list[str] = []
-        #: Faults that name no input, with the inputs that met each.
+        #: Error messages that name no input, each with the inputs that caused it.
         self.shared_faults: dict[str, list[Path]] = {}
         self.made = self.skipped = 0
 
@@ -74,7 +74,7 @@ class _Job:
                 if not path.exists():
                     raise InputError(f"{path} does not exist.")
                 found = self.task.find_inputs(path)
-                # Results are no inputs. A shell's `*.png` names those in the output folder too.
+                # Skip our own results. A shell's `*.png` matches those in the output folder too.
                 if path.is_dir() or path.parent.samefile(self.folder):
                     found = [x for x in found if x.name not in ledger_in(x.parent).entries]
                     if not found and path.is_file():
@@ -97,7 +97,7 @@ class _Job:
         return list(by_stem.values())
 
     def run(self, source: Path) -> list[Path]:
-        """Gives the input's results, or notes its fault."""
+        """Returns the paths of the input's results, or records its error and returns none."""
         try:
             return self._results_of(source)
         except (InputError, OSError) as error:
@@ -135,7 +135,8 @@ class _Job:
             remarks = list(dict.fromkeys(map(without_folders, of_finding + of_reading)))
             for result in missing:
                 refuse_existing(result)
-                # In this order, a kill leaves at worst an entry whose file is made next time.
+                # Recording first means that a kill at worst leaves an entry whose file is made
+                # later.
                 self.ledger.record(result.name, source=source.name, remarks=remarks, **origin)
                 move_to_new(scratch / result.name, result)
         self.sections = join_sections([*self.sections, *sections])
@@ -143,9 +144,9 @@ class _Job:
         return results
 
     def finish(self) -> None:
-        """Writes the files about all inputs."""
+        """Writes the summary files and the report, which cover all inputs."""
         for fault, sources in self.shared_faults.items():
-            # What every input meets is a fault of the model or of a flag.
+            # An error that occurs for every input is caused by the model or by a flag.
             is_general = len(sources) == len(self.sources) > 1
             self.faults.append(fault if is_general else f"{', '.join(map(str, sources))}: {fault}")
         results: dict[Path, list[Path]] = {}
@@ -190,7 +191,7 @@ class _Job:
         return report
 
     def _replace_summary(self, target: Path, fresh: Path) -> bool:
-        """The entry names the old content too: a kill may come before the file is replaced."""
+        """The ledger also keeps the old digest, as a kill may come before the file is replaced."""
         old = digest(target) if target.exists() else ""
         if old and not any(
             self.ledger.says(target.name, summarises=self.identity, **{key: old})

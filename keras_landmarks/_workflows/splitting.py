@@ -35,7 +35,7 @@ def split_examples(examples: list[Example], training: TrainingSettings, most: in
 def _drawn(
     examples: list[Example], training: TrainingSettings
 ) -> tuple[list[Example], list[Example]]:
-    """Draws whole groups. Returns the rest and the drawn ones, or all as both if none is spare."""
+    """Draws whole groups, and returns (rest, drawn). If none can be spared, both hold them all."""
     groups = _groups(examples)
     count = min(max(round(len(groups) * training.held_back), 1), len(groups) - 1)
     if count == 0 or training.held_back == 0:

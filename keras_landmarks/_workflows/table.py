@@ -1,4 +1,4 @@
-"""`table`: a folder of points files -> one file for statistics."""
+"""Gathers a folder of points files into one table for statistics."""
 
 import warnings
 from collections import defaultdict

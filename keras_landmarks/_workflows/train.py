@@ -77,7 +77,7 @@ def train(
         team = Workers(cluster)
 
     def decide() -> tuple[bool, dict[str, Any]] | None:
-        """Whether the run goes on, and its recipe. None if it is finished."""
+        """Returns whether the run is resumed, and its recipe, or None if it is finished."""
         if resume and run.metrics.exists() and _has_its_model(run):
             return None
         if resume and run.recipe.exists():
@@ -101,7 +101,7 @@ def train(
 
 
 def _has_its_model(run: RunFolder) -> bool:
-    """False if a finished run has to be opened again, to make its model from the last weights."""
+    """Returns False if a finished run must be reopened to remake its model from the checkpoint."""
     if is_whole(run.model):
         return True
     if not run.checkpoint.exists():
@@ -115,7 +115,7 @@ def _has_its_model(run: RunFolder) -> bool:
 def _with_own_data(
     content: dict[str, Any], source: str | Path | None, settings: Mapping[str, Any]
 ) -> Recipe:
-    """The run's recipe, with the data where this command says: it differs between machines."""
+    """Returns the run's recipe with this command's data paths, which differ between machines."""
     own = {key: value for key, value in settings.items() if key.startswith("data.")}
     if source is not None:
         data = recipe_for(Path(source), content["task"], settings).data

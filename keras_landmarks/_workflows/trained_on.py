@@ -1,4 +1,4 @@
-"""Which examples a model has learnt from, known by their content wherever they lie."""
+"""Recognises the examples that a model was trained on by their content, wherever they are now."""
 
 import base64
 import hashlib
@@ -20,12 +20,12 @@ from keras_landmarks._training.run_folder import RunFolder
 from keras_landmarks._workflows.ledger import digest
 from keras_landmarks._workflows.load import Model, model_path
 
-# 48 bits in base 64. Among a million examples, one more is mistaken once in 280 million.
+# 48 bits in base 64. A new example matches one of a million others by chance once in 280 million.
 FINGERPRINT_LENGTH = 8
 
 
 def fingerprints(task: Task, sources: Sequence[Path]) -> list[str]:
-    """Empty for an example that cannot be read: its reader has the better message."""
+    """An unreadable example gets "", so that its reader can give the better error later."""
     found = []
     for source in track(sources, "Recognising examples"):
         try:
@@ -41,7 +41,7 @@ def fingerprints(task: Task, sources: Sequence[Path]) -> list[str]:
 
 
 def trained_on(model: Model, metadata: Metadata, task: Task, data: DataSettings) -> set[str]:
-    """The fingerprints of what MODEL learnt from. `data` may be where that lies by now."""
+    """Returns the fingerprints of MODEL's training examples, which may have moved to `data`."""
     if isinstance(text := metadata.get("trained_on"), str):
         starts = range(0, len(text), FINGERPRINT_LENGTH)
         return {text[start : start + FINGERPRINT_LENGTH] for start in starts}
@@ -71,7 +71,7 @@ def unseen(task: Task, trained: Collection[str], examples: list[Example]) -> lis
 
 
 def _named_by_folder(run: RunFolder, task: Task, data: DataSettings) -> list[Path]:
-    """The first release kept no fingerprints. Its recipe has the data, its checkpoint the names."""
+    """The first release kept no fingerprints, so this uses the recipe's data and stored names."""
     try:
         recipe = read_recipe(run.recipe, {})
     except (InputError, OSError):
@@ -83,7 +83,7 @@ def _named_by_folder(run: RunFolder, task: Task, data: DataSettings) -> list[Pat
         names = set(read_position(run.checkpoint).split[0])
     files = _training_part(task, recipe.data)
     if not names:
-        # The zoo's folders have no history, and their data is nobody's own.
+        # Zoo folders have no history and need no warning: their data is not the user's.
         if not files and run.history.exists():
             warnings.warn(
                 f"{run.path} has no checkpoint and its data has moved, so examples that it was "

@@ -1,4 +1,4 @@
-"""From a recipe to a finished run folder."""
+"""Runs a recipe from the first data check to a finished run folder."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def train_recipe(
         with _explaining_a_full_disk(run):
             held.enter_context(held_folder(run.path))
             if not resuming:
-                # Before the slow start-up, so that a kill during it leaves a run to resume.
+                # This precedes the slow start-up, so that a kill during it leaves a run to resume.
                 starting.enter_context(run.claimed())
                 write_recipe(run.recipe, recipe)
             elif run.checkpoint.exists():
@@ -134,7 +134,7 @@ def _plan(recipe: Recipe, run: RunFolder) -> tuple[TrainingPlan, Split]:
 
 
 def _origin(start: str | None, run: RunFolder) -> str | Path | None:
-    """A run may have moved without the model that it started from. Its own has the same shape."""
+    """Finds the model to start from. If that is gone, the run's own model has the same shape."""
     try:
         return start and model_path(start)
     except InputError:

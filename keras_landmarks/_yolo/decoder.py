@@ -42,7 +42,7 @@ def required_size(size: Size | None, network: Network, purpose: str) -> Size:
 def before_network(
     network: Network, canvas_size: Size | None, pixel_max: float | None
 ) -> tuple[Named, Named, Named | None]:
-    """The result's inputs, the network's inputs, and the canvas if there is one."""
+    """Returns the detector's inputs, the network's inputs, and the canvas if there is one."""
     if canvas_size is None:
         inputs = inputs_like(network.inputs)
         return inputs, inputs, None
@@ -70,7 +70,7 @@ def before_network(
 def after_tflite(
     network: Network, name: str, canvas_size: Size | None
 ) -> tuple[Named, keras.KerasTensor, Named | None]:
-    """The decoder's inputs, the raw output in floats, and the canvas if there is one."""
+    """Returns the decoder's inputs, the raw output in floats, and the canvas if there is one."""
     inputs = inputs_like({"raw": network.outputs[name]})
     raw = inputs["raw"]
     if name in network.quantization:
@@ -83,7 +83,7 @@ def after_tflite(
 
 
 class _CanvasOfSize(Float32Layer):
-    """What `Unletterbox` needs, from the (height, width) of images that the caller letterboxed."""
+    """Computes `Unletterbox`'s canvas from the (height, width) of images the caller letterboxed."""
 
     def __init__(self, size: Size) -> None:
         super().__init__()
@@ -102,7 +102,7 @@ def with_known_channels(raw: keras.KerasTensor, layout: YoloLayout) -> keras.Ker
 
 
 def describe(result: keras.Model) -> str:
-    """How `add_nms` read the network, for the user to check."""
+    """Describes how `add_nms` interpreted the network, for the user to check."""
     layout = result.get_layer("nms").layout
     facts = {
         "keypoints": f"{layout.num_keypoints}, of {layout.keypoint_values} values each",

@@ -18,7 +18,7 @@ ALREADY_DECODED = "{} already returns decoded detections, so it needs no NMS."
 
 @dataclass(frozen=True)
 class Stated:
-    """What the user said of the layout. None is unsaid."""
+    """The layout options that the user gave. None means that an option was left out."""
 
     num_keypoints: int | None
     num_classes: int | None
@@ -47,7 +47,7 @@ def choose_output(network: Network, name: str | None) -> str:
 
 
 def refuse_other_networks(network: Network) -> None:
-    """Those whose metadata says that they give something else than raw poses."""
+    """Refuses a network whose metadata says that it returns anything but raw poses."""
     if network.metadata.task not in (None, "pose"):
         raise InputError(
             f"{network.label} is a {network.metadata.task} model, as its metadata says, so it has "
@@ -63,14 +63,14 @@ def refuse_other_networks(network: Network) -> None:
 def infer_layout(
     network: Network, shape: Shape, sample: np.ndarray | None, stated: Stated
 ) -> YoloLayout:
-    """The one layout that the metadata, the options, the shape and the values leave."""
+    """Returns the only layout that fits the metadata, the options, the shape and the values."""
     label = network.label
     if network.metadata.is_decoded is None and sample is not None and is_decoded(sample):
         raise InputError(ALREADY_DECODED.format(label))
     stated = _with_metadata(network, stated)
     fitting = _fitting_layouts(shape, stated)
     shown = fitting if sample is None else [x for x in fitting if fits_values(x, sample)]
-    # Only COCO's skeleton is common enough to be taken on its count of channels.
+    # Only COCO's skeleton is common enough to be assumed from the number of channels alone.
     coco = [x for x in shown if x.num_keypoints == COCO_KEYPOINTS and _is_usual(x, stated)]
     subject = f"The output of {label}, of shape {shape},"
     if not coco and stated.num_keypoints is None:
@@ -105,7 +105,7 @@ def _with_metadata(network: Network, stated: Stated) -> Stated:
                 f"{count}. Leave the option out."
             )
     if "num_keypoints" in counts and "num_classes" not in counts and stated.objectness is None:
-        stated = replace(stated, objectness=False)  # which no network with a kpt_shape has
+        stated = replace(stated, objectness=False)  # No network with a kpt_shape has it.
     return replace(stated, **counts)
 
 
@@ -129,7 +129,7 @@ def _fitting_layouts(shape: Shape, stated: Stated) -> list[YoloLayout]:
         if classes >= 1 and stated.num_classes in (None, classes):
             layouts.append(replace(classless, num_classes=classes))
     if stated.channels_first is None and stated.num_classes is None:
-        # Thousands of anchors are not thousands of classes.
+        # This avoids mistaking an axis of thousands of anchors for thousands of classes.
         return [x for x in layouts if _has_most_anchors(x, shape) or _is_usual(x, stated)]
     return layouts
 

@@ -1,4 +1,4 @@
-"""What an Ultralytics export says of itself: in `metadata.yaml`, or zipped onto a `.tflite`."""
+"""Reads an Ultralytics export's metadata, from `metadata.yaml` or a zip appended to a `.tflite`."""
 
 import ast
 import json
@@ -15,7 +15,7 @@ from keras_landmarks.io.limits import MAX_YAML_BYTES
 from keras_landmarks.io.text import read_text
 
 SIDECAR = "metadata.yaml"
-#: A file with none of these is another tool's.
+#: Metadata with none of these keys comes from another tool.
 _OWN_KEYS = {"kpt_shape", "names", "end2end"}
 _UNREADABLE = (ValueError, SyntaxError, TypeError, RuntimeError, MemoryError, EOFError)
 _DAMAGED = (*_UNREADABLE, yaml.YAMLError, zipfile.BadZipFile, zlib.error)
@@ -26,7 +26,7 @@ def _by_class(value: Any) -> Any:
 
 
 def _name_lists(value: Any) -> Any:
-    """It is copied from the data set's YAML file: one list, or one for each class, by any key."""
+    """`kpt_names` comes from the data set's YAML: one list, or one for each class under any key."""
     if isinstance(value, dict):
         return list(value.values())
     return [value] if isinstance(value, list) and list not in map(type, value) else value
@@ -41,7 +41,7 @@ class _Arguments(BaseModel):
 
 
 class YoloMetadata(BaseModel):
-    """The keys that change the output's meaning. None is unsaid."""
+    """The keys that affect the meaning of the output. None means that a key is absent."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
@@ -59,7 +59,7 @@ class YoloMetadata(BaseModel):
 
     @property
     def layout(self) -> dict[str, int]:
-        """The options of `add_nms` that it settles."""
+        """The options of `add_nms` that this metadata determines."""
         keypoints, values = self.kpt_shape or (0, 0)
         classes = len(self.names or ())
         stated = {"num_keypoints": keypoints, "keypoint_values": values, "num_classes": classes}
@@ -67,7 +67,7 @@ class YoloMetadata(BaseModel):
 
     @property
     def labels(self) -> dict[str, list[str]]:
-        """The names, as our exports store them. All classes share one list of keypoints."""
+        """Class and keypoint names as our exports store them, with one keypoint list for all."""
         labels = {"class_names": [name for _, name in sorted((self.names or {}).items())]}
         first, *others = self.kpt_names or [[]]
         # Ultralytics numbers the keypoints of a data set that gives them no names.
@@ -79,7 +79,7 @@ class YoloMetadata(BaseModel):
 
 
 def read_metadata(path: Path) -> YoloMetadata:
-    """For a SavedModel folder or a `.tflite` file, which Ultralytics writes into that folder."""
+    """`path` is a SavedModel folder, or a `.tflite` file, which Ultralytics puts in that folder."""
     source = path
     try:
         content = None if path.is_dir() else _embedded(path)
@@ -99,7 +99,7 @@ def read_metadata(path: Path) -> YoloMetadata:
 
 
 def _embedded(path: Path) -> Any:
-    """JSON, or in older exports a Python dictionary in the only entry."""
+    """Reads the appended zip: JSON, or in older exports a Python dictionary in the only entry."""
     if not zipfile.is_zipfile(path):
         return None
     with zipfile.ZipFile(path) as archive:

@@ -35,10 +35,10 @@ class Network:
     outputs: dict[str, tf.TensorSpec]
     run: Callable[[Named], Named]
     model: keras.Model | None = None
-    #: Output name -> (scale, zero point), for outputs that are stored as integers.
+    #: The (scale, zero point) of each output that is stored as integers.
     quantization: dict[str, tuple[float, int]] = field(default_factory=dict)
     metadata: YoloMetadata = field(default_factory=YoloMetadata)
-    #: What its first layers show of its input's range, or what `export` stored of it.
+    #: Metadata on the input range, as the first layers show it or as `export` stored it.
     units: Named = field(default_factory=dict)
 
     @property
@@ -63,14 +63,14 @@ class Network:
 
     @property
     def pixel_range(self) -> tuple[float, float]:
-        """Black and white. YOLO networks take 0 to 1, unless this one shows or states otherwise."""
+        """The values for black and white: 0 and 1, unless the network shows or states others."""
         if self.units.get(STORED_VALUES) or (self.image and self.image.dtype.is_integer):
             return 0, 255
         black, white = parse_range(self.units.get(INPUT_RANGE) or (0, 1))
         return black, white
 
     def sample(self, output: str, size: tuple[int, int] | None) -> np.ndarray | None:
-        """That output for one image of noise, or None if the network takes something else."""
+        """Returns `output` for one image of noise, or None if the network takes no image."""
         if self.image is None:
             return None
         batch, *axes = self.image.shape

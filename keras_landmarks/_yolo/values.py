@@ -1,4 +1,4 @@
-"""What a YOLO-pose network's output for one image of noise shows of its channels."""
+"""Infers what the channels of a YOLO-pose output hold, from its values for an image of noise."""
 
 from typing import Literal
 
@@ -19,7 +19,7 @@ _FOLLOWS_CENTRE = 0.8
 
 
 def is_decoded(sample: np.ndarray) -> bool:
-    """A few rows of x1, y1, x2, y2, a falling score and a whole class number; or only padding."""
+    """Whether it is only padding, or a few rows of x1, y1, x2, y2, falling score and class."""
     _, rows, columns = sample.shape
     if rows > MOST_DECODED_ROWS or columns < 6:
         return False
@@ -55,7 +55,7 @@ def find_units(
     boxes: Unit | None,
     keypoints: Unit | None,
 ) -> tuple[Unit, Unit]:
-    """Of boxes and keypoints, where not given. YOLOv8's TFLite exports normalise only boxes."""
+    """Returns the units of boxes and keypoints. YOLOv8's TFLite exports normalise only boxes."""
     if sample is None:
         return boxes or "pixels", keypoints or boxes or "pixels"
     channels = _channels(layout, sample)
@@ -85,7 +85,7 @@ def _unit(label: str, values: np.ndarray, what: str, flag: str) -> Unit:
 def _is_position(row: np.ndarray, channels: np.ndarray) -> bool:
     if row.min() < -_SCORE_MARGIN or row.max() > 1 + _SCORE_MARGIN:
         return True
-    # One busy anchor among empty ones correlates with anything.
+    # A single active anchor among empty ones would correlate with anything.
     spread = [x for x in channels[:2] if np.median(x) > x.min() and np.ptp(row) > 0]
     return any(np.corrcoef(row, centres)[0, 1] > _FOLLOWS_CENTRE for centres in spread)
 

@@ -13,7 +13,7 @@ from keras_landmarks.io.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
 
 BYTES_SIGNATURE = "serving_bytes"
 BYTES_SUFFIX = "_bytes"
-#: For a model that works at the image's own size, where a few kB of PNG can cost gigabytes.
+#: The limit for a model that does not resize its input, where a few kB of PNG can cost gigabytes.
 MAX_FULL_SIZE_PIXELS = 25_000_000
 #: A dense model needs about a kilobyte for each pixel that it is given at once.
 STRIP_PIXELS = 500_000
@@ -22,7 +22,7 @@ STRIP_PIXELS = 500_000
 def bytes_signature(
     signature: ConcreteFunction, metadata: Mapping[str, Any], *, letterboxes: bool = False
 ) -> ConcreteFunction | None:
-    """None, unless the model takes one grey or RGB image whose units are known."""
+    """Returns None unless the model takes one grey or RGB image whose value range is known."""
     specs, outputs = signature.structured_input_signature[1], signature.structured_outputs
     images = [name for name, spec in specs.items() if spec.shape.rank == 4]
     if len(images) != 1 or not all(x.shape.rank for x in [*specs.values(), *outputs.values()]):
@@ -74,7 +74,7 @@ def bytes_signature(
 def _checked_headers(
     files: tf.Tensor, count: tf.Tensor, spec: tf.TensorSpec, letterboxes: bool
 ) -> tf.Tensor:
-    """One row a file. Every size is checked before any file is decoded."""
+    """Returns a row of header fields for each file. All sizes are checked before any decoding."""
     limit = MAX_IMAGE_PIXELS if letterboxes else MAX_FULL_SIZE_PIXELS
 
     def check(index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -114,7 +114,7 @@ def _area(size: tf.Tensor) -> tf.Tensor:
 def _in_strips(
     run: Callable, pixels: tf.Tensor, patch_height: int, outputs: Mapping[str, tf.TensorSpec]
 ) -> dict[str, tf.Tensor]:
-    """Each strip comes with all the rows that its patches see, so there are no seams."""
+    """Runs a dense model strip by strip. Strips overlap by the patch margin, so no seams show."""
     ((key, output),) = outputs.items()
     height, width = tf.shape(pixels)[0], tf.shape(pixels)[1]
     step = tf.maximum(STRIP_PIXELS // width, patch_height)
@@ -132,7 +132,7 @@ def _in_strips(
 def _answer_each(
     answer: Callable, count: tf.Tensor, outputs: Mapping[str, tf.TensorSpec]
 ) -> dict[str, tf.Tensor]:
-    """One image at a time, so that their sizes may differ. Zeros pad the smaller answers."""
+    """Runs one image at a time, so that sizes may differ. Smaller outputs are padded with zeros."""
 
     def body(index: tf.Tensor, answers: dict, largest: dict) -> tuple[tf.Tensor, dict, dict]:
         found = answer(index)

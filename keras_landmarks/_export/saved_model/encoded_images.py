@@ -1,6 +1,6 @@
-"""JPEG or PNG bytes -> the pixels that `predict` gives a model for the same file, in the graph.
+"""Decodes JPEG or PNG bytes in the graph, to the pixels that `predict` reads from the same file.
 
-This mirrors `io.images` and the pixels task's `read_for`. Tests hold the two together.
+This mirrors `io.images` and `image_units.read_for`. Tests check that they agree.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ from keras_landmarks.io.images.brightness import (
 
 
 def upright_size(header: Header) -> tf.Tensor:
-    """(height, width)."""
+    """Returns (height, width) after the EXIF orientation has been applied."""
     size = tf.stack([header.height, header.width])
     return tf.where(_is_any(header.orientation, 5, 6, 7, 8), size[::-1], size)
 
@@ -31,7 +31,7 @@ def upright_size(header: Header) -> tf.Tensor:
 def decode_for(
     spec: tf.TensorSpec, metadata: Mapping[str, Any], contents: tf.Tensor, header: Header
 ) -> tf.Tensor:
-    """The upright image as (H, W, C), in the channels, units and dtype of the input `spec`."""
+    """Returns the upright (H, W, C) image, with the channels, range and dtype of the model."""
     takes_bytes = spec.dtype == tf.uint8
 
     def finish(pixels: tf.Tensor) -> tf.Tensor:
@@ -42,7 +42,7 @@ def decode_for(
         pixels = tf.cond(
             tf.strings.substr(contents, 0, len(PNG_START)) == PNG_START,
             lambda: tf.io.decode_png(contents, 3),
-            # The default, a faster transform, is several levels away from every other reader.
+            # The default DCT is faster, but differs from every other reader by several levels.
             lambda: tf.io.decode_jpeg(contents, 3, dct_method="INTEGER_ACCURATE"),
         )
         limits = None if takes_bytes else range_for(metadata, np.dtype(np.uint8))
@@ -74,7 +74,7 @@ def _upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
 
 
 def _luma(pixels: tf.Tensor, whole: bool) -> tf.Tensor:
-    """An image whose three channels are equal keeps its values exactly."""
+    """Converts RGB to grey. An image whose three channels are equal keeps its values exactly."""
     red, green, blue = (tf.cast(channel, tf.float32) for channel in tf.split(pixels, 3, 2))
 
     def weighted() -> tf.Tensor:
@@ -91,7 +91,7 @@ def _rescaled(pixels: tf.Tensor, white: tf.Tensor | float, limits: Sequence[floa
 
 
 def _white(pixels: tf.Tensor) -> tf.Tensor:
-    """Of a 16-bit image, by the rule that `io.brightness` explains."""
+    """Estimates the white level of a 16-bit image, by the rule in `io.images.brightness`."""
     values = tf.cast(pixels, tf.int32)
     rows, columns = (
         [slice(tf.maximum(length - 1, 1)), slice(tf.minimum(length - 1, 1), None)]
@@ -101,7 +101,7 @@ def _white(pixels: tf.Tensor) -> tf.Tensor:
     least = reduce(tf.minimum, corners)
     peak = tf.reduce_max(least)
     apart = reduce(tf.logical_and, [corner != peak for corner in corners])
-    # Shifted by one, so that the windows which touch the peak fall into a bin of their own.
+    # Values are shifted by one, so that windows which touch the peak fall into a bin of their own.
     counts = tf.math.bincount(tf.reshape(tf.where(apart, least + 1, 0), [-1]), minlength=1)
     below = tf.cast(tf.where(counts[1:] > 0)[-LEVELS:, 0], tf.int32)[::-1]
     doubted = tf.size(below) // DOUBTED

@@ -1,7 +1,7 @@
-"""What a JPEG or PNG file says before its pixels, read by graph ops alone.
+"""Reads the header of a JPEG or PNG file, using only graph ops.
 
 TensorFlow's decoders allocate whatever a header claims, and ignore the orientation. A server has no
-Python in which to look first.
+Python in which to check the file first.
 """
 
 from collections.abc import Callable
@@ -20,17 +20,17 @@ XMP_ORIENTATION = r'^\C*?tiff:Orientation(?:="|>)([0-9])\C*$'
 
 
 class Header(NamedTuple):
-    """Scalars, all int64. Height and width are as stored, before any turn."""
+    """All fields are int64 scalars. Height and width are as stored, ignoring the orientation."""
 
     height: tf.Tensor
     width: tf.Tensor
     bits: tf.Tensor
-    #: EXIF's 1 to 8, or 0 for none.
+    #: The EXIF orientation from 1 to 8, or 0 if the file has none.
     orientation: tf.Tensor
 
 
 class _Bytes:
-    """A string that can be read at many positions at once. Past its end lie zeros."""
+    """A byte string that can be read at many positions at once. Reading past its end gives 0."""
 
     def __init__(self, text: tf.Tensor) -> None:
         self.text = text
@@ -56,7 +56,7 @@ class _Bytes:
 
 
 def refusing(value: tf.Tensor, *, unless: tf.Tensor, message: list) -> tf.Tensor:
-    """`value`, once the condition has held. Otherwise the call fails with InvalidArgument."""
+    """Returns `value` if the condition holds. Otherwise the call fails with InvalidArgument."""
     parts = [tf.convert_to_tensor(part) for part in message]
     text = tf.strings.join([x if x.dtype == tf.string else tf.as_string(x) for x in parts])
     with tf.control_dependencies([tf.raw_ops.Assert(condition=unless, data=[text])]):
@@ -64,7 +64,7 @@ def refusing(value: tf.Tensor, *, unless: tf.Tensor, message: list) -> tf.Tensor
 
 
 def read_header(contents: tf.Tensor, name: tf.Tensor) -> Header:
-    """`name` is what messages call the file."""
+    """`name` stands for the file in error messages."""
     file = _Bytes(contents)
     is_png = refusing(
         file.holds(0, PNG_START),
@@ -135,7 +135,7 @@ def _png_header(file: _Bytes, name: tf.Tensor) -> tuple[tf.Tensor, ...]:
 def _segments(
     file: _Bytes, first: int, end_of: Callable, holds_pixels: Callable, name: tf.Tensor
 ) -> tf.Tensor:
-    """Where each segment starts, up to the one that holds the pixels."""
+    """Returns the offset of each segment, up to the one that holds the pixels."""
     (starts,) = tf.while_loop(
         lambda starts: ~holds_pixels(starts[-1]) & (starts[-1] < file.size),
         lambda starts: [tf.concat([starts, end_of(starts[-1:])], 0)],
@@ -166,7 +166,7 @@ def _inflate(text: tf.Tensor, name: tf.Tensor) -> tf.Tensor:
 
 
 def _from_hexadecimal(profile: tf.Tensor) -> tf.Tensor:
-    """EXIF as ImageMagick and GIMP store it in a PNG: three lines of title, then the digits."""
+    """Decodes EXIF as ImageMagick and GIMP store it in a PNG: three title lines, then digits."""
     digits = tf.strings.regex_replace(profile, r"^(?:[^\n]*\n){3}|\s", "")
     pairs = tf.minimum(tf.strings.length(digits) // 2, 2**16)
     codes = tf.reshape(tf.io.decode_raw(digits, tf.uint8)[: 2 * pairs], [pairs, 2])
@@ -176,5 +176,5 @@ def _from_hexadecimal(profile: tf.Tensor) -> tf.Tensor:
 
 
 def _first(chosen: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    """The first chosen value, or 0."""
+    """Returns the first of `values` where `chosen` is true, or 0 if there is none."""
     return tf.reduce_sum(tf.gather(tf.cast(values, tf.int64), tf.where(chosen)[:1]))

@@ -1,4 +1,4 @@
-"""The last steps of a SavedModel export: prove its bytes signature, and keep warm-up requests."""
+"""Finishes a SavedModel export: verifies its bytes signature, and stores warm-up requests."""
 
 import tempfile
 from contextlib import suppress
@@ -17,7 +17,7 @@ from keras_landmarks._runtimes.predictor import Arrays, Predictor
 from keras_landmarks._runtimes.warm_up import blank_at_working_size
 from keras_landmarks._tasks.inputs.image_units import read_for
 
-# Both signatures run one graph, so only the rounding of a colour image's luma lies between them.
+# Both signatures run the same graph, so they differ only in how colour is rounded to grey.
 TOLERANCE = 1e-4
 EXIF_ROTATE_90 = 6
 
@@ -36,7 +36,7 @@ def prepare_for_serving(path: Path, runtime: Predictor, probe: Arrays) -> None:
 
 
 def _check_bytes(runtime: Predictor, probe: Arrays) -> Arrays:
-    """A PNG and a JPEG stored sideways must give what `predict` would. Returns that request."""
+    """Checks that a PNG and a sideways JPEG give what `predict` would. Returns that request."""
     (name,) = [name for name, array in probe.items() if array.ndim == 4]
     picture, others = _picture(probe[name][0]), {k: x for k, x in probe.items() if k != name}
     exif = Image.Exif()

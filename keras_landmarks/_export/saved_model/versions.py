@@ -10,7 +10,7 @@ def is_saved_model(path: Path) -> bool:
 
 
 def latest_version(base: Path) -> Path | None:
-    """The one that a server would take: the highest number, not the last name."""
+    """Returns the version that a server would load: the highest number, not the last name."""
     versions = _versions(base)
     return versions[max(versions)] if versions else None
 

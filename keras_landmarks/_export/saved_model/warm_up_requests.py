@@ -29,7 +29,7 @@ def write_warm_up_requests(saved_model: Path, requests: list[tuple[str, Arrays]]
         for signature, inputs in requests:
             request = _field(MODEL_SPEC, _field(SIGNATURE_NAME, signature.encode()))
             for name, array in inputs.items():
-                # One value stands for a tensor that is full of it.
+                # A TensorProto repeats a single value to fill its shape, which keeps zeros small.
                 values = array if array.any() else array.flat[0]
                 tensor = tf.make_tensor_proto(values, shape=array.shape).SerializeToString()
                 request += _field(INPUTS, _field(KEY, name.encode()) + _field(VALUE, tensor))
@@ -37,7 +37,7 @@ def write_warm_up_requests(saved_model: Path, requests: list[tuple[str, Arrays]]
 
 
 def _field(number: int, content: bytes) -> bytes:
-    """Protocol Buffers' form for text and messages: the tag, then the length, 7 bits at a time."""
+    """Encodes a protobuf string or message field: its tag, its length as a varint, its bytes."""
     head, length = [number << 3 | 2], len(content)
     while length > 127:
         head.append(length & 127 | 128)

@@ -1,4 +1,4 @@
-"""A SavedModel with the model's metadata inside."""
+"""Writes a SavedModel with the model's metadata inside."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""Writing TFLite files of builtin ops only, which may be quantised or cut before the decoder."""
+"""Writing TFLite files that use only builtin ops, optionally quantised or split at the decoder."""

@@ -1,4 +1,4 @@
-"""The ranges that chosen tensors of a TFLite file take on samples, inside loops too."""
+"""Measures the value ranges of chosen tensors in a TFLite file, including those inside loops."""
 
 from collections.abc import Iterable, Sequence
 
@@ -15,10 +15,10 @@ Ranges = dict[int, np.ndarray]
 def measure_ranges(
     content: bytes, watched: Sequence[Sequence[int]], samples: Iterable[Arrays]
 ) -> list[Ranges]:
-    """For each subgraph: tensor -> its (lowest, highest), zero included.
+    """Maps, for each subgraph, each watched tensor to its (lowest, highest), with zero included.
 
-    A copy of the file keeps the extremes in variables, which outlive a loop's turn, and so it
-    runs at the speed of the file itself.
+    A copy of the file records the extremes in variables, which persist across a loop's iterations,
+    so that measuring is as fast as running the file itself.
     """
     copy = Flatbuffer(content)
     main, resets, reads = copy.main, [], []
@@ -53,7 +53,7 @@ def measure_ranges(
 
 
 def _watch(graph: Graph, tensors: Sequence[int], name: str) -> None:
-    """Keeps, in the variable `name`, the highest -x and the highest x of each tensor."""
+    """Adds ops that keep the highest -x and the highest x of each tensor in the variable `name`."""
     extremes, probes = [], {}
     for tensor in tensors:
         axes = graph.add_constant(np.arange(len(graph.shape(tensor)), dtype=np.int32))
@@ -64,7 +64,7 @@ def _watch(graph: Graph, tensors: Sequence[int], name: str) -> None:
             graph.make_op("REDUCE_MAX", [tensor, axes], [highest], schema.ReducerOptionsT()),
         ]
         extremes += [negated, highest]
-    # Each probe follows its tensor at once, so that the tensor's memory is free as early as before.
+    # Each probe directly follows its tensor, so that the memory is freed as early as before.
     ops = [probe for tensor in graph.subgraph.inputs for probe in probes.pop(tensor, [])]
     for op in graph.ops:
         ops += [op, *(probe for tensor in op.outputs for probe in probes.pop(tensor, []))]

@@ -18,12 +18,13 @@ TYPES = {
 }
 OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 BUFFER_ALIGNMENT = 16
-# Android allocates a file as it opens it, and an unpadded convolution cannot take the usual 1.
+# The initial size of a free spatial axis. Android allocates tensors as it opens a file, and an
+# unpadded convolution fails on the usual size of 1.
 STARTING_SIDE = 64
 
 
 class Graph:
-    """One subgraph: the model itself, or a loop's condition or body. Tensors go by index."""
+    """One subgraph: the model itself, or a loop's condition or body. Tensors are given by index."""
 
     def __init__(self, file: schema.ModelT, subgraph: schema.SubGraphT) -> None:
         self.file = file
@@ -44,20 +45,20 @@ class Graph:
         return tensor >= 0 and self.tensors[tensor].type == schema.TensorType.FLOAT32
 
     def shape(self, tensor: int) -> list[int]:
-        """-1 is a free size."""
+        """A free size is given as -1."""
         found = self.tensors[tensor]
         sizes = found.shape if found.shapeSignature is None else found.shapeSignature
         return [] if sizes is None else list(map(int, sizes))
 
     def constant(self, tensor: int) -> np.ndarray | None:
-        """The values of a float constant."""
+        """Returns the values of a float constant, or None for any other tensor."""
         data = self.file.buffers[self.tensors[tensor].buffer].data
         if data is None or not self.is_float(tensor):
             return None
         return data.view(np.float32).reshape(self.shape(tensor))
 
     def readers(self) -> dict[int, list[Op]]:
-        """The ops that use each tensor's values, and not just its shape."""
+        """Maps each tensor to the ops that read its values, and not just its shape."""
         found = defaultdict(list)
         for op in self.ops:
             for tensor in [] if self.kind(op) == "SHAPE" else op.inputs:
@@ -93,7 +94,7 @@ class Graph:
         return op
 
     def require_version(self, op: Op, version: int) -> None:
-        """So that a runtime too old for the op's types refuses the file."""
+        """Raises the op's version, so that a runtime too old for its types refuses the file."""
         present = self.file.operatorCodes[op.opcodeIndex].version
         op.opcodeIndex = self._opcode(self.kind(op), max(version, present))
 
@@ -127,7 +128,7 @@ class Flatbuffer:
         self.main = self.graphs[0]
 
     def name_tensors(self, inputs: dict[str, int], outputs: dict[str, int]) -> None:
-        """Sets the order of inputs and outputs, and drops all other names: a tenth of a file."""
+        """Names and orders the inputs and outputs. Other names, a tenth of a file, are dropped."""
         for graph in self.graphs:
             for tensor in graph.tensors:
                 tensor.name = None
@@ -141,7 +142,7 @@ class Flatbuffer:
                 sides = [STARTING_SIDE if size < 0 else size for size in shape[1:]]
                 main.tensors[tensor].shape = [abs(shape[0]), *sides]
         for name, tensor in outputs.items():
-            if main.tensors[tensor].name is not None:  # An input, or another output too.
+            if main.tensors[tensor].name is not None:  # It is also an input or another output.
                 source, tensor = tensor, main.add_twin(tensor)
                 sizes = main.add_tensor([len(main.shape(source))], schema.TensorType.INT32)
                 options = schema.ShapeOptionsT(outType=schema.TensorType.INT32)
@@ -151,7 +152,7 @@ class Flatbuffer:
             main.subgraph.outputs.append(tensor)
 
     def pack(self) -> bytes:
-        """With a signature of the inputs' and outputs' names, and each constant stored once."""
+        """Serialises the file with a signature, and stores equal constants only once."""
         for graph in self.graphs:
             graph.drop_unused_tensors()
             graph.subgraph.operators = graph.ops

@@ -35,7 +35,7 @@ def fold_into_convolutions(graph: Graph) -> None:
 
 
 def _absorb(graph: Graph, convolution: Op, volume: int, op: Op) -> bool:
-    """Whether the convolution now also does what `op` did to its reshaped result, `volume`."""
+    """Folds `op`, which reads `volume`, the reshaped result, into the convolution if it can."""
     options, kind = convolution.builtinOptions, graph.kind(op)
     kernel, bias = (graph.constant(tensor) for tensor in convolution.inputs[1:])
     if kernel is None or bias is None or options.fusedActivationFunction != Activation.NONE:

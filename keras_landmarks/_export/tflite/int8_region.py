@@ -1,7 +1,7 @@
-"""Which ops of a TFLite graph may compute in int8: the network's, and never a head's or after.
+"""Finds the region of a TFLite graph that may compute in int8: the network before its heads.
 
 A head is a convolution or dense layer whose result reaches the decoder or an output without
-passing another. Its channels may hold a score beside a coordinate, which no one scale can serve.
+passing through another. It may hold scores beside coordinates, which no single scale can serve.
 """
 
 from dataclasses import dataclass
@@ -27,27 +27,27 @@ KERNEL_AXES = {
     **dict.fromkeys(["DEPTHWISE_CONV_2D", "CONV_3D_TRANSPOSE"], 3),
     "CONV_3D": 4,
 }
-#: What else stands between the layers of a network: activations, normalisation, upsampling.
+#: The other ops between the layers of a network: activations, normalisation and upsampling.
 BETWEEN_LAYERS = {
     *["LOGISTIC", "TANH", "LEAKY_RELU", "PRELU", "ELU", "GELU", "HARD_SWISH", "MINIMUM"],
     *["MUL", "SUB", "DIV", "MEAN", "SQUARE", "SQUARED_DIFFERENCE", "SQRT", "RSQRT", "NEG"],
     *["SPLIT", "SPLIT_V", "TILE", "PADV2", "MIRROR_PAD", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH"],
 }
-# Smaller matrices are cheap, and may be geometry's.
+# Smaller matrices stay float: they are cheap, and may belong to geometric transforms.
 SMALLEST_MATRIX = 1024
 
 
 @dataclass
 class Int8Region:
     ops: list[Op]
-    #: Every tensor that those ops read or write in int8 -> the first of those that share its scale.
+    #: Maps each int8 tensor of those ops to the first of the tensors that share its scale.
     leaders: dict[int, int]
     #: The tensors whose ranges decide the scales.
     watched: list[int]
 
 
 def operands(graph: Graph, op: Op) -> list[int]:
-    """The activations that an op reads."""
+    """Returns the op's float inputs, without its weights."""
     floats = [tensor for tensor in op.inputs if graph.is_float(tensor)]
     return floats[:1] if graph.kind(op) in WEIGHTED else floats
 
@@ -78,7 +78,7 @@ def find_int8_region(graph: Graph) -> Int8Region:
 
 
 def _exposed(graph: Graph) -> set[int]:
-    """The tensors whose values leave the network without passing more weights."""
+    """Returns the tensors that reach the decoder or an output without passing more weights."""
     exposed = set(graph.subgraph.outputs)
     inner = {*MOVING, *RESCALING, *BETWEEN_LAYERS}
     for op in reversed(graph.ops):

@@ -1,4 +1,4 @@
-"""A mixed-precision model in float32, because LiteRT's builtin ops compute in nothing narrower."""
+"""Converts a mixed-precision model to float32, the narrowest float of LiteRT's builtin ops."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ NARROW_POLICIES = ("mixed_float16", "mixed_bfloat16", "float16", "bfloat16")
 
 
 def in_float32(model: keras.Model) -> keras.Model:
-    """The model itself, or a copy with its weights."""
+    """Returns the model if it is float32 already, or else a float32 copy with its weights."""
     layers = all_layers(model)
     if all(layer.dtype_policy.name not in NARROW_POLICIES for layer in layers):
         return model
@@ -25,7 +25,7 @@ def in_float32(model: keras.Model) -> keras.Model:
             f"TFLite computes in float32, and the model {model.name!r} cannot be copied from its "
             "config. Build it under the float32 policy, and give it these weights."
         ) from error
-    # A plain attribute is in no config.
+    # If the metadata is a plain attribute, the config does not carry it.
     if hasattr(model, "metadata") and not hasattr(twin, "metadata"):
         twin.metadata = model.metadata
     return twin

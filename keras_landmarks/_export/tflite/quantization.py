@@ -1,6 +1,6 @@
-"""float16 and int8 forms of a float TFLite file. Inputs, outputs and decoding stay as they are.
+"""Quantises a float TFLite file to float16 or int8. Inputs, outputs and decoding stay as they are.
 
-The converter's own quantiser cannot be told to leave a part of a graph alone, but by name.
+We do this ourselves because the converter's quantiser can exclude parts of a graph only by name.
 """
 
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ from keras_landmarks._export.tflite.int8_region import (
 )
 from keras_landmarks._runtimes.predictor import Arrays
 
-# A kernel of a float op is worth shrinking from this share of all weights.
+# The kernel of a float op is stored as int8 only if it holds at least this share of all weights.
 SMALLEST_SHARE = 0.01
 
 
@@ -45,7 +45,7 @@ def to_int8(content: bytes, samples: Iterable[Arrays]) -> bytes:
 
 
 def _set_scales(graph: Graph, region: Int8Region, ranges: Ranges) -> None:
-    """Gives the region's ops int8 twins of their tensors, converting at its borders."""
+    """Switches the region's ops to int8 tensors, and adds conversions at its borders."""
     scales = {
         leader: _scale_of([x for tensor, x in ranges.items() if region.leaders[tensor] == leader])
         for leader in set(region.leaders.values())
@@ -102,7 +102,7 @@ def _quantize_weights(graph: Graph, op: Op) -> None:
 
 
 def _add_int8_kernel(graph: Graph, kernel: np.ndarray, axis: int, least: np.ndarray | int) -> int:
-    """Symmetric, with a scale for each output channel."""
+    """Quantises the kernel symmetrically, with a scale for each output channel."""
     others = tuple(set(range(kernel.ndim)) - {axis})
     scales = np.maximum(np.abs(kernel).max(others) / 127, np.maximum(least, 1e-12))
     tensor = graph.add_constant(np.round(kernel / np.expand_dims(scales, others)).astype(np.int8))

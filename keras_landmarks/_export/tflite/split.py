@@ -1,4 +1,4 @@
-"""A model as two functions: its network, and all from its first decoding layers on."""
+"""Splits a model into two functions: its network, and everything from its decoding layers on."""
 
 import inspect
 import itertools

@@ -1,4 +1,4 @@
-"""Builtin-only TFLite, with the model's metadata inside."""
+"""Writes a TFLite file that uses only builtin ops, with the model's metadata inside."""
 
 import json
 import re
@@ -58,7 +58,7 @@ def write_tflite(
 
 
 def convert(part: Part) -> Flatbuffer:
-    """Inputs and outputs keep their order, which a SavedModel in between would lose."""
+    """Converts directly, because going through a SavedModel would reorder inputs and outputs."""
     outputs: list[str] = []
 
     @tf.function(autograph=False)
@@ -106,7 +106,7 @@ def _require_static(file: Flatbuffer) -> None:
 
 
 def _fitted(decoder: Part, network: Flatbuffer) -> Part:
-    """With the sizes that the converter has worked out, and TensorFlow had left open."""
+    """Fixes the decoder's input sizes that TensorFlow left open and the converter worked out."""
     main = network.main
     shapes = {main.tensors[x].name: main.shape(x) for x in main.subgraph.outputs}
     specs = {
@@ -119,7 +119,7 @@ def _fitted(decoder: Part, network: Flatbuffer) -> Part:
 def check_network(
     model: keras.Model, specs: Specs, reference: Predictor, inputs: Arrays, folder: Path
 ) -> float:
-    """If a model finds nothing, its outputs show little. This compares its undecoded values."""
+    """Compares the values before decoding, for a model whose decoded outputs are all padding."""
     network, decoder = split(model, specs)
     if decoder is None or not network.specs:
         return 0.0

@@ -17,11 +17,11 @@ from keras_landmarks._tasks.registry import possible_tasks
 
 # In pixels or voxels.
 COORDINATE_TOLERANCE = 0.01
-# Other outputs, as a share of their largest value where that is over 1.
+# The tolerances of other outputs. They are relative to the largest value, if that is over 1.
 PROBABILITY_TOLERANCE, OTHER_TOLERANCE = 1e-4, 1e-3
 ROUNDING = 1e-5
 
-#: An input, and what Keras makes of it.
+#: An input, and Keras's outputs for it.
 Case = tuple[Arrays, Arrays]
 
 
@@ -48,7 +48,7 @@ def cases_of(reference: Predictor, samples: Iterable[Arrays]) -> list[Case]:
 def check_equal(
     runtime: Predictor, reference: Predictor, cases: list[Case]
 ) -> tuple[float, dict[str, float]]:
-    """Returns the largest difference, and no drift. Free sizes are also tried at a second size."""
+    """Returns the largest difference and an empty drift. Free axes are tried at a second size."""
     if larger := enlarged(reference, cases[0][0]):
         with suppress(*REFUSALS):
             cases = [*cases, (larger, reference(larger))]
@@ -67,7 +67,7 @@ def check_equal(
 def check_close(
     runtime: Predictor, reference: Predictor, cases: list[Case]
 ) -> tuple[float, dict[str, float]]:
-    """For a quantised export. Returns the largest difference, and each measure of drift."""
+    """Checks a quantised export. Returns the largest difference, and each measure of drift."""
     pairs = [(_run(runtime, inputs), expected) for inputs, expected in cases]
     drifts = measure_drift(pairs, _comparisons(reference))
     if broken := [
@@ -86,7 +86,7 @@ def finds_nothing(reference: Predictor, cases: list[Case]) -> bool:
 
 
 def is_all_padding(reference: Predictor, cases: list[Case]) -> bool:
-    """A point that is not found still shows something of the network, unless it has no vote."""
+    """A point that is not found is not padding if it has votes: it still reflects the network."""
     evidence = {key for x in _comparisons(reference) for key in x.evidence_keys}
     return finds_nothing(reference, cases) and _all_zero(cases, evidence)
 
@@ -101,7 +101,7 @@ def _all_zero(cases: list[Case], keys: set[str]) -> bool:
 
 
 def timed(runtime: Predictor, inputs: Arrays) -> tuple[float, Arrays]:
-    """Milliseconds, and the outputs under their own names."""
+    """Returns the milliseconds that one call takes, and its outputs under the export's names."""
     began = time.perf_counter()
     outputs = runtime.run(inputs)
     return (time.perf_counter() - began) * 1000, outputs

@@ -15,7 +15,10 @@ MOST_ERROR = 0.35
 
 
 def measure_drift(pairs: Pairs, comparisons: Iterable[Comparison]) -> list[Drift]:
-    """The first comparison that applies judges its own outputs. It gives nothing if Keras does."""
+    """Judges each output by the first comparison that applies, or else as a plain tensor.
+
+    A comparison gives no measures if Keras finds nothing.
+    """
     names = list(pairs[0][1])
     for name in names:
         for actual, expected in pairs:

@@ -17,7 +17,7 @@ GROWTH = {4: 32, 5: 16}
 
 
 def probes(predictor: Predictor) -> Iterator[Arrays]:
-    """The most telling first. A user's model may refuse the size of one, and take the next."""
+    """Yields inputs, the most informative first. A user's model may refuse the size of some."""
     task, rank = task_for_model(predictor), predictor.image_rank
     if task and rank in NOISE_SIDES:
         # A user's model may share an output's name with a task, and little else.
@@ -28,7 +28,7 @@ def probes(predictor: Predictor) -> Iterator[Arrays]:
 
 
 def enlarged(predictor: Predictor, inputs: Arrays) -> Arrays | None:
-    """With a larger batch and larger images, as far as those are free."""
+    """Returns the inputs with a larger batch and larger images, or None if no size is free."""
     shapes = {name: shape for name, (shape, _) in predictor.inputs.items()}
     has_free_batch = all(shape[:1] == (None,) for shape in shapes.values())
     larger = {}
@@ -43,7 +43,7 @@ def enlarged(predictor: Predictor, inputs: Arrays) -> Arrays | None:
 
 
 def shifted(inputs: Arrays, pixels: int) -> Arrays:
-    """The same content with other rounding. A mirror image may show a model nothing at all."""
+    """Shifts images to vary the rounding. A mirror image might show a model nothing at all."""
     return {
         name: np.roll(array, pixels, (1, 2)) if array.ndim in GROWTH else array
         for name, array in inputs.items()
@@ -59,6 +59,6 @@ def _noise(predictor: Predictor, side: int) -> Arrays:
             stated = name == float_image(predictor.inputs) and predictor.metadata.get(INPUT_RANGE)
             black, white = stated or (0, 1)
             arrays[name] = rng.uniform(black, white, sizes)
-        else:  # Integers that are no image are sizes or indices.
+        else:  # Integer inputs other than images are sizes or indices.
             arrays[name] = rng.integers(256, size=sizes) if len(shape) > 2 else np.ones(sizes)
     return arrays

@@ -1,4 +1,4 @@
-"""The user's data as inputs of a model: files, stored arrays, or arrays in memory."""
+"""Reads the user's files, stored arrays or arrays in memory as inputs for a model."""
 
 import itertools
 import zipfile
@@ -21,9 +21,9 @@ from keras_landmarks._tasks.registry import input_kind_for_model
 from keras_landmarks._tasks.samples import default_inputs, file_samples
 from keras_landmarks.io.input_range import HOW_TO_STATE, INPUT_RANGE
 
-# An iterable may be endless.
+# At most this many items are read from an iterable, because it may be endless.
 MOST_ITEMS = 256
-# The values of so many arrays show whether the data is in the range that the model expects.
+# This many arrays are inspected to see whether the data is in the range that the model expects.
 MOST_INSPECTED = 32
 
 Loader = Callable[[], Arrays]
@@ -51,7 +51,7 @@ def read_samples(predictor: Predictor, data: Any, options: Mapping[str, Any]) ->
         loaders = [partial(_batch, predictor, read, str(file)) for file, read in readers.items()]
     range_count, compared_count = (input_kind_for_model(predictor) or InputKind).sample_counts
     for_ranges = Sample(loaders, range_count).chosen()
-    # Examples that set no range show best how the export does on new ones.
+    # Examples that were not used to measure ranges show best how the export does on new data.
     spare = [loader for loader in loaders if loader not in for_ranges]
     candidates = [*spare, *for_ranges][: max(len(spare), compared_count)]
     return Samples(for_ranges, Sample(candidates, compared_count).chosen())
@@ -114,7 +114,7 @@ def _examples(predictor: Predictor, batch: Any, source: str) -> Iterator[Arrays]
 
 
 def _with_all_axes(array: np.ndarray, shape: tuple[int | None, ...]) -> np.ndarray:
-    """A lone example may lack the batch axis, and one channel its own."""
+    """Adds the batch axis to a single example, and the channel axis to single-channel data."""
     if array.ndim < len(shape) and shape[-1] == 1 and array.shape[-1:] != (1,):
         array = array[..., None]
     return array[None] if array.ndim < len(shape) else array
