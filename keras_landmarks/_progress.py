@@ -1,4 +1,4 @@
-"""The terminal: progress bars and notes go to stderr, so that stdout holds results alone."""
+"""Progress bars and notes. They go to stderr, so that stdout holds only results."""
 
 import re
 import warnings
@@ -15,11 +15,11 @@ Item = TypeVar("Item")
 
 # Markup and emoji codes are off because notes quote users' file names and labels.
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
-_is_news: ContextVar[Callable[[str], bool]] = ContextVar("is_news", default=lambda _: True)
+_is_new: ContextVar[Callable[[str], bool]] = ContextVar("is_new", default=lambda _: True)
 
 
 def printable(text: str) -> str:
-    r"""Spells out control characters, and a name's bytes that are not UTF-8: `Sch\xe4del`."""
+    r"""Escapes control characters, and bytes of a file name that are not UTF-8: `Sch\xe4del`."""
 
     def spelt(match: re.Match[str]) -> str:
         code = ord(match[0])
@@ -29,13 +29,13 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
-    """For the terminal alone."""
+    """Prints a message that never goes into a report."""
     console.print(printable(message))
 
 
 def note(message: str) -> None:
-    """For the terminal, and for the report if the command gathers `Remarks`."""
-    if _is_news.get()(message):
+    """Prints a message, which also goes into the report if the command is gathering `Remarks`."""
+    if _is_new.get()(message):
         say(message)
 
 
@@ -49,45 +49,45 @@ class Remarks:
     """A command's notes and warnings. Each is shown once, however often its file is read."""
 
     def __init__(self) -> None:
-        self._told: dict[str, None] = {}
+        self._seen: dict[str, None] = {}
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._told)
+        return iter(self._seen)
 
     @contextmanager
     def gathered(self, about: Path | None = None) -> Iterator[list[str]]:
-        """Yields a list that has all the block's remarks when it ends. Warnings wait till then.
+        """Yields a list that collects the block's remarks. Warnings are held back until it ends.
 
-        Other libraries' warnings name no file, and gain the name of the one that it is `about`.
+        Warnings from other libraries name no file, so they get the path `about` as a prefix.
         """
         own: list[str] = []
 
-        def is_news(message: str) -> bool:
+        def is_new(message: str) -> bool:
             own.append(message)
-            known = message in self._told
-            self._told[message] = None
+            known = message in self._seen
+            self._seen[message] = None
             return not known
 
-        token = _is_news.set(is_news)
+        token = _is_new.set(is_new)
         try:
             with caught_warnings() as caught:
                 yield own
         finally:
-            _is_news.reset(token)
+            _is_new.reset(token)
             for item in caught:
                 message = item.message
                 if item.category is UserWarning:
                     is_foreign = not Path(item.filename).is_relative_to(Path(__file__).parent)
                     if about and is_foreign and about.name not in str(message):
                         message = f"{about}: {message}"
-                    if not is_news(f"warning: {message}"):
+                    if not is_new(f"warning: {message}"):
                         continue
                 warnings.warn_explicit(message, item.category, item.filename, item.lineno)
 
 
 @contextmanager
 def caught_warnings() -> Iterator[list[warnings.WarningMessage]]:
-    """Also those that the program filters out, or has shown before."""
+    """Records warnings, including any UserWarning that is filtered out or was shown before."""
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         assert caught is not None
         yield caught

@@ -1,4 +1,4 @@
-"""Exporting, proven in the real runtime before the file gets its name."""
+"""Exports a model, and verifies the file in its real runtime before giving it its final name."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,7 +20,7 @@ from keras_landmarks._workflows.load import Model, load
 from keras_landmarks.io.input_range import parse_range
 
 QUANTIZATIONS = ("float16", "int8")
-#: Endings that promise another kind of file. A folder's name may hold any other dot: "bees.v2".
+#: Extensions of other kinds of file. A folder's name may have any other dot, as in "bees.v2".
 OTHER_FORMATS = re.compile(
     r"\.(tfl|lite|litert|task|keras|h5|hdf5?|pb|pbtxt|ckpt|tfjs|onnx|ort|pt|pt2|pte|pth|ptl"
     r"|torchscript|safetensors|gguf|mlmodelc?|mlpackage|coreml|engine|trt|plan|xml|bin|param|ncnn"
@@ -35,7 +34,7 @@ OTHER_FORMATS = re.compile(
 class ExportedFile:
     path: Path
     megabytes: float
-    #: Name -> its shape and type, as text. For TFLite, in the order of the interpreter's indices.
+    #: Each tensor's shape and type as text, by name. For TFLite, in the interpreter's index order.
     inputs: dict[str, str]
     outputs: dict[str, str]
 
@@ -44,13 +43,13 @@ class ExportedFile:
 class Exported(ExportedFile):
     #: The second file of a static export.
     decoder: ExportedFile | None
-    #: The names of a SavedModel's signatures, or of a TFLite file's one.
+    #: The names of the signatures. A TFLite file has only one.
     signatures: list[str]
-    #: For one example, once warm.
+    #: The time that one example takes, after a warm-up.
     milliseconds: float
-    #: The largest over all outputs, against Keras.
+    #: The largest absolute difference from Keras, over all outputs.
     difference: float
-    #: For a quantised export: what moved, with its unit -> by how much.
+    #: For a quantised export, how far the results moved. Each key names a measure and its unit.
     drift: dict[str, float]
 
 
@@ -117,24 +116,26 @@ def export(
         cases = compare.cases_of(reference, (read() for read in samples.compared))
     job = ExportJob(keras_model, specs, reference, options, for_ranges)
 
-    with ExitStack() as undo, written_whole(path, replace=False) as temporary:
-        try:
-            chosen.write(job, temporary)
-            exported = chosen.open(temporary)
-            check = compare.check_close if quantize else compare.check_equal
-            difference, drift = check(exported, reference, cases)
-            difference = max(difference, chosen.finish(job, temporary, exported, cases))
-        except InputError as error:
-            raise InputError(f"{path} was not written. {error}") from error
-        milliseconds, outputs = compare.timed(exported, cases[0][0])
-        first, *others = (
-            _describe(path.with_name(name), temporary.with_name(name), part, reference, outputs)
-            for name, part in (exported.files or {path.name: exported}).items()
-        )
-        for other in others:
-            move_to_new(temporary.with_name(other.path.name), other.path)
-            # If the first file cannot take its name, this one would only block the next export.
-            undo.push(partial(_remove_on_error, other.path))
+    with ExitStack() as undo:
+        with written_whole(path, replace=False) as temporary:
+            try:
+                chosen.write(job, temporary)
+                exported = chosen.open(temporary)
+                check = compare.check_close if quantize else compare.check_equal
+                difference, drift = check(exported, reference, cases)
+                difference = max(difference, chosen.finish(job, temporary, exported, cases))
+            except InputError as error:
+                raise InputError(f"{path} was not written. {error}") from error
+            milliseconds, outputs = compare.timed(exported, cases[0][0])
+            first, *others = (
+                _describe(path.with_name(name), temporary.parent, part, reference, outputs)
+                for name, part in (exported.files or {path.name: exported}).items()
+            )
+            for other in others:
+                move_to_new(temporary.with_name(other.path.name), other.path)
+                # If the first file cannot be put in place, this one would block the next export.
+                undo.callback(other.path.unlink)
+        undo.pop_all()
     if compare.finds_nothing(reference, cases) and (quantize or data is not None):
         warnings.warn(
             "Keras finds nothing in the inputs that were compared, so how far results move is "
@@ -149,11 +150,6 @@ def export(
         difference=difference,
         drift=drift,
     )
-
-
-def _remove_on_error(file: Path, error: type[BaseException] | None, *_: object) -> None:
-    if error:
-        file.unlink()
 
 
 def _checked_format(path: Path, name: str | None, options: Mapping[str, Any]) -> ExportFormat:
@@ -189,13 +185,14 @@ def _sizes(shape: str | Sequence[int]) -> tuple[int, ...]:
 
 
 def _describe(
-    path: Path, written: Path, part: Predictor, reference: Predictor, results: Arrays
+    path: Path, scratch: Path, part: Predictor, reference: Predictor, results: Arrays
 ) -> ExportedFile:
+    written = scratch / path.name
     files = written.rglob("*") if written.is_dir() else [written]
     # A runtime leaves the sizes after a loop open, even those that Keras knows.
     is_fixed = all(all(shape) for shape, _ in reference.inputs.values())
     declared = reference.outputs
-    if len(results) == 1:  # whose name the export has chosen
+    if len(results) == 1:  # The export has chosen its own name for a single output.
         declared = dict(zip(results, declared.values(), strict=True))
     known = {x: results[x].shape if is_fixed else y[0] for x, y in declared.items()}
     return ExportedFile(

@@ -13,7 +13,6 @@ from keras_landmarks._tasks.recipe import Recipe
 from keras_landmarks._training.best_model import is_whole, repair_model
 from keras_landmarks._training.cluster import read_cluster
 from keras_landmarks._training.recipes import (
-    data_paths,
     is_local_model,
     make_recipe,
     read_recipe,
@@ -78,7 +77,7 @@ def train(
         team = Workers(cluster)
 
     def decide() -> tuple[bool, dict[str, Any]] | None:
-        """Whether the run goes on, and its recipe. None if it is finished."""
+        """Returns whether the run is resumed, and its recipe, or None if it is finished."""
         if resume and run.metrics.exists() and _has_its_model(run):
             return None
         if resume and run.recipe.exists():
@@ -97,12 +96,12 @@ def train(
         resuming, content = decision
         recipes = []
         team.each(lambda: recipes.append(_with_own_data(content, source, settings)))
-        train_recipe(recipes[0], run, None, started, resuming=resuming, team=team)
+        train_recipe(recipes[0], run, team, started, resuming=resuming)
     return run.path
 
 
 def _has_its_model(run: RunFolder) -> bool:
-    """False if a finished run has to be opened again, to make its model from the last weights."""
+    """Returns False if a finished run must be reopened to remake its model from the checkpoint."""
     if is_whole(run.model):
         return True
     if not run.checkpoint.exists():
@@ -116,9 +115,9 @@ def _has_its_model(run: RunFolder) -> bool:
 def _with_own_data(
     content: dict[str, Any], source: str | Path | None, settings: Mapping[str, Any]
 ) -> Recipe:
-    """The run's recipe, with the data where this command says: it differs between machines."""
+    """Returns the run's recipe with this command's data paths, which differ between machines."""
     own = {key: value for key, value in settings.items() if key.startswith("data.")}
     if source is not None:
         data = recipe_for(Path(source), content["task"], settings).data
-        own |= {f"data.{key}": path for key, path in data_paths(data).items()}
+        own |= {f"data.{key}": path for key, path in data if isinstance(path, Path)}
     return make_recipe(content, own, "The settings")

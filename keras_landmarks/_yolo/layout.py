@@ -9,11 +9,7 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._ops.candidates import YoloLayout
 from keras_landmarks._yolo.network import Network
-from keras_landmarks._yolo.values import (
-    has_positions_for_scores,
-    has_scores_for_positions,
-    is_decoded,
-)
+from keras_landmarks._yolo.values import fits_values, is_decoded
 from keras_landmarks.layers._base import Shape
 
 COCO_KEYPOINTS = 17
@@ -22,7 +18,7 @@ ALREADY_DECODED = "{} already returns decoded detections, so it needs no NMS."
 
 @dataclass(frozen=True)
 class Stated:
-    """What the user said of the layout. None is unsaid."""
+    """The layout options that the user gave. None means that an option was left out."""
 
     num_keypoints: int | None
     num_classes: int | None
@@ -51,7 +47,7 @@ def choose_output(network: Network, name: str | None) -> str:
 
 
 def refuse_other_networks(network: Network) -> None:
-    """Those whose metadata says that they give something else than raw poses."""
+    """Refuses a network whose metadata says that it returns anything but raw poses."""
     if network.metadata.task not in (None, "pose"):
         raise InputError(
             f"{network.label} is a {network.metadata.task} model, as its metadata says, so it has "
@@ -67,14 +63,14 @@ def refuse_other_networks(network: Network) -> None:
 def infer_layout(
     network: Network, shape: Shape, sample: np.ndarray | None, stated: Stated
 ) -> YoloLayout:
-    """The one layout that the metadata, the options, the shape and the values leave."""
+    """Returns the only layout that fits the metadata, the options, the shape and the values."""
     label = network.label
     if network.metadata.is_decoded is None and sample is not None and is_decoded(sample):
         raise InputError(ALREADY_DECODED.format(label))
     stated = _with_metadata(network, stated)
     fitting = _fitting_layouts(shape, stated)
-    shown = fitting if sample is None else [x for x in fitting if _fits_values(x, sample)]
-    # Only COCO's skeleton is common enough to be taken on its count of channels.
+    shown = fitting if sample is None else [x for x in fitting if fits_values(x, sample)]
+    # Only COCO's skeleton is common enough to be assumed from the number of channels alone.
     coco = [x for x in shown if x.num_keypoints == COCO_KEYPOINTS and _is_usual(x, stated)]
     subject = f"The output of {label}, of shape {shape},"
     if not coco and stated.num_keypoints is None:
@@ -109,14 +105,8 @@ def _with_metadata(network: Network, stated: Stated) -> Stated:
                 f"{count}. Leave the option out."
             )
     if "num_keypoints" in counts and "num_classes" not in counts and stated.objectness is None:
-        stated = replace(stated, objectness=False)  # which no network with a kpt_shape has
+        stated = replace(stated, objectness=False)  # No network with a kpt_shape has it.
     return replace(stated, **counts)
-
-
-def _fits_values(layout: YoloLayout, sample: np.ndarray) -> bool:
-    return not (
-        has_positions_for_scores(layout, sample) or has_scores_for_positions(layout, sample)
-    )
 
 
 def _option(name: str) -> str:
@@ -139,7 +129,7 @@ def _fitting_layouts(shape: Shape, stated: Stated) -> list[YoloLayout]:
         if classes >= 1 and stated.num_classes in (None, classes):
             layouts.append(replace(classless, num_classes=classes))
     if stated.channels_first is None and stated.num_classes is None:
-        # Thousands of anchors are not thousands of classes.
+        # This avoids mistaking an axis of thousands of anchors for thousands of classes.
         return [x for x in layouts if _has_most_anchors(x, shape) or _is_usual(x, stated)]
     return layouts
 
@@ -158,17 +148,15 @@ def _is_usual(layout: YoloLayout, stated: Stated) -> bool:
 
 
 def _listed(layouts: list[YoloLayout], rivals: list[YoloLayout]) -> str:
-    return "".join(f"\n  {_flags(layout, rivals)}" for layout in layouts)
-
-
-def _flags(layout: YoloLayout, rivals: list[YoloLayout]) -> str:
-    """The options for `layout`, leaving out those on which all the rivals agree."""
-    flags = {
-        "num_classes": f"--num-classes {layout.num_classes}",
-        "objectness": "--objectness" if layout.objectness else "--no-objectness",
-        "keypoint_values": f"--keypoint-values {layout.keypoint_values}",
-        "channels_first": "--channels-first" if layout.channels_first else "--channels-last",
-    }
-    return " ".join(
-        flag for name, flag in flags.items() if len({getattr(x, name) for x in rivals}) > 1
-    )
+    """A line of options for each layout, without those on which all the rivals agree."""
+    lines = ""
+    for layout in layouts:
+        flags = {
+            "num_classes": f"--num-classes {layout.num_classes}",
+            "objectness": "--objectness" if layout.objectness else "--no-objectness",
+            "keypoint_values": f"--keypoint-values {layout.keypoint_values}",
+            "channels_first": "--channels-first" if layout.channels_first else "--channels-last",
+        }
+        disputed = [name for name in flags if len({getattr(x, name) for x in rivals}) > 1]
+        lines += "\n  " + " ".join(flags[name] for name in disputed)
+    return lines

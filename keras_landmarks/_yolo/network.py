@@ -13,9 +13,11 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._runtimes.keras_model import REFUSALS
 from keras_landmarks._runtimes.metadata import SAVED_MODEL_METADATA
 from keras_landmarks._runtimes.saved_model import load_saved_model
 from keras_landmarks._runtimes.signature import call_by_name, input_specs, metadata_of, name_outputs
+from keras_landmarks._runtimes.tflite import shape_and_dtype
 from keras_landmarks._yolo.metadata import YoloMetadata, read_metadata
 from keras_landmarks.io.input_range import INPUT_RANGE, STORED_VALUES, parse_range
 
@@ -33,10 +35,10 @@ class Network:
     outputs: dict[str, tf.TensorSpec]
     run: Callable[[Named], Named]
     model: keras.Model | None = None
-    #: Output name -> (scale, zero point), for outputs that are stored as integers.
+    #: The (scale, zero point) of each output that is stored as integers.
     quantization: dict[str, tuple[float, int]] = field(default_factory=dict)
     metadata: YoloMetadata = field(default_factory=YoloMetadata)
-    #: What its first layers show of its input's range, or what `export` stored of it.
+    #: Metadata on the input range, as the first layers show it or as `export` stored it.
     units: Named = field(default_factory=dict)
 
     @property
@@ -61,14 +63,14 @@ class Network:
 
     @property
     def pixel_range(self) -> tuple[float, float]:
-        """Black and white. YOLO networks take 0 to 1, unless this one shows or states otherwise."""
+        """The values for black and white: 0 and 1, unless the network shows or states others."""
         if self.units.get(STORED_VALUES) or (self.image and self.image.dtype.is_integer):
             return 0, 255
         black, white = parse_range(self.units.get(INPUT_RANGE) or (0, 1))
         return black, white
 
     def sample(self, output: str, size: tuple[int, int] | None) -> np.ndarray | None:
-        """That output for one image of noise, or None if the network takes something else."""
+        """Returns `output` for one image of noise, or None if the network takes no image."""
         if self.image is None:
             return None
         batch, *axes = self.image.shape
@@ -78,7 +80,7 @@ class Network:
         pixels = noise.astype(self.image.dtype.as_numpy_dtype)
         try:
             values = np.asarray(self.run(dict.fromkeys(self.inputs, pixels))[output], np.float32)
-        except (ValueError, RuntimeError, tf.errors.OpError) as error:
+        except REFUSALS as error:
             raise InputError(
                 f"{self.label} does not run on an input of shape {pixels.shape}. If it needs "
                 f"another size, give --input-shape. ({_first_line(error)})"
@@ -165,14 +167,11 @@ def _from_tflite(path: Path) -> Network:
         return {name: interpreter.get_tensor(detail["index"]) for name, detail in outputs.items()}
 
     quantization = {name: x["quantization"] for name, x in outputs.items() if x["quantization"][0]}
-    return Network(str(path), _specs(inputs), _specs(outputs), run, quantization=quantization)
-
-
-def _specs(details: Named) -> dict[str, tf.TensorSpec]:
-    return {
-        name: tf.TensorSpec([None if n < 0 else n for n in x["shape_signature"]], x["dtype"])
-        for name, x in details.items()
-    }
+    takes, gives = (
+        {name: tf.TensorSpec(*shape_and_dtype(detail)) for name, detail in details.items()}
+        for details in (inputs, outputs)
+    )
+    return Network(str(path), takes, gives, run, quantization=quantization)
 
 
 def _first_line(error: Exception) -> str:

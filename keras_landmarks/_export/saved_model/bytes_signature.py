@@ -13,7 +13,7 @@ from keras_landmarks.io.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
 
 BYTES_SIGNATURE = "serving_bytes"
 BYTES_SUFFIX = "_bytes"
-#: For a model that works at the image's own size, where a few kB of PNG can cost gigabytes.
+#: The limit for a model that does not resize its input, where a few kB of PNG can cost gigabytes.
 MAX_FULL_SIZE_PIXELS = 25_000_000
 #: A dense model needs about a kilobyte for each pixel that it is given at once.
 STRIP_PIXELS = 500_000
@@ -22,7 +22,7 @@ STRIP_PIXELS = 500_000
 def bytes_signature(
     signature: ConcreteFunction, metadata: Mapping[str, Any], *, letterboxes: bool = False
 ) -> ConcreteFunction | None:
-    """None, unless the model takes one grey or RGB image whose units are known."""
+    """Returns None unless the model takes one grey or RGB image whose value range is known."""
     specs, outputs = signature.structured_input_signature[1], signature.structured_outputs
     images = [name for name, spec in specs.items() if spec.shape.rank == 4]
     if len(images) != 1 or not all(x.shape.rank for x in [*specs.values(), *outputs.values()]):
@@ -74,7 +74,7 @@ def bytes_signature(
 def _checked_headers(
     files: tf.Tensor, count: tf.Tensor, spec: tf.TensorSpec, letterboxes: bool
 ) -> tf.Tensor:
-    """One row a file. Every size is checked before any file is decoded."""
+    """Returns a row of header fields for each file. All sizes are checked before any decoding."""
     limit = MAX_IMAGE_PIXELS if letterboxes else MAX_FULL_SIZE_PIXELS
 
     def check(index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -114,27 +114,27 @@ def _area(size: tf.Tensor) -> tf.Tensor:
 def _in_strips(
     run: Callable, pixels: tf.Tensor, patch_height: int, outputs: Mapping[str, tf.TensorSpec]
 ) -> dict[str, tf.Tensor]:
-    """Each strip comes with all the rows that its patches see, so there are no seams."""
+    """Runs a dense model strip by strip. Strips overlap by the patch margin, so no seams show."""
     ((key, output),) = outputs.items()
     height, width = tf.shape(pixels)[0], tf.shape(pixels)[1]
     step = tf.maximum(STRIP_PIXELS // width, patch_height)
 
-    def turn(top: tf.Tensor, strips: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+    def body(top: tf.Tensor, strips: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
         first = tf.maximum(top - (patch_height - 1) // 2, 0)
         found = run(pixels[first : top + step + patch_height // 2])[key]
         return top + step, strips.write(top // step, found[0, top - first : top - first + step])
 
     empty = tf.TensorArray(output.dtype, (height + step - 1) // step, infer_shape=False)
-    _, strips = tf.while_loop(lambda top, _: top < height, turn, (0, empty), parallel_iterations=1)
+    _, strips = tf.while_loop(lambda top, _: top < height, body, (0, empty), parallel_iterations=1)
     return {key: tf.expand_dims(strips.concat(), 0)}
 
 
 def _answer_each(
     answer: Callable, count: tf.Tensor, outputs: Mapping[str, tf.TensorSpec]
 ) -> dict[str, tf.Tensor]:
-    """One image at a time, so that their sizes may differ. Zeros pad the smaller answers."""
+    """Runs one image at a time, so that sizes may differ. Smaller outputs are padded with zeros."""
 
-    def turn(index: tf.Tensor, answers: dict, largest: dict) -> tuple[tf.Tensor, dict, dict]:
+    def body(index: tf.Tensor, answers: dict, largest: dict) -> tuple[tf.Tensor, dict, dict]:
         found = answer(index)
         return (
             index + 1,
@@ -154,6 +154,6 @@ def _answer_each(
     empty = {key: tf.TensorArray(x.dtype, count, infer_shape=False) for key, x in outputs.items()}
     smallest = {key: tf.zeros(x.shape.rank, tf.int32) for key, x in outputs.items()}
     _, answers, largest = tf.while_loop(
-        lambda index, *_: index < count, turn, (0, empty, smallest), parallel_iterations=1
+        lambda index, *_: index < count, body, (0, empty, smallest), parallel_iterations=1
     )
     return {key: joined(key) for key in outputs}
