@@ -19,8 +19,7 @@ import keras_landmarks
 from benchmarks import serving
 from keras_landmarks import InputError
 from keras_landmarks._export.saved_model import encoded_images
-from keras_landmarks._export.saved_model.serving_check import prepare_for_serving
-from keras_landmarks._export.saved_model.warm_up_requests import WARM_UP_FILE
+from keras_landmarks._export.saved_model.for_serving import WARM_UP_FILE, prepare_for_serving
 from keras_landmarks._export.saved_model.write import write_saved_model
 from keras_landmarks._geometry.anatomy import MAX_SEARCH_SIDE
 from keras_landmarks._workflows.load import open_predictor

@@ -60,11 +60,7 @@ class _Commands(click.Group):
             sys.exit(INTERRUPTED)
 
 
-@click.group(
-    cls=_Commands,
-    commands=ALL,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+@click.group(cls=_Commands, commands=ALL, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="keras-landmarks")
 def cli() -> None:
     """Find landmarks in scans, poses in images and classes for each pixel.

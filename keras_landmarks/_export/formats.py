@@ -87,7 +87,7 @@ class SavedModelFormat(ExportFormat):
         return versions.next_version(output) if "next_version" in options else output
 
     def finish(self, job: ExportJob, path: Path, exported: Predictor, cases: list[Case]) -> float:
-        from keras_landmarks._export.saved_model.serving_check import prepare_for_serving
+        from keras_landmarks._export.saved_model.for_serving import prepare_for_serving
         from keras_landmarks._export.verify.compare import generated_case
 
         # Warm-up requests travel with the export, so they must never hold the user's data.

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from keras_landmarks._internals import CALL_HISTORY, Node, all_layers
 from keras_landmarks._ops.convolution import convolve
-from keras_landmarks._ops.shapes import sizes
+from keras_landmarks._ops.tensors import sizes
 
 #: (class, name of its method, replacement). The replacement gets the layer, the method that it
 #: stands in for, and that method's arguments.

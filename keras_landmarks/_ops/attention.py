@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from keras_landmarks._ops.shapes import sizes
+from keras_landmarks._ops.tensors import sizes
 
 # The logit of a masked key. It is finite, so that softmax stays finite when every key is masked.
 MASKED = -1e30

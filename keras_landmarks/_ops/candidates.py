@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 import tensorflow as tf
 
-from keras_landmarks._ops.shapes import sizes
+from keras_landmarks._ops.tensors import sizes
 
 
 class Candidates(Protocol):

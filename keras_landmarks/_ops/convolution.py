@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_landmarks._ops.patches import Window, pad
-from keras_landmarks._ops.shapes import sizes
+from keras_landmarks._ops.tensors import sizes
 
 
 def convolve(

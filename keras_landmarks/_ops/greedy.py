@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from keras_landmarks._ops.shapes import sizes
+from keras_landmarks._ops.tensors import sizes
 
 #: The score of padding, and of a candidate that is suppressed or already selected. It lies below
 #: every score that `is_finite` accepts.

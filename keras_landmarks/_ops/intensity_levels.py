@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from keras_landmarks._ops.finite import LARGEST
+from keras_landmarks._ops.tensors import LARGEST
 
 # The number is even, so that reversing an axis samples the same voxels.
 SAMPLES_A_SIDE = 48

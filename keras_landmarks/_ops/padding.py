@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from keras_landmarks._ops.finite import LARGEST
 from keras_landmarks._ops.intensity_levels import (
     TAIL,
     Levels,
@@ -19,6 +18,7 @@ from keras_landmarks._ops.intensity_levels import (
     levels,
     ones_where,
 )
+from keras_landmarks._ops.tensors import LARGEST
 
 #: The search cycles through three candidates: the lowest value, the highest, and a corner's.
 NUM_CANDIDATES = 3

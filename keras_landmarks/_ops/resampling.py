@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from keras_landmarks._geometry.grids import cells_to_voxels
 from keras_landmarks._geometry.tensor_affines import compose
-from keras_landmarks._ops.shapes import sizes
+from keras_landmarks._ops.tensors import sizes
 
 FAR_OUTSIDE = 1e20
 

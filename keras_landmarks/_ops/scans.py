@@ -5,7 +5,6 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from keras_landmarks._geometry.tensor_affines import invert, multiply, voxel_spacing
-from keras_landmarks._ops.finite import LARGEST, is_finite
 from keras_landmarks._ops.intensity_levels import (
     around,
     at_rank,
@@ -16,6 +15,7 @@ from keras_landmarks._ops.intensity_levels import (
 )
 from keras_landmarks._ops.padding import without_padding
 from keras_landmarks._ops.resampling import sample, shrink
+from keras_landmarks._ops.tensors import LARGEST, is_finite
 
 # Volumes are kept a little finer than the crops, because sampling a crop blurs once more.
 OVERSAMPLING = 0.75

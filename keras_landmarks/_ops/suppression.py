@@ -19,9 +19,8 @@ import tensorflow as tf
 
 from keras_landmarks._ops import greedy
 from keras_landmarks._ops.candidates import Candidates
-from keras_landmarks._ops.finite import is_finite
 from keras_landmarks._ops.overlap import box_area, box_iou, keypoint_similarity, signed_corners
-from keras_landmarks._ops.shapes import sizes
+from keras_landmarks._ops.tensors import is_finite, sizes
 
 # M is a multiple of this, so that TensorFlow can split (B, M) planes apart without copying them.
 COLUMN_MULTIPLE = 16

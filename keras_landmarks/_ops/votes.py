@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from keras_landmarks._ops.finite import is_finite
-from keras_landmarks._ops.shapes import sizes
+from keras_landmarks._ops.tensors import is_finite, sizes
 
 # Voxels are grouped into rows, and a row is searched only if its maximum reaches the threshold.
 # A row is ROW_DEPTH runs of at least VECTOR_WIDTH values, a shape whose maximum vectorises.

@@ -1,6 +1,11 @@
-"""The `Predictor` for a SavedModel."""
+"""Opens a SavedModel, in a folder of any name, as a `Predictor`."""
 
-from collections.abc import Mapping
+import errno
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +16,8 @@ from keras_landmarks._runtimes.graph_check import side_effects
 from keras_landmarks._runtimes.metadata import SAVED_MODEL_METADATA
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
 from keras_landmarks._runtimes.signature import described
-from keras_landmarks._runtimes.tensorflow_files import for_tensorflow
+
+CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
 
 
 class SavedModelRuntime(Predictor):
@@ -33,3 +39,22 @@ def load_saved_model(path: Path) -> Any:
         raise InputError(f"{path} was not loaded: its graph does more than compute ({found}).")
     with for_tensorflow(path) as folder:
         return tf.saved_model.load(folder)
+
+
+@contextmanager
+def for_tensorflow(folder: Path) -> Iterator[str]:
+    """Yields a safe name for an existing folder. TensorFlow reads paths as UTF-8 glob patterns."""
+    with ExitStack() as stack:
+        name = folder.absolute().as_posix()
+        if re.search(r"[][*?\\]", name) or os.fsencode(name) != name.encode(errors="replace"):
+            link = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "saved_model"
+            link.symlink_to(name, target_is_directory=True)
+            name = str(link)
+        try:
+            yield name
+        except tf.errors.OpError as error:
+            # Only the message tells a full disk from a lack of memory: the error class is the same.
+            for number in CANNOT_WRITE:
+                if os.strerror(number) in error.message:
+                    raise OSError(number, os.strerror(number), str(folder)) from error
+            raise

@@ -13,9 +13,8 @@ import tensorflow as tf
 from keras_landmarks._errors import InputError
 from keras_landmarks._internals import set_cluster_timeouts
 from keras_landmarks._progress import note
-from keras_landmarks._training.cluster import ROLES, Cluster
 from keras_landmarks._training.interrupts import on_interrupt
-from keras_landmarks._training.team import Team
+from keras_landmarks._training.team import ROLES, Cluster, Team
 
 # These keys are far above those that a strategy assigns to its own collectives.
 GROUP_KEY = MESSAGES_KEY = 2**30

@@ -23,12 +23,13 @@ from keras_landmarks._yolo.decoder import (
 )
 from keras_landmarks._yolo.layout import (
     Stated,
+    Unit,
     choose_output,
+    find_units,
     infer_layout,
     refuse_other_networks,
 )
 from keras_landmarks._yolo.network import Network, network_of, open_network
-from keras_landmarks._yolo.values import Unit, find_units
 from keras_landmarks.layers import Unletterbox, YoloPoseNMS
 
 THRESHOLDS = ("iou_threshold", "score_threshold")

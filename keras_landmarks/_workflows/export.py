@@ -165,7 +165,7 @@ def _checked_format(path: Path, name: str | None, options: Mapping[str, Any]) ->
             f"export writes {' or '.join(x.title for x in FORMATS.values())}. A SavedModel is a "
             f"folder, so {path} must not end in {path.suffix}."
         )
-    for option in options.keys() - chosen.options:
+    for option in sorted(options.keys() - chosen.options):
         names = " or ".join(x.name for x in FORMATS.values() if option in x.options)
         raise InputError(f"--{option.replace('_', '-')} needs --format {names}.")
     return chosen

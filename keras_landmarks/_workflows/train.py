@@ -11,7 +11,6 @@ from keras_landmarks._files import free_path, held_folder, require_writable
 from keras_landmarks._progress import note
 from keras_landmarks._tasks.recipe import Recipe
 from keras_landmarks._training.best_model import is_whole, repair_model
-from keras_landmarks._training.cluster import read_cluster
 from keras_landmarks._training.recipes import (
     is_local_model,
     make_recipe,
@@ -19,7 +18,7 @@ from keras_landmarks._training.recipes import (
     recipe_content,
 )
 from keras_landmarks._training.run_folder import RunFolder
-from keras_landmarks._training.team import Team
+from keras_landmarks._training.team import Team, read_cluster
 from keras_landmarks._workflows.demo import demo
 from keras_landmarks._workflows.training_run import recipe_for, train_recipe
 

@@ -23,12 +23,7 @@ from keras_landmarks._tasks.registry import TASKS, task_for_data
 from keras_landmarks._tasks.task import Evaluation, TrainingPlan
 from keras_landmarks._training.best_model import repair_model
 from keras_landmarks._training.checkpoint import read_position
-from keras_landmarks._training.recipes import (
-    make_recipe,
-    read_recipe,
-    recipe_content,
-    write_recipe,
-)
+from keras_landmarks._training.recipes import make_recipe, read_recipe, recipe_content, write_recipe
 from keras_landmarks._training.run_folder import RunFolder
 from keras_landmarks._training.schedule import CLOSING_VALIDATIONS, VALIDATION_SHARE, limit_sample
 from keras_landmarks._training.team import Team

@@ -24,11 +24,7 @@ VARIATION = 0.025
 
 
 def make_phantom(
-    seed: int,
-    *,
-    size_mm: float = 48.0,
-    spacing: float | Sequence[float] = 1.0,
-    noise: float = 0.03,
+    seed: int, *, size_mm: float = 48.0, spacing: float | Sequence[float] = 1.0, noise: float = 0.03
 ) -> tuple[Scan, Landmarks]:
     """A shell with six marked parts inside, randomly aligned and of a slightly random shape.
 

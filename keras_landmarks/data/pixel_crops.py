@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 
 from keras_landmarks._ops.intensity_levels import MOST_OVER_WHITE
 from keras_landmarks.data._disk_cache import DiskCache, Stored
-from keras_landmarks.data._empty_patches import EmptyPatches
-from keras_landmarks.data.empty_scenes import bar, with_bar
+from keras_landmarks.data.empty_scenes import EmptyPatches, bar, with_bar
 
 #: The label of a patch whose centre is unlabelled, or lies outside the image.
 OUTSIDE = -1

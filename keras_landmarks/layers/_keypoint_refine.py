@@ -3,8 +3,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_landmarks._geometry.image_grid import cells_to_xy, xy_to_cells
-from keras_landmarks._ops.mean_shift import mean_shift
+from keras_landmarks._geometry.grids import cells_to_xy, xy_to_cells
+from keras_landmarks._ops.peaks import mean_shift
 from keras_landmarks.layers._base import Float32Layer, register, saves_arguments
 
 

@@ -3,8 +3,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_landmarks._geometry.image_grid import cell_centres
-from keras_landmarks._ops.shapes import sizes
+from keras_landmarks._geometry.grids import cell_centres
+from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
 
 # A zoom, the box's centre, and its width and height.

@@ -1,7 +1,7 @@
 import keras
 import tensorflow as tf
 
-from keras_landmarks._ops.shapes import sizes
+from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import Shape, register
 
 

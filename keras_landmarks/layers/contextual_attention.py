@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from keras_landmarks._ops.attention import attend
 from keras_landmarks._ops.patches import Window, extract, fold_mean
-from keras_landmarks._ops.shapes import sizes
+from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
 from keras_landmarks.layers._windows import PerAxis, checked, per_axis, spatial_rank
 

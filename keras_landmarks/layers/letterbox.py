@@ -5,7 +5,7 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._geometry.letterbox import draw_on_canvas, height_and_width, place
-from keras_landmarks._ops.shapes import sizes
+from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
 
 

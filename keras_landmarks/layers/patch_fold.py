@@ -4,7 +4,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_landmarks._ops.patches import Window, fold, fold_mean, patch_cells
-from keras_landmarks._ops.shapes import sizes
+from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import Shape, register, saves_arguments
 from keras_landmarks.layers._windows import PerAxis, WindowLayer, checked, per_axis
 

@@ -4,7 +4,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_landmarks._ops.shapes import sizes
+from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import Shape, register, saves_arguments
 from keras_landmarks.layers.planar_conv import PlanarConv
 

@@ -2,7 +2,7 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from keras_landmarks._ops.shapes import sizes
+from keras_landmarks._ops.tensors import sizes
 from keras_landmarks._ops.votes import count_landmarks, find_votes, sum_votes
 from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
 

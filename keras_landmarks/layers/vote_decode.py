@@ -5,9 +5,8 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._geometry.grids import cells_to_voxels
-from keras_landmarks._ops.loops import map_rows
 from keras_landmarks._ops.peaks import cells_within
-from keras_landmarks._ops.shapes import sizes
+from keras_landmarks._ops.tensors import map_rows, sizes
 from keras_landmarks._ops.votes import count_landmarks, find_votes
 from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
 from keras_landmarks.layers.vote_aggregation import VoteAggregation2D, VoteAggregation3D

@@ -2,6 +2,4 @@
 
 from keras_landmarks.losses.vote_loss import VoteLoss
 
-__all__ = [
-    "VoteLoss",
-]
+__all__ = ["VoteLoss"]

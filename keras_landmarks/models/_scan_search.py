@@ -22,15 +22,8 @@ from keras_landmarks._geometry.tensor_affines import (
     voxel_spacing,
 )
 from keras_landmarks._ops.alignment import fit_alignment_robustly, quaternion_rotation
-from keras_landmarks._ops.loops import map_rows
-from keras_landmarks._ops.scans import (
-    Volume,
-    compress,
-    noise_level,
-    shows_nothing,
-    working_volumes,
-)
-from keras_landmarks._ops.shapes import sizes
+from keras_landmarks._ops.scans import Volume, compress, noise_level, shows_nothing, working_volumes
+from keras_landmarks._ops.tensors import map_rows, sizes
 from keras_landmarks.layers._base import Float32Layer
 from keras_landmarks.models.vote_landmarker import VoteLandmarker
 

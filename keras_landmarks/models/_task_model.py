@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from keras_landmarks._internals import without_trial_batch
 from keras_landmarks._ops.replicas import replica_count
-from keras_landmarks.models._arguments import saved_arguments
+from keras_landmarks.models._config import saved_arguments
 
 
 @without_trial_batch

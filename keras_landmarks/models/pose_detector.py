@@ -14,7 +14,7 @@ from keras_landmarks.layers.letterbox import Letterbox
 from keras_landmarks.layers.unletterbox import Unletterbox
 from keras_landmarks.layers.vote_aggregation import VoteAggregation2D
 from keras_landmarks.losses._pose_loss import PoseLoss
-from keras_landmarks.models._metadata import HasMetadata
+from keras_landmarks.models._config import HasMetadata
 from keras_landmarks.models._pose_network import (
     CANDIDATE_STRIDE,
     VOTE_STRIDE,

@@ -13,7 +13,7 @@ from keras_landmarks._ops.scan_crops import Crops, coarse_crops, fine_crops
 from keras_landmarks._ops.scans import Volume, working_volumes
 from keras_landmarks.layers._base import register
 from keras_landmarks.metrics import MeanDistance
-from keras_landmarks.models._metadata import HasMetadata
+from keras_landmarks.models._config import HasMetadata
 from keras_landmarks.models._scan_search import ScanSearch, own_votes
 from keras_landmarks.models._task_model import TaskModel
 from keras_landmarks.models.vote_landmarker import VoteLandmarker

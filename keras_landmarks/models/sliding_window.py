@@ -5,11 +5,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_landmarks._ops.sliding import slide
+from keras_landmarks._ops.patches import slide
 from keras_landmarks.layers._base import register
 from keras_landmarks.layers._windows import PerAxis
 from keras_landmarks.layers.patch_extract import PatchExtract
-from keras_landmarks.models._arguments import saved_arguments
+from keras_landmarks.models._config import saved_arguments
 from keras_landmarks.models._dense.pixel_model import (
     classify,
     describe,

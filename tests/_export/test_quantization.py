@@ -5,7 +5,7 @@ from keras import layers
 
 import keras_landmarks
 from keras_landmarks import InputError
-from keras_landmarks._export.verify.drift import measure_drift
+from keras_landmarks._export.verify.compare import measure_drift
 from keras_landmarks._runtimes.tflite import TFLiteRuntime
 from keras_landmarks._tasks.registry import TASKS
 from keras_landmarks.layers import PlanarConv, ResidualBlock, YoloPoseNMS

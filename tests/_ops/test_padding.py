@@ -8,9 +8,9 @@ from ai_edge_litert.interpreter import Interpreter
 
 from keras_landmarks._export.tflite.split import Part
 from keras_landmarks._export.tflite.write import convert
-from keras_landmarks._ops.loops import map_rows
 from keras_landmarks._ops.padding import without_padding
 from keras_landmarks._ops.scans import Volume, shows_nothing, working_volumes
+from keras_landmarks._ops.tensors import map_rows
 from tests.spoilt_scans import AIR, filled, hounsfield_phantom, region
 
 PLAIN = hounsfield_phantom().array

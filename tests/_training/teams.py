@@ -18,9 +18,8 @@ import tensorflow as tf
 import keras_landmarks
 from keras_landmarks._geometry.anatomy import Anatomy
 from keras_landmarks._tasks.recipe import TrainingSettings
-from keras_landmarks._training.cluster import read_cluster
 from keras_landmarks._training.learner import Learner
-from keras_landmarks._training.team import Team
+from keras_landmarks._training.team import Team, read_cluster
 from keras_landmarks._training.workers import Workers
 from keras_landmarks.models import PoseDetector, ScanLandmarker, VoteLandmarker, unet
 from keras_landmarks.models._pose_network import light_backbone

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from keras_landmarks import InputError
-from keras_landmarks._training.cluster import Cluster, read_cluster
+from keras_landmarks._training.team import Cluster, read_cluster
 
 
 def config(role="worker", index=0, **cluster):

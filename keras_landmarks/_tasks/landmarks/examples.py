@@ -15,7 +15,7 @@ from keras_landmarks._tasks.inputs.scans import SCAN_KINDS, open_source, read_fo
 from keras_landmarks._tasks.landmarks.metadata import LandmarksMetadata, LandmarksPredictor
 from keras_landmarks._tasks.landmarks.recipe import LandmarksData
 from keras_landmarks._tasks.landmarks.unoriented import inherited, kinds_among, reorientation_for
-from keras_landmarks.io import Landmarks, ScanHeader, read_landmarks
+from keras_landmarks.io import Landmarks, Scan, ScanHeader, read_landmarks
 from keras_landmarks.io.points.matching import match_by_name, refuse_differing_copies
 from keras_landmarks.io.scan_folders import (
     find_points,
@@ -23,7 +23,6 @@ from keras_landmarks.io.scan_folders import (
     points_folders,
     why_not_points,
 )
-from keras_landmarks.io.spatial_types import Scan
 
 
 @dataclass(frozen=True, eq=False)

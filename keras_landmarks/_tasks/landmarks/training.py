@@ -1,8 +1,9 @@
-"""Builds a `ScanLandmarker` and its training crops from a recipe."""
+"""Builds a `ScanLandmarker`, its training crops and its validation from a recipe."""
 
 from collections.abc import Callable
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_landmarks._errors import InputError
@@ -10,12 +11,13 @@ from keras_landmarks._geometry.anatomy import Anatomy
 from keras_landmarks._ops.augmentation import ScanAugmentation
 from keras_landmarks._ops.scans import working_volumes
 from keras_landmarks._progress import note, track
-from keras_landmarks._tasks.examples import Split
+from keras_landmarks._tasks.examples import Sample, Split
 from keras_landmarks._tasks.landmarks.derive import as_volume, derive
 from keras_landmarks._tasks.landmarks.examples import LabelledScan
+from keras_landmarks._tasks.landmarks.locating import model_inputs
+from keras_landmarks._tasks.landmarks.radius_calibration import calibrate
 from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe, LandmarksTraining, Stage
 from keras_landmarks._tasks.landmarks.unoriented import kinds_among, to_remember
-from keras_landmarks._tasks.landmarks.validation import Validator
 from keras_landmarks._tasks.task import TrainingPlan
 from keras_landmarks.data.scan_dataset import PreparedScans, scan_dataset
 from keras_landmarks.models import ScanLandmarker, VoteLandmarker, unet
@@ -109,3 +111,36 @@ def _batches(
         )
 
     return batches
+
+
+class Validator:
+    def __init__(self, model: ScanLandmarker, sample: Sample[LabelledScan]) -> None:
+        self.model, self.sample = model, sample
+        specs = {name: tf.TensorSpec(tensor.shape) for name, tensor in model.input.items()}
+        search = tf.function(model.get_layer("search").uncalibrated, autograph=False)
+        self.run = search.get_concrete_function(**specs)
+        # The first call optimises the graph. It is made here so that it is not timed as validation.
+        self.run(images=tf.zeros((1, 1, 1, 1, 1)), affine=tf.eye(4, batch_shape=[1]))
+
+    def validate(self) -> dict[str, float]:
+        self.features, self.errors, found = [], [], []
+        for case in self.sample.chosen():
+            scan = case.read(self.model.anatomy.fine_spacing_mm)
+            inputs = model_inputs(scan).items()
+            outputs = self.run(**{name: tf.constant(x.astype(np.float32)) for name, x in inputs})
+            errors = np.linalg.norm(outputs["points_mm"][0] - case.points_mm, axis=-1)
+            labelled = np.isfinite(errors)
+            self.errors.append(errors[labelled])
+            self.features.append(outputs["error_features"][0].numpy()[labelled])
+            found.append(outputs["found"][0].numpy()[labelled])
+        return {
+            "mean_error_mm": float(np.concatenate(self.errors).mean()),
+            "found": float(np.concatenate(found).mean()),
+        }
+
+    def calibrated_copy(self) -> ScanLandmarker:
+        """Copies the model, and calibrates its `radius_mm` on the errors of the last `validate`."""
+        copy = ScanLandmarker.from_config(self.model.get_config())
+        copy.set_weights(self.model.get_weights())
+        copy.calibration.assign(calibrate(self.features, self.errors))
+        return copy

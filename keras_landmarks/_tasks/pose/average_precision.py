@@ -11,7 +11,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from keras_landmarks._runtimes.predictor import Arrays
-from keras_landmarks.io.poses.labels import PoseImage
+from keras_landmarks.io import PoseImage
 
 # COCO scores an image's 20 best detections. The limit is raised if an image has more objects.
 COCO_MAX_DETECTIONS = 20

@@ -14,8 +14,8 @@ from keras_landmarks._tasks.pose.folders import find_splits, unused_files
 from keras_landmarks._tasks.pose.mirroring import mirroring
 from keras_landmarks._tasks.pose.numbering import in_order_of
 from keras_landmarks._tasks.pose.recipe import PoseData
+from keras_landmarks.io import read_coco
 from keras_landmarks.io.images.read import exif_orientation, image_size, read_image
-from keras_landmarks.io.poses.coco import read_coco
 from keras_landmarks.io.poses.labels import PoseImage, PoseLabels, Remarks, is_there
 
 # More files than this with one fault are counted, not listed.

@@ -10,8 +10,8 @@ from keras_landmarks._progress import note
 from keras_landmarks._tasks.pose.keypoint_names import oks_sigmas
 from keras_landmarks._tasks.pose.mirroring import mirroring
 from keras_landmarks._tasks.pose.recipe import KeypointSettings, PoseRecipe
+from keras_landmarks.io import PoseImage, Skeleton
 from keras_landmarks.io.images.read import image_size
-from keras_landmarks.io.poses.labels import PoseImage, Skeleton
 
 # At this size in pixels, a typical object's keypoints are sharp enough and still cheap to learn.
 GOOD_OBJECT_SIZE = 72
@@ -54,8 +54,7 @@ def derive(recipe: PoseRecipe, skeleton: Skeleton, images: Sequence[PoseImage]) 
         ),
         suppression=recipe.suppression.filled(max_detections=max(100, 2 * most)),
         augmentation=recipe.augmentation.filled(
-            crop_size=max(crop_size, 4 * last_stride),
-            rotation=30.0 if _upright(images) else 180.0,
+            crop_size=max(crop_size, 4 * last_stride), rotation=30.0 if _upright(images) else 180.0
         ),
     )
 

@@ -1,17 +1,34 @@
-"""Running a pose model in any runtime."""
+"""Runs a pose model so that it finds every object, whatever the image's size and their number."""
 
+import math
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._progress import note
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
 from keras_landmarks._tasks.pose.metadata import PosePredictor
 from keras_landmarks._tasks.pose.recipe import PoseData
+from keras_landmarks._tasks.pose.tiles import in_tiles
 from keras_landmarks.io.images.brightness import to_input_range
 from keras_landmarks.io.input_range import HOW_TO_STATE, INPUT_RANGE
 
 THRESHOLDS = {"iou_threshold": 0.45, "score_threshold": 0.25}
+#: The grey of `Letterbox`'s margins, which a detector has learnt to treat as empty.
+MARGIN_GREY = 114
+#: Tiles overlap by this multiple of a typical object's size.
+OVERLAP_OBJECTS = 2.5
+#: A `max_detections` below this default is deliberate, so images are not tiled to get past it.
+DEFAULT_CAP = 100
+#: Sizes that differ by a smaller factor are the same to a detector.
+SAME_SIZE = 1.15
+#: The user is warned if an image's scale differs from those of training by this factor.
+FAR_SCALE = 2.0
+#: Above this, a detection counts as evidence for the scale that it was found at.
+SURE_SCORE = 0.5
 
 
 def image_input(predictor: PosePredictor) -> str:
@@ -79,3 +96,119 @@ def _with_threshold(predictor: PosePredictor, threshold: float | None) -> Predic
         f"This model drops scores up to {own:g} inside its graph, so --score-threshold can only "
         "raise that. Use the Keras model that train wrote, or add-nms --threshold-inputs."
     )
+
+
+class Search:
+    """Runs a pose model on images at the scale that was asked for, or that suits each.
+
+    A scale is the factor by which an image is resized before the network sees it. An image of
+    another size than those of training shows either the same view in more or fewer pixels, or
+    more or less of the scene. Only the detections can tell which.
+    """
+
+    def __init__(self, predictor: PosePredictor, data: PoseData | None = None) -> None:
+        self.detector, self.scale = Detector(predictor, data), data.scale if data else None
+        metadata = predictor.metadata
+        self.canvas = None if self.detector.has_one_size else metadata.get("image_size")
+        self.object_size = metadata.get("object_size")
+        self.training_scales = metadata.get("training_scales")
+        self._was_cut = False
+        if self.scale and not self.canvas:
+            raise InputError(
+                "--scale needs a model that takes any size and states its network's. "
+                "Use the Keras model, or export it again without --static."
+            )
+
+    def __call__(self, pixels: np.ndarray, source: Path) -> Arrays:
+        """Returns unpadded detections, with "num_detections" and the "scale" (NaN if unknown)."""
+        self._was_cut = False
+        found, scale = self._at_best_scale(pixels)
+        if self._was_cut:
+            note(
+                f"warning: {source}: the model gave as many objects as its max_detections of "
+                f"{self.detector.cap} allows, so others may be missing."
+            )
+        return found | {"num_detections": np.array(len(found["scores"])), "scale": np.array(scale)}
+
+    def _at_best_scale(self, pixels: np.ndarray) -> tuple[Arrays, float]:
+        if self.scale:
+            return self._at_scale(pixels, self.scale), self.scale
+        height, width = shape = pixels.shape[:2]
+        whole = float(np.divide(self.canvas, shape).min()) if self.canvas else math.nan
+        found = self._in_window(pixels, shape, self._overlap(shape, whole))
+        if not self.canvas:
+            return found, whole
+        if not self.training_scales:
+            if whole < 1 / FAR_SCALE and not _evidence(found):
+                note(
+                    f"warning: images of {width} x {height} were shrunk to {whole:.2g} of their "
+                    "size, and showed no clear object. If that is far smaller than in training, "
+                    "--scale 1 keeps their scale, in tiles."
+                )
+            return found, whole
+        trained = min(max(whole, self.training_scales[0]), self.training_scales[1])
+        factor = _factor(whole, trained)
+        options = [(found, whole)]
+        if factor > SAME_SIZE and not self._has_usual_size(found, whole):
+            options.append((self._at_scale(pixels, trained), trained))
+        if factor >= FAR_SCALE:
+            note(
+                f"warning: to be seen whole, images of {width} x {height} are "
+                f"{'shrunk' if whole < trained else 'enlarged'} {factor:.2g} times more than in "
+                "training, so each was given the scale at which it shows clearer objects. "
+                f"--scale {trained:.3g} keeps the scale of training, and --scale {whole:.3g} "
+                "the whole view."
+            )
+        return max(options, key=lambda option: _evidence(option[0]))
+
+    def _has_usual_size(self, found: Arrays, scale: float) -> bool:
+        """Whether there are clear objects, of the size that the network knows."""
+        boxes = found["boxes"][found["scores"] > SURE_SCORE]
+        if not (len(boxes) and self.object_size):
+            return False
+        sides = np.sqrt(np.maximum(boxes[:, 2:] - boxes[:, :2], 1).prod(axis=1))
+        return _factor(float(np.median(sides)) * scale, self.object_size) < SAME_SIZE
+
+    def _at_scale(self, pixels: np.ndarray, scale: float) -> Arrays:
+        height, width = (max(round(side / scale), 2) for side in self.canvas or ())
+        overlap = self._overlap((height, width), scale)
+        find = partial(self._in_window, window=(height, width), overlap=overlap)
+        return in_tiles(find, pixels, (height, width), overlap)
+
+    def _overlap(self, window: tuple[int, ...], scale: float) -> int:
+        if not self.object_size or math.isnan(scale):
+            return max(min(window) // 4, 1)
+        return max(min(round(OVERLAP_OBJECTS * self.object_size / scale), min(window) // 2), 1)
+
+    def _in_window(self, pixels: np.ndarray, window: tuple[int, ...], overlap: int) -> Arrays:
+        """Detects at the scale of a `window`-sized image. A crowded view is divided into tiles."""
+        found = self.detector(self._padded(pixels, window))
+        if len(found["scores"]) < self.detector.cap:
+            return found
+        shape = pixels.shape[:2]
+        halves = [(side + overlap + 1) // 2 if side > 2 * overlap else side for side in shape]
+        if self.detector.cap < DEFAULT_CAP or halves == list(shape):
+            self._was_cut = True
+            return found
+        find = partial(self._in_window, window=window, overlap=overlap)
+        return in_tiles(find, pixels, halves, overlap)
+
+    def _padded(self, pixels: np.ndarray, window: tuple[int, ...]) -> np.ndarray:
+        missing = np.subtract(window, pixels.shape[:2])
+        if self.canvas:
+            # One side sets the scale, and margins along the other would only cost time.
+            scales = np.divide(self.canvas, window)
+            sets_scale = np.lexsort((missing, scales))[0]
+            missing[1 - sets_scale] = 0
+        if not missing.any():
+            return pixels
+        margins = [(0, missing[0]), (0, missing[1]), (0, 0)]
+        return np.pad(pixels, margins, constant_values=MARGIN_GREY)
+
+
+def _evidence(found: Arrays) -> float:
+    return float(np.maximum(found["scores"] - SURE_SCORE, 0).sum())
+
+
+def _factor(one: float, other: float) -> float:
+    return max(one / other, other / one)

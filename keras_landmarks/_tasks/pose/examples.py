@@ -20,8 +20,7 @@ from keras_landmarks._tasks.pose.metadata import (
 )
 from keras_landmarks._tasks.pose.numbering import in_order_of
 from keras_landmarks._tasks.pose.recipe import PoseData
-from keras_landmarks.io.images.read import read_rgb
-from keras_landmarks.io.poses.labels import PoseImage, PoseLabels
+from keras_landmarks.io import PoseImage, PoseLabels, read_rgb
 
 
 @dataclass(frozen=True, eq=False)

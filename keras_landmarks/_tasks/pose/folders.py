@@ -8,7 +8,7 @@ from pathlib import Path
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._tasks.pose.recipe import PoseData
-from keras_landmarks.io.poses.coco import read_coco
+from keras_landmarks.io import read_coco
 from keras_landmarks.io.poses.labels import PoseLabels, read_label_bytes
 from keras_landmarks.io.poses.yolo import read_yolo_pose, yolo_pose_splits
 from keras_landmarks.io.splits import SPLIT_WORDS

@@ -10,8 +10,8 @@ from keras_landmarks._progress import note
 from keras_landmarks._tasks.pose.folders import holds_keypoints
 from keras_landmarks._tasks.pose.numbering import numbered_as
 from keras_landmarks._tasks.pose.recipe import PoseData
+from keras_landmarks.io import Skeleton
 from keras_landmarks.io.poses.coco import read_coco_ids
-from keras_landmarks.io.poses.labels import Skeleton
 from keras_landmarks.io.splits import SPLIT_WORDS
 
 # An image may lie this many folders below its COCO file, as in images/val/video_1/.

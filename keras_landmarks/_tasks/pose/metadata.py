@@ -5,7 +5,7 @@ from typing import Any
 
 from keras_landmarks._runtimes.metadata import Metadata
 from keras_landmarks._runtimes.predictor import Predictor
-from keras_landmarks.io.poses.labels import Skeleton
+from keras_landmarks.io import Skeleton
 
 
 class PoseMetadata(Metadata, total=False):

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from keras_landmarks._runtimes.predictor import Arrays
-from keras_landmarks.io.poses.labels import Skeleton
+from keras_landmarks.io import Skeleton
 
 REPORT_SIDE = 960
 # A keypoint below this confidence is probably hidden, and is not drawn.

@@ -11,16 +11,15 @@ from keras_landmarks._progress import track
 from keras_landmarks._runtimes.predictor import Arrays
 from keras_landmarks._tasks.findings import Gallery, Picture, Table
 from keras_landmarks._tasks.pose.average_precision import AP_MEANINGS, Scores, score_poses
+from keras_landmarks._tasks.pose.detector import Search
 from keras_landmarks._tasks.pose.examples import PosedImage
 from keras_landmarks._tasks.pose.keypoint_names import oks_sigmas
 from keras_landmarks._tasks.pose.metadata import PosePredictor, stored_skeleton
 from keras_landmarks._tasks.pose.pictures import draw_poses
 from keras_landmarks._tasks.pose.recipe import PoseData
-from keras_landmarks._tasks.pose.search import Search
 from keras_landmarks._tasks.pose.tally import TALLY_MEANINGS, tally_poses
 from keras_landmarks._tasks.task import Evaluation
-from keras_landmarks.io.images.read import read_rgb
-from keras_landmarks.io.poses.labels import Skeleton
+from keras_landmarks.io import Skeleton, read_rgb
 
 WORST_SHOWN = 12
 ULTRALYTICS_AREA_SHARE = 0.53

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from keras_landmarks._runtimes.predictor import Arrays
-from keras_landmarks.io.poses.labels import PoseImage
+from keras_landmarks.io import PoseImage
 
 # A detection matches a labelled object if their OKS, or else their box IoU, reaches this.
 MATCH = 0.5

@@ -18,7 +18,7 @@ from keras_landmarks._tasks.pose.scores import detect_and_score
 from keras_landmarks._tasks.task import TrainingPlan
 from keras_landmarks.data.pose_augmentation import PoseAugmentation
 from keras_landmarks.data.pose_crops import pose_crops
-from keras_landmarks.io.poses.labels import Skeleton
+from keras_landmarks.io import Skeleton
 from keras_landmarks.models._pose_network import light_backbone, stage_strides
 from keras_landmarks.models.pose_detector import PoseDetector
 from keras_landmarks.models.resnet import resnet

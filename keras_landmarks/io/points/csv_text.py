@@ -11,10 +11,7 @@ from keras_landmarks.io.points.cells import is_number
 _FORMULA = r"[=+\-@\t\r\uff1d\uff0b\uff0d\uff20]"
 #: A spreadsheet that expects another separator ignores our quotes, so a cell may begin after any
 #: separator. After a space, only `=` is escaped, so that names like "left -1" stay unchanged.
-_CELL_STARTS = (
-    (r"(?:^|(?<=[,;|\t\r\n]))", rf"(?=['\" ]*{_FORMULA})"),
-    (r"(?<= )", r"(?=['\"]*=)"),
-)
+_CELL_STARTS = ((r"(?:^|(?<=[,;|\t\r\n]))", rf"(?=['\" ]*{_FORMULA})"), (r"(?<= )", r"(?=['\"]*=)"))
 _UNGUARDED = re.compile("|".join(start + formula for start, formula in _CELL_STARTS))
 _GUARD = re.compile("|".join(f"{start}'{formula}" for start, formula in _CELL_STARTS))
 

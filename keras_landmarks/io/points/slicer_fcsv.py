@@ -7,13 +7,7 @@ import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import write_text
-from keras_landmarks.io.points.cells import (
-    Row,
-    is_number,
-    read_coordinates,
-    read_rows,
-    settings,
-)
+from keras_landmarks.io.points.cells import Row, is_number, read_coordinates, read_rows, settings
 from keras_landmarks.io.points.csv_text import csv_text, from_text_cell
 from keras_landmarks.io.points.slicer_markups import SYSTEM_CODES
 from keras_landmarks.io.problems import warn

@@ -12,7 +12,7 @@ from keras_landmarks.io.input_range import INPUT_RANGE, parse_range
 from keras_landmarks.layers._base import register
 from keras_landmarks.layers._patch_margin import PatchMargin
 from keras_landmarks.layers._windows import PerAxis, checked, per_axis
-from keras_landmarks.models._metadata import HasMetadata
+from keras_landmarks.models._config import HasMetadata
 
 
 @register

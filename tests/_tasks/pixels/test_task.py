@@ -86,7 +86,7 @@ def test_five_stains_train_from_scribbles_and_empty_frames_hold_nothing(rng, tmp
         write(tmp_path / "images" / f"{index}.tif", rng.normal(100 + 80 * truth, 4))
         Image.fromarray(strokes).save(tmp_path / "masks" / f"{index}.png")
     # Few crops are burnt out, so the shortest training would see none.
-    settings = SMALL | {"training.steps": 800}
+    settings = SMALL | {"training.steps": 1200, "training.batch_size": 16}
     run = keras_landmarks.train(tmp_path, tmp_path / "run", settings=settings, masks="scribbles")
 
     write(tmp_path / "empty" / "background.tif", rng.normal(100, 4, truth.shape))

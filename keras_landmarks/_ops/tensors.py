@@ -1,8 +1,22 @@
-"""A loop that bounds memory and exports to builtin-only TFLite."""
+"""Small tensor helpers that behave the same in every runtime, builtin-only TFLite included."""
 
 from collections.abc import Callable
 
 import tensorflow as tf
+
+# Anything larger counts as infinite. LiteRT turns inf and NaN into the largest float, and the
+# product of two values below this limit stays finite.
+LARGEST = 1e18
+
+
+def sizes(tensor: tf.Tensor) -> list[int | tf.Tensor]:
+    """Each axis's length: a Python integer where it is known, a scalar tensor otherwise."""
+    dynamic = tf.shape(tensor)
+    return [dynamic[axis] if size is None else size for axis, size in enumerate(tensor.shape)]
+
+
+def is_finite(values: tf.Tensor) -> tf.Tensor:
+    return tf.abs(values) < LARGEST
 
 
 def map_rows(

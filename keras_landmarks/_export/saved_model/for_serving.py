@@ -1,4 +1,8 @@
-"""Finishes a SavedModel export: verifies its bytes signature, and stores warm-up requests."""
+"""Finishes a SavedModel export: verifies its bytes signature, and stores warm-up requests.
+
+They are a TFRecord file of TensorFlow Serving's `PredictionLog`. Its Python classes come in a
+package of their own, so the few fields that we need are written directly.
+"""
 
 import tempfile
 from contextlib import suppress
@@ -11,15 +15,22 @@ from PIL import ExifTags, Image
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._export.saved_model.bytes_signature import BYTES_SIGNATURE, BYTES_SUFFIX
-from keras_landmarks._export.saved_model.warm_up_requests import write_warm_up_requests
 from keras_landmarks._export.saved_model.write import DEFAULT_SIGNATURE
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
+from keras_landmarks._runtimes.saved_model import for_tensorflow
 from keras_landmarks._runtimes.warm_up import blank_at_working_size
 from keras_landmarks._tasks.inputs.image_units import read_for
 
 # Both signatures run the same graph, so they differ only in how colour is rounded to grey.
 TOLERANCE = 1e-4
 EXIF_ROTATE_90 = 6
+WARM_UP_FILE = "assets.extra/tf_serving_warmup_requests"
+
+PREDICT_LOG = 6  # of PredictionLog
+REQUEST = 1  # of PredictLog
+MODEL_SPEC, INPUTS = 1, 2  # of PredictRequest
+SIGNATURE_NAME = 3  # of ModelSpec
+KEY, VALUE = 1, 2  # of a map's entry
 
 
 def prepare_for_serving(path: Path, runtime: Predictor, probe: Arrays) -> None:
@@ -76,3 +87,28 @@ def _picture(image: np.ndarray) -> Image.Image:
 def _call(signature: Any, inputs: Arrays) -> Arrays:
     outputs = signature(**{name: tf.constant(array) for name, array in inputs.items()})
     return {name: tensor.numpy() for name, tensor in outputs.items()}
+
+
+def write_warm_up_requests(saved_model: Path, requests: list[tuple[str, Arrays]]) -> None:
+    """Each request is a signature's name and its inputs."""
+    with (
+        for_tensorflow(saved_model) as folder,
+        tf.io.TFRecordWriter(f"{folder}/{WARM_UP_FILE}") as writer,
+    ):
+        for signature, inputs in requests:
+            request = _field(MODEL_SPEC, _field(SIGNATURE_NAME, signature.encode()))
+            for name, array in inputs.items():
+                # A TensorProto repeats a single value to fill its shape, which keeps zeros small.
+                values = array if array.any() else array.flat[0]
+                tensor = tf.make_tensor_proto(values, shape=array.shape).SerializeToString()
+                request += _field(INPUTS, _field(KEY, name.encode()) + _field(VALUE, tensor))
+            writer.write(_field(PREDICT_LOG, _field(REQUEST, request)))
+
+
+def _field(number: int, content: bytes) -> bytes:
+    """Encodes a protobuf string or message field: its tag, its length as a varint, its bytes."""
+    head, length = [number << 3 | 2], len(content)
+    while length > 127:
+        head.append(length & 127 | 128)
+        length >>= 7
+    return bytes([*head, length]) + content
