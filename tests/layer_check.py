@@ -11,8 +11,7 @@ import tensorflow as tf
 from keras_landmarks._export.formats import FORMATS
 from keras_landmarks._export.saved_model.write import write_saved_model
 from keras_landmarks._export.tflite.write import write_tflite
-from keras_landmarks._runtimes.keras_model import KerasRuntime
-from keras_landmarks._runtimes.signature import name_outputs
+from keras_landmarks._runtimes.keras_model import KerasRuntime, name_outputs
 
 RELOAD = """
 import pickle, sys, keras, keras_landmarks.models

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import keras
 
     from keras_landmarks._export.verify.compare import Case
-    from keras_landmarks._runtimes.signature import Specs
+    from keras_landmarks._runtimes.keras_model import Specs
 
 
 @dataclass(frozen=True)

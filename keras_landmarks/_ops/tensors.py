@@ -1,4 +1,4 @@
-"""Small tensor helpers that behave the same in every runtime, builtin-only TFLite included."""
+"""Small tensor helpers that behave the same in every runtime and on any number of replicas."""
 
 from collections.abc import Callable
 
@@ -32,3 +32,14 @@ def map_rows(
     empty = tf.zeros([count, tf.reduce_prod(shape)])
     _, rows = tf.while_loop(lambda index, _: index < count, fill, (0, empty), parallel_iterations=1)
     return tf.reshape(rows, [count, *shape])
+
+
+def replica_count() -> int:
+    return tf.distribute.get_strategy().num_replicas_in_sync
+
+
+def batch_total(values: tf.Tensor) -> tf.Tensor:
+    """The sum of `values` over all replicas. It is meant for counts, and has no gradient."""
+    total = tf.stop_gradient(tf.reduce_sum(values))
+    context = tf.distribute.get_replica_context()
+    return context.all_reduce("SUM", total) if context and replica_count() > 1 else total

@@ -1,28 +1,28 @@
-"""The `Predictor` for a Keras model."""
+"""A Keras model as a `Predictor`, and the names and metadata that its exports get."""
 
 import functools
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from keras_landmarks._runtimes.predictor import Arrays, Predictor
-from keras_landmarks._runtimes.signature import (
-    Specs,
-    call_by_name,
-    declared_outputs,
-    described,
-    input_specs,
-    metadata_of,
-    with_export_names,
-)
+from keras_landmarks._internals import all_layers, input_structure, output_structure, producer_of
+from keras_landmarks._runtimes.input_units import evident_units
+from keras_landmarks._runtimes.metadata import Described, lacks_units
+from keras_landmarks._runtimes.predictor import LONE_OUTPUT, Arrays, Predictor
+from keras_landmarks.io.input_range import INPUT_RANGE, parse_range
+from keras_landmarks.layers._nms_base import BaseNMS
+from keras_landmarks.layers.letterbox import Letterbox
 
 #: What Keras, TensorFlow and LiteRT raise for an input that a model cannot take.
 REFUSALS = (ValueError, RuntimeError, tf.errors.OpError)
 #: At most this many results of `with_options` are cached. Each has its own weights and graph.
 MOST_VARIANTS = 4
+Specs = Mapping[str, tf.TensorSpec]
 
 
 class KerasRuntime(Predictor):
@@ -53,3 +53,88 @@ class KerasRuntime(Predictor):
         # If the tf.function were called directly, several models would set off a retracing warning.
         self._traced = self._traced or self._function.get_concrete_function()
         return self._traced({name: tf.constant(value) for name, value in inputs.items()})
+
+
+def input_specs(model: keras.Model) -> dict[str, tf.TensorSpec]:
+    """A single input with an automatic Keras name is renamed to "images"."""
+    inputs = input_structure(model)
+    if not isinstance(inputs, dict):
+        flat = keras.tree.flatten(inputs)
+        unnamed = len(flat) == 1 and flat[0].name.startswith(("input_layer", "keras_tensor"))
+        inputs = {"images": flat[0]} if unnamed else {tensor.name: tensor for tensor in flat}
+    return {name: tf.TensorSpec(x.shape, x.dtype, name) for name, x in inputs.items()}
+
+
+def declared_outputs(model: keras.Model) -> dict[str, keras.KerasTensor]:
+    return with_export_names(model, name_outputs(output_structure(model)))
+
+
+def with_export_names(model: keras.Model, outputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Names outputs after their layers, if the user named those and returns no dictionary."""
+    structure = output_structure(model)
+    declared = name_outputs(structure)
+    layers = [producer_of(tensor) for tensor in declared.values()]
+    keeps_keys = isinstance(structure, Mapping) or _is_dense(model)
+    named = {}
+    for key, layer in zip(declared, layers, strict=True):
+        renames = not keeps_keys and _is_named(layer) and layers.count(layer) == 1
+        named[layer.name if renames and layer.name not in declared else key] = outputs[key]
+    return named
+
+
+def _is_named(layer: keras.Operation) -> bool:
+    """Whether the user chose the name. Keras makes "conv2d_3" from the class Conv2D."""
+    automatic = "_?".join(re.sub(r"[\W_]", "", type(layer).__name__.lower()))
+    return not (re.fullmatch(rf"_?{automatic}(_\d+)?", layer.name) or _is_dense(layer))
+
+
+def _is_dense(model: keras.Operation) -> bool:
+    """Whether it was made from a patch classifier, whose model and layer names it inherits."""
+    return "patch_size" in getattr(model, "metadata", {})
+
+
+def call_by_name(model: keras.Model, inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    structure = input_structure(model)
+    if isinstance(structure, dict):
+        return name_outputs(model(dict(inputs), training=False))
+    ordered = [inputs[name] for name in input_specs(model)]
+    return name_outputs(model(keras.tree.pack_sequence_as(structure, ordered), training=False))
+
+
+def name_outputs(outputs: Any) -> dict[str, Any]:
+    if isinstance(outputs, Mapping):
+        return {
+            "_".join(map(str, (key, *path))): tensor
+            for key, value in outputs.items()
+            for path, tensor in keras.tree.flatten_with_path(value)
+        }
+    flat = keras.tree.flatten(outputs)
+    if len(flat) == 1:
+        return {LONE_OUTPUT: flat[0]}
+    return {f"output_{index}": tensor for index, tensor in enumerate(flat)}
+
+
+def metadata_of(model: keras.Model) -> Any:
+    """Returns the model's `Metadata`, plus the range, canvas and threshold that its layers show."""
+    metadata = dict(getattr(model, "metadata", {}))
+    if letterbox := _lone_layer(model, Letterbox):
+        metadata["image_size"] = list(letterbox.size)
+    if nms := _lone_layer(model, BaseNMS):
+        metadata["score_threshold"] = nms.score_threshold
+    if metadata.get(INPUT_RANGE) is not None:
+        metadata[INPUT_RANGE] = parse_range(metadata[INPUT_RANGE])
+    is_unknown = lacks_units(metadata, described(input_specs(model)))
+    return metadata | (evident_units(model) if is_unknown else {})
+
+
+def _lone_layer(model: keras.Model, kind: type) -> Any:
+    """Returns the only layer of this kind at any depth, or None if there is not exactly one."""
+    found = [layer for layer in all_layers(model) if isinstance(layer, kind)]
+    return found[0] if len(found) == 1 else None
+
+
+def described(tensors: Mapping[str, Any]) -> Described:
+    return {
+        name: (tuple(x.shape), np.dtype(tf.as_dtype(x.dtype).as_numpy_dtype))
+        for name, x in tensors.items()
+    }

@@ -13,9 +13,9 @@ import tensorflow as tf
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._runtimes.graph_check import side_effects
+from keras_landmarks._runtimes.keras_model import described
 from keras_landmarks._runtimes.metadata import SAVED_MODEL_METADATA
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
-from keras_landmarks._runtimes.signature import described
 
 CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
 

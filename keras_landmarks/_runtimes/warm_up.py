@@ -15,9 +15,13 @@ import tensorflow as tf
 import wrapt
 
 from keras_landmarks._internals import input_structure, is_recording_gradients
-from keras_landmarks._runtimes.keras_model import REFUSALS, KerasRuntime
+from keras_landmarks._runtimes.keras_model import (
+    REFUSALS,
+    KerasRuntime,
+    call_by_name,
+    with_export_names,
+)
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
-from keras_landmarks._runtimes.signature import call_by_name, with_export_names
 
 KERAS_BATCH_SIZE = 32
 WORKING_SIDE = 512

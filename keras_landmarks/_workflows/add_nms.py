@@ -11,7 +11,7 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._export.formats import format_for_name
 from keras_landmarks._export.saved_model.versions import is_saved_model
 from keras_landmarks._files import prepare_output, written_whole
-from keras_landmarks._runtimes.signature import call_by_name
+from keras_landmarks._runtimes.keras_model import call_by_name
 from keras_landmarks._workflows.export import export
 from keras_landmarks._workflows.load import Model, load, model_path
 from keras_landmarks._yolo.decoder import (

@@ -49,7 +49,7 @@ def densify(
         raise InputError(f"{output} must end in .keras. `export` writes the other formats from it.")
     prepare_output(output)
     classifier = load(model)
-    from keras_landmarks._runtimes.signature import described, input_specs, metadata_of
+    from keras_landmarks._runtimes.keras_model import described, input_specs, metadata_of
     from keras_landmarks.models._dense.convert import ADVICE
     from keras_landmarks.models.sliding_window import SlidingWindow
     from keras_landmarks.models.to_fully_convolutional import to_fully_convolutional

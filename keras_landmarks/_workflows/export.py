@@ -101,8 +101,7 @@ def export(
     from keras_landmarks._export.verify import compare
     from keras_landmarks._export.verify.samples import read_samples
     from keras_landmarks._runtimes.input_units import with_range
-    from keras_landmarks._runtimes.keras_model import KerasRuntime
-    from keras_landmarks._runtimes.signature import input_specs
+    from keras_landmarks._runtimes.keras_model import KerasRuntime, input_specs
 
     specs = fixed_specs(keras_model, shape) if shape or static else input_specs(keras_model)
     reference = KerasRuntime(keras_model, specs)

@@ -8,7 +8,7 @@ import tensorflow as tf
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.letterbox import height_and_width, place
 from keras_landmarks._ops.candidates import YoloLayout
-from keras_landmarks._runtimes.signature import metadata_of
+from keras_landmarks._runtimes.keras_model import metadata_of
 from keras_landmarks._yolo.network import Network, inputs_like
 from keras_landmarks.layers import Letterbox
 from keras_landmarks.layers._base import Float32Layer

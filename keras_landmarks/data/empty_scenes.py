@@ -1,8 +1,4 @@
-"""Blank and noisy camera frames. A network that is not trained on them finds objects in them.
-
-An object that is larger than the patch may be plain white or black inside. Training on that colour
-as background would put holes in the predicted objects.
-"""
+"""Blank and noisy camera frames. A network that is not trained on them finds objects in them."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -75,7 +71,11 @@ def with_bar(view: np.ndarray, box: np.ndarray, fill: np.ndarray) -> np.ndarray:
 
 
 class EmptyPatches:
-    """Levels run from 0 for black to 1 for white."""
+    """Draws empty scenes, except those that look like the inside of an object.
+
+    An object that is larger than the patch may be plain white inside, and training on that colour
+    as background would put holes in it. Levels run from 0 for black to 1 for white.
+    """
 
     def __init__(self, channels: int, gain: float) -> None:
         self._channels = channels

@@ -7,8 +7,7 @@ import tensorflow as tf
 
 from keras_landmarks._geometry.letterbox import draw_on_canvas, place
 from keras_landmarks.data._disk_cache import DiskCache, Stored
-from keras_landmarks.data.pose_augmentation import Labels, PoseAugmentation
-from keras_landmarks.data.pose_blanking import blank_out
+from keras_landmarks.data.pose_augmentation import Labels, PoseAugmentation, blank_out
 from keras_landmarks.io import PoseImage, read_rgb
 
 # The share of crops taken anywhere in an image, so that the background is learnt too.

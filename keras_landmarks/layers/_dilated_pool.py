@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_landmarks._ops.dilated import pool
+from keras_landmarks._ops.convolution import pool
 from keras_landmarks.layers._base import Shape, register, saves_arguments
 from keras_landmarks.layers._dilated_conv import shrunk
 

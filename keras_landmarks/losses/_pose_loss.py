@@ -5,8 +5,7 @@ import tensorflow as tf
 
 from keras_landmarks._geometry.grids import cell_centres, xy_to_cells
 from keras_landmarks._ops.pose_targets import Objects, inside_boxes, nearest, read_objects
-from keras_landmarks._ops.replicas import batch_total
-from keras_landmarks._ops.tensors import sizes
+from keras_landmarks._ops.tensors import batch_total, sizes
 
 # An object is predicted by the cells within this share of its size from its box's centre.
 CORE = 0.22

@@ -5,8 +5,7 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._geometry.grids import voxels_to_cells
-from keras_landmarks._ops.replicas import batch_total, replica_count
-from keras_landmarks._ops.tensors import sizes
+from keras_landmarks._ops.tensors import batch_total, replica_count, sizes
 from keras_landmarks.layers._base import register, saves_arguments
 
 EPSILON = 1e-7

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._internals import without_trial_batch
-from keras_landmarks._ops.replicas import replica_count
+from keras_landmarks._ops.tensors import replica_count
 from keras_landmarks.models._config import saved_arguments
 
 

@@ -10,9 +10,8 @@ from PIL import Image
 import keras_landmarks
 from keras_landmarks import InputError
 from keras_landmarks._export.verify.samples import read_samples
-from keras_landmarks._runtimes.keras_model import KerasRuntime
+from keras_landmarks._runtimes.keras_model import KerasRuntime, metadata_of
 from keras_landmarks._runtimes.metadata import SAVED_MODEL_METADATA
-from keras_landmarks._runtimes.signature import metadata_of
 from keras_landmarks._workflows.load import open_predictor
 from keras_landmarks.models import SlidingWindow, to_fully_convolutional
 from tests.phantom_run import run_cli

@@ -1,6 +1,6 @@
 import numpy as np
 
-from keras_landmarks.data.pose_blanking import blank_out
+from keras_landmarks.data.pose_augmentation import blank_out
 
 SIDE = 48
 

@@ -1,7 +1,7 @@
 """Finishes a SavedModel export: verifies its bytes signature, and stores warm-up requests.
 
-They are a TFRecord file of TensorFlow Serving's `PredictionLog`. Its Python classes come in a
-package of their own, so the few fields that we need are written directly.
+The requests are a TFRecord file of TensorFlow Serving's `PredictionLog`. Its Python classes come in
+a package of their own, so the few fields that we need are written directly.
 """
 
 import tempfile

@@ -13,10 +13,15 @@ from keras_landmarks._export.tracing import trace
 from keras_landmarks._files import write_json
 from keras_landmarks._progress import note
 from keras_landmarks._runtimes.graph_check import side_effects
-from keras_landmarks._runtimes.keras_model import KerasRuntime
+from keras_landmarks._runtimes.keras_model import (
+    KerasRuntime,
+    Specs,
+    described,
+    input_specs,
+    metadata_of,
+)
 from keras_landmarks._runtimes.metadata import SAVED_MODEL_METADATA, lacks_units, stored_metadata
 from keras_landmarks._runtimes.saved_model import for_tensorflow
-from keras_landmarks._runtimes.signature import Specs, described, input_specs, metadata_of
 from keras_landmarks._tasks.registry import task_for_model
 from keras_landmarks.io.input_range import HOW_TO_STATE
 

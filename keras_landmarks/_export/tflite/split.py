@@ -12,7 +12,7 @@ import tensorflow as tf
 from keras_landmarks import layers
 from keras_landmarks._export.rewrites import rewritten
 from keras_landmarks._export.tracing import call_as_exported
-from keras_landmarks._runtimes.signature import Specs
+from keras_landmarks._runtimes.keras_model import Specs
 
 Tensors = dict[str, tf.Tensor]
 DECODING_LAYERS = (

@@ -19,9 +19,9 @@ from keras_landmarks._export.tflite.quantization import to_float16, to_int8
 from keras_landmarks._export.tflite.split import Part, split
 from keras_landmarks._export.tracing import call_as_exported
 from keras_landmarks._export.verify.compare import beyond_tolerance, differences
+from keras_landmarks._runtimes.keras_model import Specs, described, input_specs, metadata_of
 from keras_landmarks._runtimes.metadata import METADATA_FILE, decoder_path, stored_metadata
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
-from keras_landmarks._runtimes.signature import Specs, described, input_specs, metadata_of
 from keras_landmarks._runtimes.tflite import DECODER_KEY, TFLiteFile, checksum
 
 

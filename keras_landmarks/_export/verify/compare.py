@@ -1,7 +1,7 @@
 """Runs an export beside Keras, and refuses one that disagrees.
 
-Rounding moves results a little, and now and then tips a near tie, so no largest difference can
-be promised. The limits here are on typical values, and tell a broken export from a working one.
+Quantising moves results a little, and now and then tips a near tie. So the limits for a quantised
+export apply to typical values, and only tell a broken export from a working one.
 """
 
 import time

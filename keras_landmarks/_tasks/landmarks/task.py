@@ -45,13 +45,11 @@ class LandmarksTask(Task[LabelledScan]):
     def result_names(self, stem: str) -> list[str]:
         return [stem + RESULT_SUFFIX]
 
-    def probe(self, predictor: Predictor) -> Arrays:
+    def probe(self, predictor: Predictor) -> Arrays | None:
         from keras_landmarks.data import make_phantom
 
         if "affine" not in predictor.inputs:
-            ((name, (shape, _)),) = predictor.inputs.items()
-            sizes = [size or 40 - 8 * (axis % 3) for axis, size in enumerate(shape[1:])]
-            return {name: np.random.default_rng(0).uniform(size=(shape[0] or 1, *sizes))}
+            return None
         voxel = predictor.metadata.get("coarse_spacing_mm", 2.0) / 2
         scan, _ = make_phantom(0, size_mm=48 * voxel, spacing=np.array([1, 1.1, 1.2]) * voxel)
         return model_inputs(scan)

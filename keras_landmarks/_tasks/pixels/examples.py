@@ -10,9 +10,14 @@ from keras_landmarks._tasks.examples import Example
 from keras_landmarks._tasks.inputs.image_units import read_plain
 from keras_landmarks._tasks.pixels import checks
 from keras_landmarks._tasks.pixels.folders import VAL, Pair, find_pairs
-from keras_landmarks._tasks.pixels.masks.census import Census, take_census
 from keras_landmarks._tasks.pixels.masks.coding import Coding, read_mask
-from keras_landmarks._tasks.pixels.masks.meanings import infer_coding, values_in, void_among
+from keras_landmarks._tasks.pixels.masks.meanings import (
+    Census,
+    infer_coding,
+    take_census,
+    values_in,
+    void_among,
+)
 from keras_landmarks._tasks.pixels.metadata import PixelMetadata, PixelPredictor
 from keras_landmarks._tasks.pixels.recipe import PixelData
 from keras_landmarks._tasks.pixels.tiles import probe, require_pixel_model

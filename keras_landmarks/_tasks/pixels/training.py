@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_landmarks._ops.replicas import batch_total, replica_count
+from keras_landmarks._ops.tensors import batch_total, replica_count
 from keras_landmarks._progress import track
 from keras_landmarks._tasks.examples import Split
 from keras_landmarks._tasks.inputs.image_units import in_units

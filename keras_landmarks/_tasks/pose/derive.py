@@ -7,8 +7,8 @@ import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._progress import note
-from keras_landmarks._tasks.pose.keypoint_names import oks_sigmas
 from keras_landmarks._tasks.pose.mirroring import mirroring
+from keras_landmarks._tasks.pose.numbering import oks_sigmas
 from keras_landmarks._tasks.pose.recipe import KeypointSettings, PoseRecipe
 from keras_landmarks.io import PoseImage, Skeleton
 from keras_landmarks.io.images.read import image_size

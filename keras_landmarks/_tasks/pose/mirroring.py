@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._tasks.pose.keypoint_names import Words, words_of
+from keras_landmarks._tasks.pose.numbering import Words, words_of
 from keras_landmarks.io.poses.labels import PoseImage, Skeleton, check_flip
 
 #: Words that always mean a side.

@@ -1,19 +1,26 @@
-"""Matching the keypoints and classes of a label file with those of a model, or of another file."""
+"""Matches keypoints and classes by name, between label files and models, and chooses sigmas."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._tasks.pose.keypoint_names import oks_sigmas, words_of
 from keras_landmarks.io.poses.labels import (
     DEFAULT_SIGMA,
     PoseImage,
     PoseLabels,
     Skeleton,
     name_keys,
+    person_sigmas,
 )
+
+COCO_PARTS = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
+COCO_NAMES = ["nose", *(f"{side}_{part}" for part in COCO_PARTS for side in ("left", "right"))]
+COCO_FLIP = [0, *(index + step for index in range(1, 17, 2) for step in (1, 0))]
+
+Words = tuple[str, ...]
 
 
 def in_order_of(skeleton: Skeleton, labels: PoseLabels, owner: str) -> PoseLabels:
@@ -104,3 +111,22 @@ def _positions(kind: str, names: list[str], wanted: list[str], file: Path, owner
 def _looked_up(keys: list[tuple[str, int]], wanted: list[tuple[str, int]]) -> list[int]:
     index_of = {key: index for index, key in enumerate(wanted)}
     return [index_of.get(key, -1) for key in keys]
+
+
+def oks_sigmas(skeleton: Skeleton) -> list[float]:
+    """Returns the file's sigmas, or else COCO's for its person skeleton, or else 0.05 for each."""
+    if skeleton.sigmas:
+        return skeleton.sigmas
+    words = [words_of(name) for name in skeleton.keypoint_names]
+    unnamed = all(name[:1] == ("point",) for name in words)
+    if words == [words_of(name) for name in COCO_NAMES] or (unnamed and skeleton.flip == COCO_FLIP):
+        return person_sigmas()
+    return [DEFAULT_SIGMA] * len(words)
+
+
+def words_of(name: str) -> Words:
+    """Splits left_eye, LeftEye and "left eye" alike. LAnt gives ("l", "ant")."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", name).lower()
+    spaced = " ".join(re.findall(r"[^\W\d_]+|\d+", spaced))
+    # "cleft", "bright" and "upright" name no side.
+    return tuple(re.sub(r"((?<!\bc)left|(?<!\bb)(?<!\bup)right|[左右])", r" \1 ", spaced).split())

@@ -13,8 +13,8 @@ from keras_landmarks._tasks.findings import Gallery, Picture, Table
 from keras_landmarks._tasks.pose.average_precision import AP_MEANINGS, Scores, score_poses
 from keras_landmarks._tasks.pose.detector import Search
 from keras_landmarks._tasks.pose.examples import PosedImage
-from keras_landmarks._tasks.pose.keypoint_names import oks_sigmas
 from keras_landmarks._tasks.pose.metadata import PosePredictor, stored_skeleton
+from keras_landmarks._tasks.pose.numbering import oks_sigmas
 from keras_landmarks._tasks.pose.pictures import draw_poses
 from keras_landmarks._tasks.pose.recipe import PoseData
 from keras_landmarks._tasks.pose.tally import TALLY_MEANINGS, tally_poses

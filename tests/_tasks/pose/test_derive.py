@@ -4,7 +4,7 @@ import pytest
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._tasks.pose.derive import derive
-from keras_landmarks._tasks.pose.keypoint_names import COCO_FLIP, COCO_NAMES, oks_sigmas
+from keras_landmarks._tasks.pose.numbering import COCO_FLIP, COCO_NAMES, oks_sigmas
 from keras_landmarks._tasks.pose.recipe import PoseRecipe
 from keras_landmarks.io.poses.coco import read_coco
 from keras_landmarks.io.poses.labels import Skeleton

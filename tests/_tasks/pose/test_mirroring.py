@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._tasks.pose.keypoint_names import COCO_FLIP, COCO_NAMES
 from keras_landmarks._tasks.pose.mirroring import mirroring
+from keras_landmarks._tasks.pose.numbering import COCO_FLIP, COCO_NAMES
 from keras_landmarks.io import Skeleton, read_yolo_pose
 from tests.pose_data import write_yolo
 
