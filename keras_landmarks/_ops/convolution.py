@@ -3,7 +3,7 @@
 On some CPUs the gradient of Conv3D is a hundred times slower than the same sums as a Conv2D, and
 LiteRT neither accelerates nor quantises CONV_3D.
 
-It is built from slices, because LiteRT has neither 3D pooling nor dilated pooling.
+Pooling is built from slices, because LiteRT has neither 3D pooling nor dilated pooling.
 """
 
 from collections.abc import Callable, Sequence
