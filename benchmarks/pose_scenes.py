@@ -14,9 +14,9 @@ from PIL import Image
 import keras_landmarks
 from keras_landmarks._environment import prepare_tensorflow
 from keras_landmarks._tasks.pose.average_precision import score_poses
-from keras_landmarks._tasks.pose.detector import Search
 from keras_landmarks._tasks.pose.numbering import oks_sigmas
 from keras_landmarks._tasks.pose.tally import tally_poses
+from keras_landmarks._tasks.pose.tiled_detection import Search
 from keras_landmarks.io.images.read import read_rgb
 from keras_landmarks.io.poses.coco import read_coco
 from keras_landmarks.io.poses.labels import PoseImage

@@ -24,7 +24,11 @@ __all__ = ["Node", "SafeModeScope", "is_recording_gradients", "keras_symbol", "o
 ModelClass = TypeVar("ModelClass", bound=type)
 #: These attributes of a layer list its calls in every model that uses it.
 CALL_HISTORY = ("_inbound_nodes", "_outbound_nodes")
+#: A metric with this attribute tells callbacks whether "up" or "down" is better.
+METRIC_DIRECTION = "_direction"
 decode_hdf5_config = json_utils.decode
+#: Drops what `add_loss` has collected, as a call of the whole model would.
+clear_losses = keras.Layer._clear_losses
 
 
 def all_layers(layer: keras.Layer) -> list[keras.Layer]:

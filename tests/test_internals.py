@@ -112,3 +112,19 @@ def test_the_optimizers_state():
     path, momentum = optimizer.path_and_momentum(weight)
     assert path == "weight" and momentum is optimizer.slots()["momentum"][0]
     np.testing.assert_allclose(momentum, [0.1], rtol=1e-5)
+
+
+def test_collected_losses_can_be_dropped():
+    layer = keras.layers.ActivityRegularization(l1=1)
+    layer(np.ones((1, 1)))
+    assert len(layer.losses) == 1
+    internals.clear_losses(layer)
+    assert layer.losses == []
+
+
+def test_a_callback_learns_a_metrics_direction():
+    model = keras.Sequential([keras.Input((1, 2)), keras.layers.Dense(2)])
+    model.compile("sgd", "mse", metrics=[keras_landmarks.metrics.SuccessRate(1)])
+    stopping = keras.callbacks.EarlyStopping("success_rate")
+    model.fit(np.ones((1, 1, 2)), np.ones((1, 1, 2)), callbacks=[stopping], verbose=0)
+    assert stopping.monitor_op(1, 0)

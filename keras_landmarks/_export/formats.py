@@ -117,7 +117,7 @@ class TFLiteFormat(ExportFormat):
         return output
 
     def prepare(self, model: keras.Model) -> keras.Model:
-        from keras_landmarks._export.tflite.precision import in_float32
+        from keras_landmarks._export.tflite.write import in_float32
 
         return in_float32(model)
 

@@ -30,7 +30,8 @@ class KerasRuntime(Predictor):
 
     def __init__(self, model: keras.Model, specs: Specs | None = None) -> None:
         specs = specs or input_specs(model)
-        self.inputs, self.outputs = described(specs), described(declared_outputs(model))
+        outputs = with_export_names(model, name_outputs(output_structure(model)))
+        self.inputs, self.outputs = described(specs), described(outputs)
         self.metadata = metadata_of(model)
         self._function = tf.function(
             lambda inputs: with_export_names(model, call_by_name(model, inputs)),
@@ -63,10 +64,6 @@ def input_specs(model: keras.Model) -> dict[str, tf.TensorSpec]:
         unnamed = len(flat) == 1 and flat[0].name.startswith(("input_layer", "keras_tensor"))
         inputs = {"images": flat[0]} if unnamed else {tensor.name: tensor for tensor in flat}
     return {name: tf.TensorSpec(x.shape, x.dtype, name) for name, x in inputs.items()}
-
-
-def declared_outputs(model: keras.Model) -> dict[str, keras.KerasTensor]:
-    return with_export_names(model, name_outputs(output_structure(model)))
 
 
 def with_export_names(model: keras.Model, outputs: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,8 +7,7 @@ from typing import Any
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import held_folder, write_json
 from keras_landmarks._progress import Remarks, printable
-from keras_landmarks._reports.page import summary, write_report
-from keras_landmarks._reports.remarks import remarks_table
+from keras_landmarks._reports.page import remarks_table, summary, write_report
 from keras_landmarks._tasks.task import Evaluation
 from keras_landmarks._training.run_folder import FORMAT, RunFolder
 from keras_landmarks._workflows.load import Model, open_predictor

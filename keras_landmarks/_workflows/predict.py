@@ -16,8 +16,12 @@ from keras_landmarks._files import (
     scratch_in,
 )
 from keras_landmarks._progress import Remarks, note, track
-from keras_landmarks._reports.page import join_sections, write_report
-from keras_landmarks._reports.remarks import remarks_table, without_folders
+from keras_landmarks._reports.page import (
+    join_sections,
+    remarks_table,
+    without_folders,
+    write_report,
+)
 from keras_landmarks._tasks.findings import Section
 from keras_landmarks._workflows.ledger import Ledger, digest, options_text
 from keras_landmarks._workflows.load import Model, model_path, open_predictor

@@ -14,7 +14,7 @@ from keras_landmarks._environment import import_tensorflow
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import held_folder, is_out_of_space
 from keras_landmarks._progress import Remarks, note
-from keras_landmarks._reports.remarks import remarks_table
+from keras_landmarks._reports.page import remarks_table
 from keras_landmarks._runtimes.metadata import Metadata
 from keras_landmarks._tasks.examples import Split
 from keras_landmarks._tasks.findings import Table

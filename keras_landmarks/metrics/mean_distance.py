@@ -3,6 +3,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_landmarks._internals import METRIC_DIRECTION
 from keras_landmarks.layers._base import register
 from keras_landmarks.metrics._distance import DistanceMetric
 
@@ -28,7 +29,7 @@ class MeanDistance(DistanceMetric):
         self, *, spacing: float | Sequence[float] = 1.0, name: str = "mean_distance", **kwargs: Any
     ) -> None:
         super().__init__(spacing=spacing, name=name, **kwargs)
-        self._direction = "down"
+        setattr(self, METRIC_DIRECTION, "down")
 
     def score(self, distances: tf.Tensor) -> tf.Tensor:
         return distances

@@ -3,6 +3,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_landmarks._internals import METRIC_DIRECTION
 from keras_landmarks.layers._base import register
 from keras_landmarks.metrics._distance import DistanceMetric
 
@@ -33,7 +34,7 @@ class SuccessRate(DistanceMetric):
     ) -> None:
         super().__init__(spacing=spacing, name=name, **kwargs)
         self.radius = radius
-        self._direction = "up"
+        setattr(self, METRIC_DIRECTION, "up")
 
     def score(self, distances: tf.Tensor) -> tf.Tensor:
         return tf.cast(distances <= self.radius, tf.float32)

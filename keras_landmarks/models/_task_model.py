@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_landmarks._internals import without_trial_batch
+from keras_landmarks._internals import clear_losses, without_trial_batch
 from keras_landmarks._ops.tensors import replica_count
 from keras_landmarks.models._config import saved_arguments
 
@@ -28,6 +28,9 @@ class TaskModel(keras.Model):
     def validate(self, inputs: Any, labels: dict[str, tf.Tensor]) -> None:
         """Updates the metrics that need decoded results. It runs in validation only."""
 
+    def _loss_metric(self) -> keras.Metric:
+        return next(metric for metric in self.metrics if metric.name == "loss")
+
     def compile(self, optimizer: Any = "adam", **kwargs: Any) -> None:
         # XLA cannot compile the decoders' data-dependent shapes, and slows 3D networks on CPU.
         super().compile(optimizer=optimizer, **{**kwargs, "jit_compile": False})
@@ -43,7 +46,7 @@ class TaskModel(keras.Model):
             loss = self._tracked_loss(inputs, labels, training=True)
             scaled = self.optimizer.scale_loss(loss)
         self.optimizer.apply(tape.gradient(scaled, self.trainable_weights), self.trainable_weights)
-        return _reducible({"loss": self._loss_tracker.result()})
+        return _reducible({"loss": self._loss_metric().result()})
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
         inputs, labels, _ = keras.utils.unpack_x_y_sample_weight(data)
@@ -53,8 +56,8 @@ class TaskModel(keras.Model):
 
     def get_metrics_result(self) -> dict[str, tf.Tensor]:
         # `fit` asks after every epoch, but compiled metrics exist only once validation has run.
-        if self._compile_metrics is not None and not self._compile_metrics.built:
-            return {"loss": self._loss_tracker.result()}
+        if not all(getattr(metric, "built", True) for metric in self.metrics):
+            return {"loss": self._loss_metric().result()}
         return super().get_metrics_result()
 
     def _tracked_loss(self, inputs: Any, labels: Any, training: bool) -> tf.Tensor:
@@ -63,11 +66,11 @@ class TaskModel(keras.Model):
                 "A batch is (inputs, labels), with labels in a dictionary keyed like the "
                 f"outputs. Received labels of type {type(labels).__name__}"
             )
-        self._clear_losses()
+        clear_losses(self)
         loss = self.network_loss(inputs, labels, training)
         loss += sum(tf.cast(penalty, loss.dtype) for penalty in self.losses) / replica_count()
         examples = tf.shape(tf.nest.flatten(inputs)[0])[0]
-        self._loss_tracker.update_state(loss * replica_count(), sample_weight=examples)
+        self._loss_metric().update_state(loss * replica_count(), sample_weight=examples)
         return loss
 
     @classmethod

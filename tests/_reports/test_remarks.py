@@ -1,6 +1,6 @@
 import pytest
 
-from keras_landmarks._reports.remarks import without_folders
+from keras_landmarks._reports.page import without_folders
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,8 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._export.verify.probes import enlarged, probes, shifted
 from keras_landmarks._runtimes.keras_model import REFUSALS
 from keras_landmarks._runtimes.predictor import LONE_OUTPUT, Arrays, Predictor
-from keras_landmarks._tasks.comparison import Comparison, Drift, Pairs
 from keras_landmarks._tasks.registry import possible_tasks
+from keras_landmarks._tasks.task import Comparison, Drift, Pairs
 
 # In pixels or voxels.
 COORDINATE_TOLERANCE = 0.01

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from keras_landmarks._tasks.comparison import MOST_LOST, Comparison, Drift, Pairs, score_drift
+from keras_landmarks._tasks.task import MOST_LOST, Comparison, Drift, Pairs, score_drift
 
 # A quantised export is broken if the median shift of its points is larger than this.
 MOST_VOXELS = 1.0

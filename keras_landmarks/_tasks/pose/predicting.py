@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from keras_landmarks._tasks.findings import Gallery, Picture, Section, Table
-from keras_landmarks._tasks.pose.detector import Search
 from keras_landmarks._tasks.pose.image_ids import coco_identity
 from keras_landmarks._tasks.pose.metadata import PosePredictor, foreign_skeleton, stored_skeleton
 from keras_landmarks._tasks.pose.pictures import REPORT_SIDE, draw_poses
 from keras_landmarks._tasks.pose.recipe import PoseData
+from keras_landmarks._tasks.pose.tiled_detection import Search
 from keras_landmarks.io import read_rgb
 from keras_landmarks.io.poses.coco import coco_results, write_coco_results
 

@@ -11,13 +11,13 @@ from keras_landmarks._progress import track
 from keras_landmarks._runtimes.predictor import Arrays
 from keras_landmarks._tasks.findings import Gallery, Picture, Table
 from keras_landmarks._tasks.pose.average_precision import AP_MEANINGS, Scores, score_poses
-from keras_landmarks._tasks.pose.detector import Search
 from keras_landmarks._tasks.pose.examples import PosedImage
 from keras_landmarks._tasks.pose.metadata import PosePredictor, stored_skeleton
 from keras_landmarks._tasks.pose.numbering import oks_sigmas
 from keras_landmarks._tasks.pose.pictures import draw_poses
 from keras_landmarks._tasks.pose.recipe import PoseData
 from keras_landmarks._tasks.pose.tally import TALLY_MEANINGS, tally_poses
+from keras_landmarks._tasks.pose.tiled_detection import Search
 from keras_landmarks._tasks.task import Evaluation
 from keras_landmarks.io import Skeleton, read_rgb
 

@@ -12,13 +12,13 @@ from keras_landmarks._tasks.inputs.images import ImageFiles
 from keras_landmarks._tasks.inputs.kind import InputKinds
 from keras_landmarks._tasks.pose.checks import check_poses
 from keras_landmarks._tasks.pose.comparison import DetectionsComparison
-from keras_landmarks._tasks.pose.detector import THRESHOLDS, image_input, model_inputs
 from keras_landmarks._tasks.pose.examples import PosedImage, evaluation_poses, training_poses
 from keras_landmarks._tasks.pose.folders import find_splits, label_files
 from keras_landmarks._tasks.pose.pictures import draw_clutter
 from keras_landmarks._tasks.pose.predicting import PICTURE_SUFFIX, RESULTS_SUFFIX, predict_poses
 from keras_landmarks._tasks.pose.recipe import PoseData, PoseRecipe
 from keras_landmarks._tasks.pose.scores import score
+from keras_landmarks._tasks.pose.tiled_detection import THRESHOLDS, image_input, model_inputs
 from keras_landmarks._tasks.task import Task, TrainingPlan
 from keras_landmarks.io.poses.coco import read_coco_results, write_coco_results
 

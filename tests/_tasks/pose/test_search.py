@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keras_landmarks import InputError
-from keras_landmarks._tasks.pose.detector import Search
 from keras_landmarks._tasks.pose.recipe import PoseData
+from keras_landmarks._tasks.pose.tiled_detection import Search
 
 SIDE = 12
 
