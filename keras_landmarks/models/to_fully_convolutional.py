@@ -9,9 +9,8 @@ import tensorflow as tf
 
 from keras_landmarks._errors import InputError
 from keras_landmarks.layers._windows import PerAxis
-from keras_landmarks.models._dense.call import Traced
 from keras_landmarks.models._dense.convert import ADVICE, convert_graph
-from keras_landmarks.models._dense.dense_map import DenseMap
+from keras_landmarks.models._dense.dense_map import DenseMap, Traced
 from keras_landmarks.models._dense.pixel_model import (
     PixelModel,
     classify,

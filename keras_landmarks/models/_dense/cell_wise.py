@@ -12,8 +12,7 @@ import tensorflow as tf
 from keras import layers
 
 from keras_landmarks.layers._cell_wise import CellWise
-from keras_landmarks.models._dense.call import Call
-from keras_landmarks.models._dense.dense_map import DenseMap, NoDenseForm
+from keras_landmarks.models._dense.dense_map import Call, DenseMap, NoDenseForm
 
 # Keras's layers and TensorFlow's kernels report a wrong shape in all of these ways.
 SHAPE_ERRORS = (ValueError, TypeError, IndexError, RuntimeError, tf.errors.OpError)

@@ -16,9 +16,8 @@ from keras_landmarks._internals import (
     own_variables,
 )
 from keras_landmarks.layers.residual_block import ResidualBlock
-from keras_landmarks.models._dense.call import Call, Traced
 from keras_landmarks.models._dense.cell_wise import SHAPE_ERRORS, cell_wise
-from keras_landmarks.models._dense.dense_map import DenseMap, NoDenseForm
+from keras_landmarks.models._dense.dense_map import Call, DenseMap, NoDenseForm, Traced
 from keras_landmarks.models._dense.windows import PADS, WINDOW_RULES, pooled
 
 ADVICE = "SlidingWindow gives the same map for any model, more slowly."

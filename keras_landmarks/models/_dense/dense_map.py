@@ -1,11 +1,13 @@
-"""One tensor of a patch model, for all patches of an image at once."""
+"""One tensor of a patch model for all patches at once, and one call of a layer on such tensors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from keras_landmarks.layers.patch_extract import PatchExtract
 
@@ -70,3 +72,36 @@ class DenseMap:
     @property
     def _dtype(self) -> str | None:
         return self.tensor.dtype if "float" in self.tensor.dtype else None
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A tensor of the patch model."""
+
+    #: Its value on a few sample patches, which gives its shape even where a nested model does not.
+    sample: tf.Tensor
+    map: DenseMap
+
+
+@dataclass(frozen=True)
+class Call:
+    operation: Any
+    #: With a `Traced` in place of each tensor.
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+
+    @cached_property
+    def inputs(self) -> list[Traced]:
+        return [x for x in keras.tree.flatten((self.args, self.kwargs)) if isinstance(x, Traced)]
+
+    @cached_property
+    def result(self) -> Any:
+        return self.run([traced.sample for traced in self.inputs])
+
+    def run(self, tensors: Sequence[Any], operation: Any = None) -> Any:
+        """Repeats the call on other tensors, and perhaps with another operation."""
+        remaining = iter(tensors)
+        args, kwargs = keras.tree.map_structure(
+            lambda x: next(remaining) if isinstance(x, Traced) else x, (self.args, self.kwargs)
+        )
+        return (self.operation if operation is None else operation)(*args, **kwargs)
