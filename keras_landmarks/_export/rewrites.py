@@ -4,6 +4,7 @@ import copy
 import functools
 import operator
 from collections.abc import Callable, Sequence
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
 import keras
@@ -45,14 +46,32 @@ def rewritten(model: keras.Model, rewrites: Sequence[Rewrite]) -> keras.Model:
             node = copies[id(value)] = copy.copy(value)
             node.operation = copied(value.operation)
             return node
-        if isinstance(value, list | tuple | dict):
-            parts = list(value.values() if isinstance(value, dict) else value)
-            new = list(map(copied, parts))
-            if any(map(operator.is_not, new, parts)):
-                return dict(zip(value, new, strict=True)) if isinstance(value, dict) else new
-        return value
+        copies[id(value)] = value  # A function may refer to itself.
+        parts, assemble = _parts_of(value)
+        if any(map(operator.is_not, new := list(map(copied, parts)), parts)):
+            copies[id(value)] = assemble(new)
+        return copies[id(value)]
 
     return copied(model)
+
+
+def _parts_of(value: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
+    """Returns the things in which a value may hold a layer, and how to rebuild it from them."""
+    if isinstance(value, dict):
+        return [*value, *value.values()], lambda x: dict(zip(x, x[len(value) :], strict=False))
+    if isinstance(value, list):
+        return list(value), list
+    if isinstance(value, tuple):
+        return list(value), functools.partial(tuple.__new__, value.__class__)
+    if isinstance(value, MethodType):
+        return [value.__func__, value.__self__], lambda x: MethodType(*x)
+    if isinstance(value, functools.partial):
+        return [value.func, *value.args], lambda x: functools.partial(*x, **value.keywords)
+    if isinstance(value, FunctionType) and value.__closure__:
+        own = value.__code__, value.__globals__, value.__name__, value.__defaults__
+        cells = [cell.cell_contents for cell in value.__closure__ if cell != CellType()]
+        return cells, lambda x: FunctionType(*own, tuple(map(CellType, x)))
+    return [], list
 
 
 def _inherits(layer: keras.Layer, kind: type, name: str) -> bool:

@@ -4,6 +4,7 @@ Calling it once is not enough: Keras traces `predict` anew for a second size, an
 by op. So both go through one graph with free sizes, which is traced and run in advance.
 """
 
+import copy
 import gc
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -49,18 +50,33 @@ class WarmModel(wrapt.ObjectProxy):
             return self._self_graph(*flat)
         return self.__wrapped__(inputs, *args, **options)
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return WarmModel, (self.__wrapped__,)
+
+    def __copy__(self, memo: Any = None) -> "WarmModel":
+        return WarmModel(copy.copy(self.__wrapped__))
+
+    __deepcopy__ = __copy__
+
     def predict_on_batch(self, x: Any) -> Any:
-        return keras.tree.map_structure(np.asarray, self(x))
+        if not (flat := self._batch_inputs(x)):
+            return self.__wrapped__.predict_on_batch(x)
+        return keras.tree.map_structure(np.asarray, self._self_graph(*flat))
 
     def predict(self, x: Any, batch_size: int | None = None, *args: Any, **options: Any) -> Any:
-        flat = None if args[1:] or options.keys() - {"verbose"} else self._graph_inputs(x)
-        if not (flat and len(flat[0])):
+        if args[1:] or options.keys() - {"verbose"} or not (flat := self._batch_inputs(x)):
             return self.__wrapped__.predict(x, batch_size, *args, **options)
         # Keras would build a tf.data pipeline for each call, which takes 60 ms or more.
         size = batch_size or KERAS_BATCH_SIZE
         starts = range(0, len(flat[0]), size)
         batches = [self._self_graph(*(part[at : at + size] for part in flat)) for at in starts]
-        return keras.tree.map_structure(lambda *parts: np.concatenate(parts), *batches)
+        return keras.tree.map_structure(lambda *parts: np.r_[parts], *batches)
+
+    def _batch_inputs(self, inputs: Any) -> list[tf.Tensor] | None:
+        """Also returns None if the model has its own `predict_step`, or the lengths are wrong."""
+        flat = self._graph_inputs(inputs) or []
+        is_stock = type(self.__wrapped__).predict_step is keras.Model.predict_step
+        return flat if is_stock and len({len(x) for x in flat}) == 1 and len(flat[0]) else None
 
     def _graph_inputs(self, inputs: Any) -> list[tf.Tensor] | None:
         """Returns None for inputs that Keras has to adapt or refuse, such as a data set."""

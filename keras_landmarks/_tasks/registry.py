@@ -57,8 +57,8 @@ def input_kind_for_model(predictor: Predictor) -> InputKind | None:
 
 
 def _stated_task(predictor: Predictor) -> Task | None:
-    # Both keys are required, since a custom model may use either one for something else.
-    if not predictor.metadata.keys() >= {"task", "input"}:
+    # `train` writes all three keys. A custom model may use the first two for something else.
+    if not predictor.metadata.keys() >= {"task", "input", "trained_on"}:
         return None
     name, takes = predictor.metadata["task"], predictor.metadata["input"]
     if name not in TASKS or takes not in [kind.gives for kind in TASKS[name].inputs]:

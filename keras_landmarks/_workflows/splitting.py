@@ -32,6 +32,14 @@ def split_examples(examples: list[Example], training: TrainingSettings, most: in
     return Split(trained, held_back or trained[:most])
 
 
+def stored_split(examples: list[Example], ids: list[list[str]]) -> Split | None:
+    """Restores a run's split. Version 0.1.0 could put a file that is listed twice on both sides."""
+    if sorted(ids[0] + ids[1]) != sorted(example.id for example in examples):
+        return None
+    by_id = {group[0].id: group for group in _groups(examples, "id")}
+    return Split(*([by_id[name].pop(0) for name in part] for part in ids))
+
+
 def _drawn(
     examples: list[Example], training: TrainingSettings
 ) -> tuple[list[Example], list[Example]]:
@@ -45,8 +53,8 @@ def _drawn(
     return [x for x in examples if x.group not in drawn], [x for x in examples if x.group in drawn]
 
 
-def _groups(examples: list[Example]) -> list[list[Example]]:
+def _groups(examples: list[Example], key: str = "group") -> list[list[Example]]:
     by_group = defaultdict(list)
     for example in examples:
-        by_group[example.group].append(example)
+        by_group[getattr(example, key)].append(example)
     return list(by_group.values())

@@ -30,7 +30,7 @@ from keras_landmarks._training.team import Team
 from keras_landmarks._workflows.check import findings_of
 from keras_landmarks._workflows.evaluate import write_evaluation
 from keras_landmarks._workflows.load import load, model_path
-from keras_landmarks._workflows.splitting import split_examples
+from keras_landmarks._workflows.splitting import split_examples, stored_split
 from keras_landmarks._workflows.trained_on import fingerprints, trained_on
 
 if TYPE_CHECKING:
@@ -108,6 +108,8 @@ def _plan(recipe: Recipe, run: RunFolder) -> tuple[TrainingPlan, Split]:
     start_metadata: Any = getattr(start, "metadata", {})
     examples = task.training_examples(recipe.data, start_metadata)
     split = split_examples(examples, recipe.training, task.most_held_back)
+    if run.checkpoint.exists() and len({x.source for x in examples}) < len(examples):
+        split = stored_split(examples, read_position(run.checkpoint).split) or split
     keras.utils.set_random_seed(recipe.training.seed)
     plan = task.plan(recipe, split, start)
 

@@ -1,7 +1,10 @@
+import collections
+import functools
 import threading
 
 import keras
 import numpy as np
+import pytest
 from keras import layers
 
 import keras_landmarks
@@ -84,3 +87,33 @@ def test_other_threads_and_later_calls_see_no_rewrite():
     thread.join()
     look()
     assert seen == [-2, 2, 2]
+
+
+Pair = collections.namedtuple("Pair", "first second")
+WAYS_TO_A_LAYER = {
+    "method": (lambda block: block.double, lambda way, x: way(x)),
+    "closure": (lambda block: lambda x: block.inner(x), lambda way, x: way(x)),
+    "partial": (lambda block: functools.partial(block.inner), lambda way, x: way(x)),
+    "named tuple": (lambda block: Pair(block.inner, 1), lambda way, x: way.first(x)),
+    "tuple": (lambda block: (block.inner,), lambda way, x: (way + ())[0](x)),  # noqa: RUF005
+    "key": (lambda block: {block.inner: 1}, lambda way, x: next(iter(way))(x)),
+}
+
+
+@pytest.mark.parametrize(("make", "use"), WAYS_TO_A_LAYER.values(), ids=WAYS_TO_A_LAYER)
+def test_a_layer_is_rewritten_however_its_owner_reaches_it(make, use):
+    class Owner(keras.Layer):
+        def __init__(self):
+            super().__init__()
+            self.inner = layers.Rescaling(2)
+            vars(self)["way"] = make(self)
+
+        def double(self, inputs):
+            return self.inner(inputs)
+
+        def call(self, inputs):
+            return use(self.way, inputs)
+
+    model, ones = keras.Sequential([keras.Input((1,)), Owner()]), np.ones((1, 1))
+    negated = rewritten(model, [(layers.Rescaling, "call", lambda _, call, x: -call(x))])
+    assert [float(each(ones)[0, 0]) for each in (negated, model)] == [-2, 2]

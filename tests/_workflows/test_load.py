@@ -1,4 +1,6 @@
+import copy
 import json
+import pickle
 import shutil
 import zipfile
 
@@ -130,6 +132,40 @@ def test_a_warmed_model_never_runs_its_layers_in_python_again(build, rng):
                 lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), found, expected
             )
     assert Counting.calls == calls
+
+
+@pytest.mark.parametrize(
+    "copied", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
+def test_a_warmed_model_can_be_copied(copied):
+    own = keras.Sequential([keras.Input((None, None, 1)), keras.layers.Conv2D(2, 3)])
+    pixels = np.ones((2, 4, 4, 1), "float32")
+    again = copied(keras_landmarks.load(own, warm_up=True))
+    np.testing.assert_allclose(again.predict(pixels), own(pixels), atol=1e-6)
+
+
+def test_a_warmed_model_predicts_as_keras_does():
+    class Negating(keras.Model):
+        def predict_step(self, data):
+            return -super().predict_step(data)
+
+    inputs, ones = keras.Input((1,)), np.ones((3, 1), "float32")
+    negating = keras_landmarks.load(Negating(inputs, inputs * 2), warm_up=True)
+    assert negating.predict(ones, verbose=0)[0] == negating.predict_on_batch(ones)[0] == -2
+
+    other = keras.Input((1,))
+    adding = keras.Model([inputs, other], keras.ops.sum(inputs) + keras.ops.sum(other))
+    adding = keras_landmarks.load(adding, warm_up=True)
+    assert adding.predict([ones, ones], batch_size=2).tolist() == [4, 2]
+    with pytest.raises(ValueError, match="cardinality"):
+        adding.predict([ones[:2], ones])
+
+
+def test_a_models_own_keys_called_task_and_input_mean_nothing(tmp_path):
+    model = sequential()
+    model.metadata = {"task": "counting", "input": "micrographs"}
+    keras_landmarks.export(keras_landmarks.load(model, warm_up=True), tmp_path / "own.tflite")
+    assert (tmp_path / "own.tflite").is_file()
 
 
 def test_a_warmed_model_still_trains_and_saves(tmp_path):

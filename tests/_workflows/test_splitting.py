@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from keras_landmarks._tasks.recipe import TrainingSettings
-from keras_landmarks._workflows.splitting import split_examples
+from keras_landmarks._workflows.splitting import split_examples, stored_split
 
 
 def examples(*groups, teaches=("all",), is_validation=False):
@@ -44,3 +44,10 @@ def test_no_more_than_the_limit_are_held_back():
 def test_a_lone_example_is_scored_as_training_data():
     split = split_examples(examples("a"), TrainingSettings(), None)
     assert (groups_of(split), split.scored_on) == ([["a"], ["a"]], "its own training data")
+
+
+def test_a_run_that_divided_a_file_listed_twice_keeps_its_split():
+    given = [SimpleNamespace(id=name) for name in "abac"]
+    split = stored_split(given, [["a", "b"], ["a", "c"]])
+    assert list(map(id, split.trained + split.held_back)) == list(map(id, given))
+    assert stored_split(given, [["a", "b"], ["c"]]) is None

@@ -85,5 +85,6 @@ class PoseTask(Task[PosedImage]):
         """A model of one fixed size gets the whole image, letterboxed."""
         import tensorflow as tf
 
-        size = predictor.inputs[image_input(predictor)][0][1:3]
-        return np.round(tf.image.resize_with_pad(image, *size)) if all(size) else image
+        size = predictor.inputs[image_input(predictor)][0][1:-1]
+        is_fixed = len(size) == 2 and all(size)
+        return np.round(tf.image.resize_with_pad(image, *size)) if is_fixed else image
