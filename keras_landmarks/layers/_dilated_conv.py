@@ -4,7 +4,7 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._ops.convolution import convolve
-from keras_landmarks.layers._base import Shape, register, saves_arguments
+from keras_landmarks.layers._base import Shape, register
 from keras_landmarks.layers._windows import PerAxis, checked, per_axis, spatial_rank
 
 
@@ -29,7 +29,6 @@ def shrunk(input_shape: Shape, size: PerAxis, dilation_rate: PerAxis) -> Shape:
 
 
 @register
-@saves_arguments
 class DilatedConv(keras.layers.Layer):
     """The convolution of dense models: unpadded, unstrided, 2D or 3D, builtin in LiteRT.
 

@@ -6,12 +6,11 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._ops.convolution import pool
-from keras_landmarks.layers._base import Shape, register, saves_arguments
+from keras_landmarks.layers._base import Shape, register
 from keras_landmarks.layers._dilated_conv import shrunk
 
 
 @register
-@saves_arguments
 class DilatedPool(keras.layers.Layer):
     """The pooling of dense models: the "max" or "mean" of every unpadded window, in 2D or 3D."""
 

@@ -5,11 +5,10 @@ import tensorflow as tf
 
 from keras_landmarks._geometry.grids import cells_to_xy, xy_to_cells
 from keras_landmarks._ops.peaks import mean_shift
-from keras_landmarks.layers._base import Float32Layer, register, saves_arguments
+from keras_landmarks.layers._base import Float32Layer, register
 
 
 @register
-@saves_arguments
 class KeypointRefine(Float32Layer):
     """Moves each detected keypoint towards the votes that nearby cells cast for that keypoint.
 

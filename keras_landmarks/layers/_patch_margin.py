@@ -5,11 +5,10 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._ops.patches import pad
-from keras_landmarks.layers._base import register, saves_arguments
+from keras_landmarks.layers._base import register
 
 
 @register
-@saves_arguments
 class PatchMargin(keras.layers.Layer):
     """Pads so that every pixel has a patch ("same"), or checks that one patch fits ("valid")."""
 

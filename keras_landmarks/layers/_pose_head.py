@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from keras_landmarks._geometry.grids import cell_centres
 from keras_landmarks._ops.tensors import sizes
-from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
+from keras_landmarks.layers._base import Float32Layer, Shape, register
 
 # A zoom, the box's centre, and its width and height.
 BOX_CHANNELS = 5
@@ -15,7 +15,6 @@ START_LOGIT = -4.0
 
 
 @register
-@saves_arguments
 class PoseHead(Float32Layer):
     """Predicts one candidate object in each cell of a feature map, for `BatchKeypointNMS`.
 

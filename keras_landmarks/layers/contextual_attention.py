@@ -6,12 +6,11 @@ import tensorflow as tf
 from keras_landmarks._ops.attention import attend
 from keras_landmarks._ops.patches import Window, extract, fold_mean
 from keras_landmarks._ops.tensors import sizes
-from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
+from keras_landmarks.layers._base import Float32Layer, Shape, register
 from keras_landmarks.layers._windows import PerAxis, checked, per_axis, spatial_rank
 
 
 @register
-@saves_arguments
 class ContextualAttention(Float32Layer):
     """Rebuilds each patch of `queries` from the patches of `keys` that resemble it, in 2D or 3D.
 

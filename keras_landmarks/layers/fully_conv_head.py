@@ -5,13 +5,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_landmarks.layers._base import Shape, register, saves_arguments
+from keras_landmarks.layers._base import Shape, register
 from keras_landmarks.layers._dilated_conv import DilatedConv
 from keras_landmarks.layers._windows import PerAxis, checked
 
 
 @register
-@saves_arguments
 class FullyConvHead(keras.layers.Layer):
     """`Flatten` and a stack of `Dense` layers, applied to every window of a 2D or 3D map.
 

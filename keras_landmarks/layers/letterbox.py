@@ -6,11 +6,10 @@ import tensorflow as tf
 
 from keras_landmarks._geometry.letterbox import draw_on_canvas, height_and_width, place
 from keras_landmarks._ops.tensors import sizes
-from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
+from keras_landmarks.layers._base import Float32Layer, Shape, register
 
 
 @register
-@saves_arguments
 class Letterbox(Float32Layer):
     """Resizes images of any size without distortion, and centres them on a canvas.
 

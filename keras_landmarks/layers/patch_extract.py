@@ -4,12 +4,11 @@ import tensorflow as tf
 
 from keras_landmarks._ops.patches import extract, patch_cells
 from keras_landmarks._ops.tensors import sizes
-from keras_landmarks.layers._base import Shape, register, saves_arguments
+from keras_landmarks.layers._base import Shape, register
 from keras_landmarks.layers._windows import PerAxis, WindowLayer, spatial_rank
 
 
 @register
-@saves_arguments
 class PatchExtract(WindowLayer):
     """Every patch of an image or a volume, copied exactly, in `tf.image.extract_patches`' order.
 

@@ -5,14 +5,13 @@ import tensorflow as tf
 
 from keras_landmarks._ops.patches import Window, fold, fold_mean, patch_cells
 from keras_landmarks._ops.tensors import sizes
-from keras_landmarks.layers._base import Shape, register, saves_arguments
+from keras_landmarks.layers._base import Shape, register
 from keras_landmarks.layers._windows import PerAxis, WindowLayer, checked, per_axis
 
 REDUCTIONS = {"sum": fold, "mean": fold_mean}
 
 
 @register
-@saves_arguments
 class PatchFold(WindowLayer):
     """Puts patches back where `PatchExtract`, given the same arguments, took them from.
 

@@ -4,12 +4,11 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._ops.convolution import convolve, convolve_for_training
-from keras_landmarks.layers._base import Shape, register, saves_arguments
+from keras_landmarks.layers._base import Shape, register
 from keras_landmarks.layers._windows import spatial_rank
 
 
 @register
-@saves_arguments
 class PlanarConv(keras.layers.Layer):
     """A 2D or 3D convolution that always runs as a Conv2D, so it trains fast on any CPU.
 

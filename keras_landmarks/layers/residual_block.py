@@ -5,14 +5,13 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._ops.tensors import sizes
-from keras_landmarks.layers._base import Shape, register, saves_arguments
+from keras_landmarks.layers._base import Shape, register
 from keras_landmarks.layers.planar_conv import PlanarConv
 
 BOTTLENECK_EXPANSION = 4
 
 
 @register
-@saves_arguments
 class ResidualBlock(keras.layers.Layer):
     """`relu(shortcut(x) + branch(x))` in 2D or 3D. The branch ends without an activation.
 

@@ -4,11 +4,10 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._geometry.letterbox import to_image
-from keras_landmarks.layers._base import Float32Layer, register, saves_arguments
+from keras_landmarks.layers._base import Float32Layer, register
 
 
 @register
-@saves_arguments
 class Unletterbox(Float32Layer):
     """Maps detections from a `Letterbox` canvas back to the pixels of the original images.
 

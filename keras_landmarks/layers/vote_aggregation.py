@@ -4,10 +4,9 @@ import tensorflow as tf
 
 from keras_landmarks._ops.tensors import sizes
 from keras_landmarks._ops.votes import count_landmarks, find_votes, sum_votes
-from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
+from keras_landmarks.layers._base import Float32Layer, Shape, register
 
 
-@saves_arguments
 class BaseVoteAggregation(Float32Layer):
     rank: ClassVar[int]
 

@@ -8,7 +8,7 @@ from keras_landmarks._geometry.grids import cells_to_voxels
 from keras_landmarks._ops.peaks import cells_within
 from keras_landmarks._ops.tensors import map_rows, sizes
 from keras_landmarks._ops.votes import count_landmarks, find_votes
-from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
+from keras_landmarks.layers._base import Float32Layer, Shape, register
 from keras_landmarks.layers.vote_aggregation import VoteAggregation2D, VoteAggregation3D
 from keras_landmarks.layers.vote_peaks import VotePeaks
 
@@ -19,7 +19,6 @@ MARGIN = 2
 
 
 @register
-@saves_arguments
 class VoteDecode(Float32Layer):
     """Decodes `VoteHead`'s output into points, using `VoteAggregation` and `VotePeaks`.
 

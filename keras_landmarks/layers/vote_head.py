@@ -4,14 +4,13 @@ import keras
 import tensorflow as tf
 
 from keras_landmarks._ops.tensors import sizes
-from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
+from keras_landmarks.layers._base import Float32Layer, Shape, register
 
 # Few cells are near a landmark, so probabilities start low. That saves the first training steps.
 INITIAL_LOGIT = -4.0
 
 
 @register
-@saves_arguments
 class VoteHead(Float32Layer):
     """Predicts for each cell of 2D or 3D features whether a landmark is near, and its offset.
 

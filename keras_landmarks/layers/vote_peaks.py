@@ -3,11 +3,10 @@ from typing import Any
 import tensorflow as tf
 
 from keras_landmarks._ops.peaks import heaviest_window
-from keras_landmarks.layers._base import Float32Layer, Shape, register, saves_arguments
+from keras_landmarks.layers._base import Float32Layer, Shape, register
 
 
 @register
-@saves_arguments
 class VotePeaks(Float32Layer):
     """Finds the window with the largest sum in each 2D or 3D heatmap: its centroid and its mass.
 

@@ -6,13 +6,12 @@ import tensorflow as tf
 
 from keras_landmarks._geometry.grids import voxels_to_cells
 from keras_landmarks._ops.tensors import batch_total, replica_count, sizes
-from keras_landmarks.layers._base import register, saves_arguments
+from keras_landmarks.layers._base import register
 
 EPSILON = 1e-7
 
 
 @register
-@saves_arguments
 class VoteLoss(keras.losses.Loss):
     """Trains `VoteHead` from points: cross-entropy for its probabilities, distance for its offsets.
 

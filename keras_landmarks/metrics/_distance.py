@@ -30,6 +30,3 @@ class DistanceMetric(keras.metrics.Mean):
         if sample_weight is not None:
             weights *= tf.reshape(tf.cast(sample_weight, tf.float32), [tf.shape(weights)[0], -1])
         super().update_state(self.score(distances), weights)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "spacing": self.spacing}

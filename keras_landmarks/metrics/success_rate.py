@@ -38,6 +38,3 @@ class SuccessRate(DistanceMetric):
 
     def score(self, distances: tf.Tensor) -> tf.Tensor:
         return tf.cast(distances <= self.radius, tf.float32)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "radius": self.radius}

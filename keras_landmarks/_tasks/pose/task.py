@@ -56,9 +56,7 @@ class PoseTask(Task[PosedImage]):
 
     def find_inputs(self, path: Path) -> list[Path]:
         found = self.inputs.find(path)
-        return [
-            image for image in found if image == path or not image.name.endswith(PICTURE_SUFFIX)
-        ]
+        return [file for file in found if file == path or not file.name.endswith(PICTURE_SUFFIX)]
 
     def result_names(self, stem: str) -> list[str]:
         return [stem + RESULTS_SUFFIX, stem + PICTURE_SUFFIX]

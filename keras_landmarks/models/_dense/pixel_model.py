@@ -30,13 +30,7 @@ class PixelModel(HasMetadata, keras.Model):
 
 def patch_input(patch_model: keras.Model, patch_size: PerAxis | None) -> keras.KerasTensor:
     """The symbolic batch of patches that a classifier takes, with every size known."""
-    name = patch_model.name
-    inputs = getattr(patch_model, "inputs", None)
-    if not inputs:
-        raise InputError(
-            f"The model {name!r} has no declared input. "
-            "Wrap it: inputs = keras.Input(...); keras.Model(inputs, model(inputs))."
-        )
+    name, inputs = patch_model.name, keras.tree.flatten(input_structure(patch_model))
     shape = inputs[0].shape
     if len(inputs) > 1 or len(shape) not in (4, 5) or shape[-1] is None:
         raise InputError(
