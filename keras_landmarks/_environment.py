@@ -13,7 +13,6 @@ def prepare_tensorflow() -> None:
     # Without this allocator, CPUs with oneDNN off map fresh memory for every large tensor.
     os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ["KERAS_BACKEND"] = "tensorflow"
 
 
 def import_tensorflow() -> None:

@@ -1,25 +1,21 @@
 """Every use of a private Keras or TensorFlow API. `tests/test_internals.py` pins each one.
 
-The exception is `serving.py`, which has to work without this package.
+The exception is `serving.py`, which has to work without this package. TensorFlow is imported
+only where it is needed, because the other backends run without it.
 """
 
 from pathlib import Path
 from typing import Any, TypeVar
 
 import keras
-import tensorflow as tf
 from keras.src.api_export import get_symbol_from_name as keras_symbol
 from keras.src.legacy.saving import json_utils, legacy_h5_format, saving_utils
 from keras.src.ops.node import Node
 from keras.src.saving.serialization_lib import SafeModeScope
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-from tensorflow.python.eager import context
-from tensorflow.python.eager.record import could_possibly_record as is_recording_gradients
-from tensorflow.python.framework.op_def_registry import get as op_definition
 
 from keras_landmarks._errors import InputError
 
-__all__ = ["Node", "SafeModeScope", "is_recording_gradients", "keras_symbol", "op_definition"]
+__all__ = ["Node", "SafeModeScope", "keras_symbol"]
 
 ModelClass = TypeVar("ModelClass", bound=type)
 #: These attributes of a layer list its calls in every model that uses it.
@@ -88,11 +84,27 @@ def model_from_hdf5(config: dict[str, Any], file: Any) -> keras.Model:
 
 def meta_graphs(saved_model: Path) -> Any:
     """The graphs of a SavedModel as protocol buffers. Nothing in them is run."""
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
     return SavedModel.FromString((saved_model / "saved_model.pb").read_bytes()).meta_graphs
+
+
+def op_definition(name: str) -> Any:
+    from tensorflow.python.framework import op_def_registry
+
+    return op_def_registry.get(name)
+
+
+def is_recording_gradients() -> bool:
+    from tensorflow.python.eager import record
+
+    return record.could_possibly_record()
 
 
 def set_cluster_timeouts(tasks_by_job: dict[str, int], joining: int, silence: int) -> None:
     """Sets both in seconds. The first job leads. No strategy takes these as arguments."""
+    from tensorflow.python.eager import context
+
     context.context().configure_coordination_service(
         "standalone",
         f"/job:{next(iter(tasks_by_job))}/replica:0/task:0",
@@ -122,7 +134,9 @@ def without_trial_batch(cls: ModelClass) -> ModelClass:
 class WholeBatchAdamW(keras.optimizers.AdamW):
     """Adds up the replicas' gradients and then clips them. Keras clips each replica's own."""
 
-    def _clip_gradients(self, grads: list[tf.Tensor]) -> list[tf.Tensor]:
+    def _clip_gradients(self, grads: list[Any]) -> list[Any]:
+        import tensorflow as tf
+
         if tf.distribute.get_strategy().num_replicas_in_sync > 1:
             grads = tf.distribute.get_replica_context().all_reduce("SUM", list(grads))
         return super()._clip_gradients(grads)

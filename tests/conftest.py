@@ -9,7 +9,11 @@ from keras_landmarks._environment import prepare_tensorflow
 
 prepare_tensorflow()
 
-pytest_plugins = ["tests.phantom_run"]
+# With KERAS_BACKEND=jax or torch, only the tests of these folders run, and need only Keras.
+ON_EVERY_BACKEND = ("_backend", "layers", "losses", "metrics", "models", "_ops")
+ON_TENSORFLOW = os.environ.setdefault("KERAS_BACKEND", "tensorflow") == "tensorflow"
+
+pytest_plugins = ["tests.phantom_run"] if ON_TENSORFLOW else []
 
 settings.register_profile(
     "seeded",
@@ -24,8 +28,14 @@ settings.load_profile("seeded")
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
+def pytest_ignore_collect(collection_path):
+    folder = collection_path.relative_to(Path(__file__).parent).parts[:1]
+    return True if folder and not ON_TENSORFLOW and folder[0] not in ON_EVERY_BACKEND else None
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items[:] = [x for x in items if ON_TENSORFLOW or not x.get_closest_marker("tensorflow")]
     # Tests that share a trained or exported model go to one worker.
     for item in items:
         group = "phantom_run" if "phantom_run" in item.fixturenames else item.path.stem

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -44,6 +45,7 @@ class _Commands(click.Group):
         from keras_landmarks._progress import printable
 
         prepare_tensorflow()
+        os.environ["KERAS_BACKEND"] = "tensorflow"
         if isinstance(sys.stdout, io.TextIOWrapper):
             # A name that the terminal's encoding lacks must not end a command that has succeeded.
             sys.stdout.reconfigure(errors="backslashreplace")

@@ -7,9 +7,9 @@ import keras
 import numpy as np
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._input_range import INPUT_RANGE, STORED_VALUES, states_units
 from keras_landmarks._internals import graph_nodes, has_graph
 from keras_landmarks._runtimes.metadata import Described, float_image
-from keras_landmarks.io.input_range import INPUT_RANGE, STORED_VALUES, states_units
 from keras_landmarks.layers._patch_margin import PatchMargin
 from keras_landmarks.models._dense.cell_wise import SHAPE_ERRORS
 from keras_landmarks.models.sliding_window import SlidingWindow

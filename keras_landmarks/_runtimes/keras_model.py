@@ -10,11 +10,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_landmarks._input_range import INPUT_RANGE, parse_range
 from keras_landmarks._internals import all_layers, input_structure, output_structure, producer_of
 from keras_landmarks._runtimes.input_units import evident_units
 from keras_landmarks._runtimes.metadata import Described, lacks_units
 from keras_landmarks._runtimes.predictor import LONE_OUTPUT, Arrays, Predictor
-from keras_landmarks.io.input_range import INPUT_RANGE, parse_range
 from keras_landmarks.layers._nms_base import BaseNMS
 from keras_landmarks.layers.letterbox import Letterbox
 

@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from keras_landmarks.io.input_range import INPUT_RANGE, states_units
+from keras_landmarks._input_range import INPUT_RANGE, states_units
 
 METADATA_FILE = "keras_landmarks.json"
 SAVED_MODEL_METADATA = f"assets.extra/{METADATA_FILE}"

@@ -10,8 +10,8 @@ from typing import Any, Generic, TypeVar, cast
 import numpy as np
 
 from keras_landmarks._errors import InputError, refuse_newer
+from keras_landmarks._input_range import INPUT_RANGE
 from keras_landmarks._runtimes.metadata import METADATA_FORMAT, Described, Metadata, lacks_units
-from keras_landmarks.io.input_range import INPUT_RANGE
 
 Arrays = dict[str, np.ndarray]
 TaskMetadata = TypeVar("TaskMetadata", bound=Metadata)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import prepare_output, written_whole
+from keras_landmarks._input_range import HOW_TO_STATE
 from keras_landmarks._progress import note
 from keras_landmarks._runtimes.metadata import lacks_units
 from keras_landmarks._workflows.load import Model, load
-from keras_landmarks.io.input_range import HOW_TO_STATE
 
 if TYPE_CHECKING:
     import keras

@@ -14,10 +14,10 @@ from typing import Any, Literal
 from keras_landmarks._errors import InputError
 from keras_landmarks._export.formats import FORMATS, ExportFormat, ExportJob, format_for_name
 from keras_landmarks._files import move_to_new, prepare_output, written_whole
+from keras_landmarks._input_range import parse_range
 from keras_landmarks._runtimes.metadata import Described
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
 from keras_landmarks._workflows.load import Model, load
-from keras_landmarks.io.input_range import parse_range
 
 QUANTIZATIONS = ("float16", "int8")
 #: Extensions of other kinds of file. A folder's name may have any other dot, as in "bees.v2".

@@ -13,13 +13,13 @@ from keras_landmarks._environment import import_tensorflow
 from keras_landmarks._errors import InputError
 from keras_landmarks._export.formats import format_at
 from keras_landmarks._export.saved_model.versions import latest_version
+from keras_landmarks._input_range import STORED_VALUES
 from keras_landmarks._runtimes.predictor import Predictor
 from keras_landmarks._tasks.registry import task_for_model
 from keras_landmarks._tasks.task import Task
 from keras_landmarks._training.best_model import is_whole
 from keras_landmarks._training.run_folder import RunFolder
 from keras_landmarks._workflows.zoo import zoo_folders
-from keras_landmarks.io.input_range import STORED_VALUES
 
 if TYPE_CHECKING:
     import keras

@@ -13,6 +13,7 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._input_range import INPUT_RANGE, STORED_VALUES, parse_range
 from keras_landmarks._runtimes.keras_model import (
     REFUSALS,
     call_by_name,
@@ -24,7 +25,6 @@ from keras_landmarks._runtimes.metadata import SAVED_MODEL_METADATA
 from keras_landmarks._runtimes.saved_model import load_saved_model
 from keras_landmarks._runtimes.tflite import shape_and_dtype
 from keras_landmarks._yolo.metadata import YoloMetadata, read_metadata
-from keras_landmarks.io.input_range import INPUT_RANGE, STORED_VALUES, parse_range
 
 Named = dict[str, Any]
 IMAGE_CHANNELS = (1, 3)

@@ -7,12 +7,6 @@ import keras
 
 from keras_landmarks._errors import refuse_newer
 
-if keras.backend.backend() != "tensorflow":
-    raise ImportError(
-        f"keras-landmarks needs Keras's TensorFlow backend, but it is {keras.backend.backend()!r}. "
-        "Set KERAS_BACKEND=tensorflow before Keras is imported."
-    )
-
 Shape = tuple[int | None, ...]
 
 Saved = TypeVar("Saved", bound=type)

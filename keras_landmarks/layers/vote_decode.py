@@ -4,9 +4,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_landmarks._backend import primitives
 from keras_landmarks._geometry.grids import cells_to_voxels
 from keras_landmarks._ops.peaks import cells_within
-from keras_landmarks._ops.tensors import map_rows, sizes
+from keras_landmarks._ops.tensors import sizes
 from keras_landmarks._ops.votes import count_landmarks, find_votes
 from keras_landmarks.layers._base import Float32Layer, Shape, register
 from keras_landmarks.layers.vote_aggregation import VoteAggregation2D, VoteAggregation3D
@@ -90,7 +91,9 @@ class VoteDecode(Float32Layer):
             )
 
         width = self.rank + 2
-        rows = map_rows(decode_group, (landmarks + group - 1) // group, [group, batch, width])
+        rows = primitives.map_rows(
+            decode_group, (landmarks + group - 1) // group, [group, batch, width]
+        )
         rows = tf.transpose(tf.reshape(rows, [-1, batch, width])[:landmarks], [1, 0, 2])
         rows = tf.reshape(rows, [batch, landmarks, width])
         return {

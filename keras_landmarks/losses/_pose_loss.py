@@ -3,9 +3,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_landmarks._backend import primitives
 from keras_landmarks._geometry.grids import cell_centres, xy_to_cells
 from keras_landmarks._ops.pose_targets import Objects, inside_boxes, nearest, read_objects
-from keras_landmarks._ops.tensors import batch_total, sizes
+from keras_landmarks._ops.tensors import sizes
 
 # An object is predicted by the cells within this share of its size from its box's centre.
 CORE = 0.22
@@ -73,7 +74,7 @@ class PoseLoss:
         )
         # Every object counts about the same, however many cells it has.
         share = tf.square(self.stride / tf.gather_nd(radii, rows))
-        total = batch_total(share) + 1
+        total = primitives.batch_total(share) + 1
 
         errors = _length(keypoints[..., :2] - own.points) / (2 * own.scales[:, None] * self.sigmas)
         labelled = _ones(own.labelled)
@@ -100,8 +101,8 @@ class PoseLoss:
             "seen": tf.reduce_mean(_cross_entropy(labelled, logits[:, num_classes:]), -1),
         }
         return {
-            "score": tf.reduce_sum(focal) / (batch_total(_ones(positive)) + 10),
-            "false_alarm": tf.reduce_sum(false_alarms) / batch_total(tf.ones_like(best)),
+            "score": tf.reduce_sum(focal) / (primitives.batch_total(_ones(positive)) + 10),
+            "false_alarm": tf.reduce_sum(false_alarms) / primitives.batch_total(tf.ones_like(best)),
             **{name: tf.reduce_sum(share * term) / total for name, term in per_cell.items()},
         }
 
@@ -128,7 +129,7 @@ class PoseLoss:
         # An unlabelled keypoint may lie anywhere in its object's box.
         unlabelled = _ones(objects.present[..., None] & ~objects.labelled)
         known = _ones(inside_boxes(centres, objects.boxes) @ unlabelled == 0)
-        total = batch_total(voting) + 10
+        total = primitives.batch_total(voting) + 10
         likelihood = voting * probabilities + (1 - voting) * (1 - probabilities)
         cross_entropy = -tf.math.log(likelihood + 1e-7) * tf.maximum(voting, known)
         return {

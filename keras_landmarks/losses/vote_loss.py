@@ -4,8 +4,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_landmarks._backend import primitives
 from keras_landmarks._geometry.grids import voxels_to_cells
-from keras_landmarks._ops.tensors import batch_total, replica_count, sizes
+from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import register
 
 EPSILON = 1e-7
@@ -72,7 +73,10 @@ class VoteLoss(keras.losses.Loss):
             distance = tf.sqrt(tf.reduce_sum(tf.square(miss), 2) + EPSILON)
             losses += near * distance * (self.offset_weight / reach)
         one_ball = math.pi * reach**rank * (1 if rank == 2 else 4 / 3)
-        voters = tf.maximum(batch_total(near), max(one_ball, 1.0)) / replica_count()
+        voters = (
+            tf.maximum(primitives.batch_total(near), max(one_ball, 1.0))
+            / primitives.replica_count()
+        )
         return tf.reduce_sum(losses, [1, 2]) * tf.cast(batch, tf.float32) / voters
 
 

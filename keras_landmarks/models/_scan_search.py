@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_landmarks._backend import primitives
 from keras_landmarks._geometry.anatomy import MAX_SEARCH_SIDE, Anatomy
 from keras_landmarks._geometry.grids import centre_of
 from keras_landmarks._geometry.tensor_affines import (
@@ -23,7 +24,7 @@ from keras_landmarks._geometry.tensor_affines import (
 )
 from keras_landmarks._ops.alignment import fit_alignment_robustly, quaternion_rotation
 from keras_landmarks._ops.scans import Volume, compress, noise_level, shows_nothing, working_volumes
-from keras_landmarks._ops.tensors import map_rows, sizes
+from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import Float32Layer
 from keras_landmarks.models.vote_landmarker import VoteLandmarker
 
@@ -102,7 +103,9 @@ class ScanSearch(Float32Layer):
             return tf.concat([tf.reshape(found[key], [-1, COLUMNS[key]]) for key in COLUMNS], 1)
 
         shape = [len(self.anatomy.names), sum(COLUMNS.values())]
-        parts = tf.split(map_rows(one_scan, sizes(images)[0], shape), list(COLUMNS.values()), 2)
+        parts = tf.split(
+            primitives.map_rows(one_scan, sizes(images)[0], shape), list(COLUMNS.values()), 2
+        )
         outputs = {
             key: part if COLUMNS[key] > 1 else tf.squeeze(part, 2)
             for key, part in zip(COLUMNS, parts, strict=True)
@@ -160,7 +163,7 @@ class ScanSearch(Float32Layer):
             found = self._coarse_vote(volume, rotation, tf.zeros(3), tf.unstack(side, 3))
             return tf.concat([found.points, tf.expand_dims(found.scores, 1)], 1)
 
-        votes = map_rows(vote, rotations.shape[0], [count, 4])
+        votes = primitives.map_rows(vote, rotations.shape[0], [count, 4])
         alignments, agreement = self._align(votes[:, :, :3], votes[:, :, 3], rotations)
         kept = min(max(CROPS_EXAMINED // count, MIN_CANDIDATES), MAX_CANDIDATES, rotations.shape[0])
         order = tf.math.top_k(tf.reduce_sum(votes[:, :, 3] * agreement, 1), kept).indices
@@ -185,7 +188,7 @@ class ScanSearch(Float32Layer):
             scores = tf.expand_dims(tf.sqrt(fine.weights * coarse.weights), 1)
             return tf.concat([tf.concat([fine.points, scores], 1), fine.alignment], 0)
 
-        refined = map_rows(refine, candidates.shape[0], [count + 4, 4])
+        refined = primitives.map_rows(refine, candidates.shape[0], [count + 4, 4])
         totals = tf.reduce_sum(refined[:, :count, 3], 1)
         best = refined[tf.argmax(totals, output_type=tf.int32)]
         return best[count:], best[:count, :3], tf.reduce_max(totals)
@@ -258,7 +261,7 @@ class ScanSearch(Float32Layer):
             spread = found["spread"] * length(axes[0])
             return tf.concat([points, found["scores"], spread, noise_level(crops)], 1)
 
-        return _average_views(map_rows(vote, views, [count, 6]))
+        return _average_views(primitives.map_rows(vote, views, [count, 6]))
 
 
 def _average_views(views: tf.Tensor) -> Estimate:

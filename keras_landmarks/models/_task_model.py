@@ -5,8 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_landmarks._backend import primitives
 from keras_landmarks._internals import clear_losses, without_trial_batch
-from keras_landmarks._ops.tensors import replica_count
 from keras_landmarks.models._config import saved_arguments
 
 
@@ -68,9 +68,12 @@ class TaskModel(keras.Model):
             )
         clear_losses(self)
         loss = self.network_loss(inputs, labels, training)
-        loss += sum(tf.cast(penalty, loss.dtype) for penalty in self.losses) / replica_count()
+        loss += (
+            sum(tf.cast(penalty, loss.dtype) for penalty in self.losses)
+            / primitives.replica_count()
+        )
         examples = tf.shape(tf.nest.flatten(inputs)[0])[0]
-        self._loss_metric().update_state(loss * replica_count(), sample_weight=examples)
+        self._loss_metric().update_state(loss * primitives.replica_count(), sample_weight=examples)
         return loss
 
     @classmethod

@@ -5,8 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_landmarks._geometry.keypoints import DEFAULT_SIGMA
 from keras_landmarks._ops.pose_targets import labels_on_canvas
-from keras_landmarks.io.poses.labels import DEFAULT_SIGMA
 from keras_landmarks.layers._base import register
 from keras_landmarks.layers._keypoint_refine import KeypointRefine
 from keras_landmarks.layers.batch_keypoint_nms import BatchKeypointNMS

@@ -1,8 +1,5 @@
-import runpy
 import subprocess
 import sys
-
-import pytest
 
 WITHOUT_TENSORFLOW = """
 import sys
@@ -22,11 +19,3 @@ def test_help_list_and_io_never_load_tensorflow():
     )
     assert done.returncode == 0, done.stderr
     assert all(name in done.stdout for name in ("mouse_skull", "bee_pose", "nuclei"))
-
-
-def test_another_backend_gets_a_clear_message(monkeypatch):
-    from keras_landmarks.layers import _base
-
-    monkeypatch.setattr("keras.backend.backend", lambda: "jax")
-    with pytest.raises(ImportError, match="Set KERAS_BACKEND=tensorflow"):
-        runpy.run_path(_base.__file__)

@@ -11,9 +11,9 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 import keras_landmarks
 from keras_landmarks import InputError
 from keras_landmarks._export.saved_model.write import write_saved_model
+from keras_landmarks._input_range import states_units
 from keras_landmarks._runtimes import graph_check, input_units
 from keras_landmarks._runtimes.tflite import TFLiteFile
-from keras_landmarks.io.input_range import states_units
 
 IMAGES = tf.TensorSpec([None, None, None, 1])
 

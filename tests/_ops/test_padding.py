@@ -6,11 +6,11 @@ import SimpleITK as sitk
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
+from keras_landmarks._backend import primitives
 from keras_landmarks._export.tflite.split import Part
 from keras_landmarks._export.tflite.write import convert
 from keras_landmarks._ops.padding import without_padding
 from keras_landmarks._ops.scans import Volume, shows_nothing, working_volumes
-from keras_landmarks._ops.tensors import map_rows
 from tests.spoilt_scans import AIR, filled, hounsfield_phantom, region
 
 PLAIN = hounsfield_phantom().array
@@ -149,7 +149,7 @@ def test_one_process_can_convert_the_rule_twice():
             scan = inputs["scans"][index]
             return tf.reduce_sum(without_padding(scan, scan, 0.01)[0])[None]
 
-        return {"totals": map_rows(total, tf.shape(inputs["scans"])[0], [1])}
+        return {"totals": primitives.map_rows(total, tf.shape(inputs["scans"])[0], [1])}
 
     part = Part(each_scan, {"scans": tf.TensorSpec([None] * 4)})
     assert len(convert(part).main.ops) == len(convert(part).main.ops)

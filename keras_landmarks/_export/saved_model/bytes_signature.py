@@ -8,7 +8,7 @@ from tensorflow.types.experimental import ConcreteFunction
 
 from keras_landmarks._export.saved_model.encoded_images import decode_for, upright_size
 from keras_landmarks._export.saved_model.image_headers import Header, read_header, refusing
-from keras_landmarks.io.input_range import states_units
+from keras_landmarks._input_range import states_units
 from keras_landmarks.io.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
 
 BYTES_SIGNATURE = "serving_bytes"

@@ -11,6 +11,7 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._export.saved_model.bytes_signature import BYTES_SIGNATURE, bytes_signature
 from keras_landmarks._export.tracing import trace
 from keras_landmarks._files import write_json
+from keras_landmarks._input_range import HOW_TO_STATE
 from keras_landmarks._progress import note
 from keras_landmarks._runtimes.graph_check import side_effects
 from keras_landmarks._runtimes.keras_model import (
@@ -23,7 +24,6 @@ from keras_landmarks._runtimes.keras_model import (
 from keras_landmarks._runtimes.metadata import SAVED_MODEL_METADATA, lacks_units, stored_metadata
 from keras_landmarks._runtimes.saved_model import for_tensorflow
 from keras_landmarks._tasks.registry import task_for_model
-from keras_landmarks.io.input_range import HOW_TO_STATE
 
 DEFAULT_SIGNATURE = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
 

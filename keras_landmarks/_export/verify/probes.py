@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import numpy as np
 
+from keras_landmarks._input_range import INPUT_RANGE
 from keras_landmarks._runtimes.keras_model import REFUSALS
 from keras_landmarks._runtimes.metadata import float_image
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
 from keras_landmarks._tasks.registry import task_for_model
-from keras_landmarks.io.input_range import INPUT_RANGE
 
 # Multiples of the strides that users' U-Nets have, by the rank of the input.
 NOISE_SIDES = {4: (64, 256), 5: (32, 64)}

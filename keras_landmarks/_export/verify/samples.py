@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._input_range import HOW_TO_STATE, INPUT_RANGE
 from keras_landmarks._runtimes.input_units import in_range, refuse_narrower
 from keras_landmarks._runtimes.metadata import float_image, lacks_units
 from keras_landmarks._runtimes.predictor import Arrays, Predictor, fits
@@ -19,7 +20,6 @@ from keras_landmarks._tasks.inputs.images import centred
 from keras_landmarks._tasks.inputs.kind import InputKind
 from keras_landmarks._tasks.registry import input_kind_for_model
 from keras_landmarks._tasks.samples import default_inputs, file_samples
-from keras_landmarks.io.input_range import HOW_TO_STATE, INPUT_RANGE
 
 # At most this many items are read from an iterable, because it may be endless.
 MOST_ITEMS = 256

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._input_range import HOW_TO_STATE, INPUT_RANGE, states_units
 from keras_landmarks._runtimes.predictor import Predictor
 from keras_landmarks.io.images.brightness import (
     black_and_white,
@@ -17,7 +18,6 @@ from keras_landmarks.io.images.brightness import (
     to_input_range,
 )
 from keras_landmarks.io.images.read import as_rgb, hidden_by_alpha, read_raster
-from keras_landmarks.io.input_range import HOW_TO_STATE, INPUT_RANGE, states_units
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 # A model whose white level is at least this was trained on raw camera counts.

@@ -7,12 +7,12 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._input_range import parse_range
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
 from keras_landmarks._tasks.inputs.image_units import read_for
 from keras_landmarks._tasks.inputs.kind import InputKind
 from keras_landmarks._tasks.recipe import DataSettings, flag
 from keras_landmarks.io.images.read import find_images
-from keras_landmarks.io.input_range import parse_range
 
 APPLYING = ("predict", "evaluate")
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._input_range import INPUT_RANGE
 from keras_landmarks._runtimes.predictor import Arrays
 from keras_landmarks._tasks.pixels.masks.coding import MAX_CLASSES
 from keras_landmarks._tasks.pixels.metadata import PixelPredictor
-from keras_landmarks.io.input_range import INPUT_RANGE
 
 TILE = 512
 PROBE_MARGIN = 17

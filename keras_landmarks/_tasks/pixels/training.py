@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_landmarks._ops.tensors import batch_total, replica_count
+from keras_landmarks._backend import primitives
 from keras_landmarks._progress import track
 from keras_landmarks._tasks.examples import Split
 from keras_landmarks._tasks.inputs.image_units import in_units
@@ -91,8 +91,8 @@ class _PatchLoss(keras.losses.SparseCategoricalCrossentropy):
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> tf.Tensor:
         inside = tf.cast(y_true != OUTSIDE, tf.float32)
-        share = tf.math.divide_no_nan(tf.reduce_sum(inside), batch_total(inside))
-        return super().__call__(y_true, y_pred, sample_weight) * share * replica_count()
+        share = tf.math.divide_no_nan(tf.reduce_sum(inside), primitives.batch_total(inside))
+        return super().__call__(y_true, y_pred, sample_weight) * share * primitives.replica_count()
 
 
 def _dice_on_grid(network: keras.Model, example: LabelledImage, patch_size: int) -> float:

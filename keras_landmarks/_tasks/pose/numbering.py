@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._geometry.keypoints import DEFAULT_SIGMA
 from keras_landmarks.io.poses.labels import (
-    DEFAULT_SIGMA,
     PoseImage,
     PoseLabels,
     Skeleton,

@@ -10,12 +10,12 @@ import numpy as np
 from pycocotools.mask import iou
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._input_range import HOW_TO_STATE, INPUT_RANGE
 from keras_landmarks._progress import note
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
 from keras_landmarks._tasks.pose.metadata import PosePredictor
 from keras_landmarks._tasks.pose.recipe import PoseData
 from keras_landmarks.io.images.brightness import to_input_range
-from keras_landmarks.io.input_range import HOW_TO_STATE, INPUT_RANGE
 
 THRESHOLDS = {"iou_threshold": 0.45, "score_threshold": 0.25}
 #: The grey of `Letterbox`'s margins, which a detector has learnt to treat as empty.

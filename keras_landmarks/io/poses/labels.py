@@ -13,9 +13,6 @@ from keras_landmarks._errors import InputError
 from keras_landmarks.io.limits import MAX_KEYPOINTS, MAX_KEYPOINTS_IN_ALL, MAX_LABEL_BYTES
 from keras_landmarks.io.text import read_bytes
 
-#: A keypoint's OKS sigma, or tolerance, unless another is given.
-DEFAULT_SIGMA = 0.05
-
 
 @dataclass(frozen=True)
 class Skeleton:

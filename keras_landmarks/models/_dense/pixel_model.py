@@ -7,8 +7,8 @@ from typing import Any
 import keras
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._input_range import INPUT_RANGE, parse_range
 from keras_landmarks._internals import input_structure
-from keras_landmarks.io.input_range import INPUT_RANGE, parse_range
 from keras_landmarks.layers._base import register
 from keras_landmarks.layers._patch_margin import PatchMargin
 from keras_landmarks.layers._windows import PerAxis, checked, per_axis

@@ -1,0 +1,1 @@
+"""PyTorch's forms. They run eagerly, and on the device of their inputs."""
