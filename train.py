@@ -2,7 +2,7 @@
 
 import sys
 
-from keras_landmarks._cli import main
+from keras_landmarks.__main__ import main
 
 if __name__ == "__main__":
     main(["train", *sys.argv[1:]])

@@ -11,7 +11,7 @@ import numpy as np
 import keras_landmarks
 from keras_landmarks._environment import prepare_tensorflow
 from keras_landmarks._tasks.landmarks.locating import model_inputs
-from keras_landmarks._workflows.load import open_predictor
+from keras_landmarks._workflows.predictors import open_predictor
 
 HEAD = {"size_mm": 200, "spacing": (3, 3, 9)}
 TRAINING_SEEDS, UNSEEN_SEEDS = range(60), range(1000, 1100)

@@ -16,7 +16,7 @@ from nms import KEYPOINTS, Peer, crowd, tf
 from patches import PATCH, best_ms, three_stage_classifier
 from votes import make_votes, numpy_votes
 
-from keras_landmarks._workflows.load import open_predictor
+from keras_landmarks._workflows.predictors import open_predictor
 from keras_landmarks.data import make_phantom
 from keras_landmarks.layers import VoteAggregation3D, YoloPoseNMS
 from keras_landmarks.models import to_fully_convolutional

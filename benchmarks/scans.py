@@ -19,7 +19,7 @@ from keras_landmarks._geometry.affines import compose, depth_inside_mm, index_to
 from keras_landmarks._tasks.landmarks.examples import load_labelled
 from keras_landmarks._tasks.landmarks.locating import model_inputs
 from keras_landmarks._tasks.landmarks.recipe import LandmarksData
-from keras_landmarks._workflows.load import open_predictor
+from keras_landmarks._workflows.predictors import open_predictor
 from keras_landmarks.io import Scan, read_scan
 
 Specimen = tuple[Scan, np.ndarray]

@@ -196,7 +196,7 @@ def send_all(server: Server, cases: list[Case], clients: int) -> list[tuple[str 
 
 def zoo_cases(root: Path, data: Path) -> list[Case]:
     import keras_landmarks
-    from keras_landmarks._workflows.load import open_predictor
+    from keras_landmarks._workflows.predictors import open_predictor
     from keras_landmarks.io import read_scan
     from keras_landmarks.io.images.read import read_rgb
 

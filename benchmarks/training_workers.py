@@ -16,7 +16,7 @@ from tests.tiny_runs import NETWORKS, weight_difference, write_task
 
 ON_TWO_DEVICES = """
 import tensorflow as tf
-from keras_landmarks._cli import main
+from keras_landmarks.__main__ import main
 (cpu,) = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 main()

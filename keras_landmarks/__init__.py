@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from keras_landmarks._environment import require_tensorflow
 from keras_landmarks._errors import InputError
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ __all__ = [
 ]
 
 _NAMESPACES = ("data", "io", "layers", "losses", "metrics", "models")
+_ON_ANY_BACKEND = ("check", "load", "table")
 
 
 def __getattr__(name: str) -> Any:
@@ -37,5 +39,7 @@ def __getattr__(name: str) -> Any:
     if name in _NAMESPACES:
         return importlib.import_module(f"{__name__}.{name}")
     if name in __all__:
+        if name not in _ON_ANY_BACKEND:
+            require_tensorflow(f"keras_landmarks.{name}")
         return getattr(importlib.import_module(f"{__name__}._workflows.{name}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,11 +1,13 @@
-"""Settings that TensorFlow and Keras read once, when they are imported."""
+"""Settings that TensorFlow and Keras read once, when they are imported, and the backend in use."""
 
-import importlib
+import importlib.util
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from keras_landmarks._errors import NeedsTensorFlowError
 
 
 def prepare_tensorflow() -> None:
@@ -15,11 +17,22 @@ def prepare_tensorflow() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
-def import_tensorflow() -> None:
+def require_tensorflow(what: str) -> None:
+    """Raises unless TensorFlow is installed and is Keras's backend. It imports neither."""
+    keras = sys.modules.get("keras")
+    backend = keras.backend.backend() if keras else os.environ.get("KERAS_BACKEND")
+    needed = f"{what} runs only on TensorFlow, unlike the layers, losses, metrics and models"
+    if importlib.util.find_spec("tensorflow") is None:
+        raise NeedsTensorFlowError(f"{needed}. Install keras-landmarks with its dependencies.")
+    if backend and backend != "tensorflow":
+        raise NeedsTensorFlowError(f"{needed}. Set KERAS_BACKEND=tensorflow instead of {backend}.")
+
+
+def import_keras() -> None:
     """Hides the oneDNN notice that TensorFlow prints on Intel CPUs even when its logs are off."""
-    if "tensorflow" not in sys.modules and os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3":
+    if "keras" not in sys.modules and os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3":
         with silenced_stderr():
-            importlib.import_module("tensorflow")
+            importlib.import_module("keras")
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The one exception that stands for a user's mistake."""
+"""The exceptions that stand for a user's mistake."""
 
 
 class InputError(ValueError):
@@ -6,6 +6,10 @@ class InputError(ValueError):
 
     The command line prints the message alone, without a traceback.
     """
+
+
+class NeedsTensorFlowError(InputError, ImportError):
+    """A part that only TensorFlow can run was asked for under another backend."""
 
 
 def refuse_newer(stored: object, known: int, what: object) -> None:

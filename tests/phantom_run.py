@@ -67,6 +67,6 @@ def phantom_run(tmp_path_factory):
 @pytest.fixture(scope="session")
 def phantom_model(phantom_run):
     """(task, predictor), traced once."""
-    from keras_landmarks._workflows.load import open_predictor
+    from keras_landmarks._workflows.predictors import open_predictor
 
     return open_predictor(phantom_run.run)

@@ -22,7 +22,7 @@ from keras_landmarks._export.saved_model import encoded_images
 from keras_landmarks._export.saved_model.for_serving import WARM_UP_FILE, prepare_for_serving
 from keras_landmarks._export.saved_model.write import write_saved_model
 from keras_landmarks._geometry.anatomy import MAX_SEARCH_SIDE
-from keras_landmarks._workflows.load import open_predictor
+from keras_landmarks._workflows.predictors import open_predictor
 
 RUNTIME_FILE = Path(keras_landmarks.__file__).with_name("serving.py")
 

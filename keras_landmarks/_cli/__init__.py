@@ -45,6 +45,8 @@ class _Commands(click.Group):
         from keras_landmarks._progress import printable
 
         prepare_tensorflow()
+        if (backend := os.environ.get("KERAS_BACKEND") or "tensorflow") != "tensorflow":
+            echo(f"The commands run on TensorFlow, and not on {backend}.", err=True)
         os.environ["KERAS_BACKEND"] = "tensorflow"
         if isinstance(sys.stdout, io.TextIOWrapper):
             # A name that the terminal's encoding lacks must not end a command that has succeeded.
@@ -69,7 +71,3 @@ def cli() -> None:
 
     MODEL is a zoo name, a run folder, a .keras file or an export.
     """
-
-
-def main(arguments: Sequence[str] | None = None) -> None:
-    cli(arguments, prog_name="keras-landmarks")

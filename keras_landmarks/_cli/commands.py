@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import keras_landmarks
-from keras_landmarks._environment import import_tensorflow
+from keras_landmarks._environment import import_keras
 from keras_landmarks._files import free_path
 
 PATH = click.Path(path_type=Path)
@@ -209,7 +209,7 @@ def add_nms(model: Path, output: Path, **options: Any) -> None:
     MODEL is a .keras file or a SavedModel. For a .tflite file, the output is a decoder to run
     after it. The layout of the raw output is read from the model where it can be.
     """
-    import_tensorflow()
+    import_keras()
     from keras_landmarks._yolo.decoder import describe
 
     echo(describe(keras_landmarks.add_nms(model, output=output, **_given(options))))

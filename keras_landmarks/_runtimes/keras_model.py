@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_landmarks._environment import require_tensorflow
 from keras_landmarks._input_range import INPUT_RANGE, parse_range
 from keras_landmarks._internals import all_layers, input_structure, output_structure, producer_of
 from keras_landmarks._runtimes.input_units import evident_units
@@ -17,6 +18,9 @@ from keras_landmarks._runtimes.metadata import Described, lacks_units
 from keras_landmarks._runtimes.predictor import LONE_OUTPUT, Arrays, Predictor
 from keras_landmarks.layers._nms_base import BaseNMS
 from keras_landmarks.layers.letterbox import Letterbox
+
+# Keras's own settings file may name another backend, which only shows once Keras is imported.
+require_tensorflow("Each command and export")
 
 #: What Keras, TensorFlow and LiteRT raise for an input that a model cannot take.
 REFUSALS = (ValueError, RuntimeError, tf.errors.OpError)

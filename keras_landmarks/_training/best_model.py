@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +10,7 @@ from keras_landmarks._files import scratch_in, written_whole
 from keras_landmarks._progress import note
 from keras_landmarks._tasks.task import TrainingPlan
 from keras_landmarks._training.checkpoint import read_model
-from keras_landmarks._training.run_folder import RunFolder
+from keras_landmarks._training.run_folder import RunFolder, is_whole
 
 if TYPE_CHECKING:
     import keras
@@ -71,18 +69,6 @@ def repair_model(run: RunFolder) -> bool:
             temporary.write_bytes(content)
         note(f"{run.model} was damaged or missing, and is restored from the checkpoint.")
     return bool(content)
-
-
-def is_whole(model: Path) -> bool:
-    # A file that merely cannot be opened may well be whole, so that error is passed on.
-    if not model.exists():
-        return False
-    with model.open("rb") as file:
-        try:
-            with zipfile.ZipFile(file) as archive:
-                return archive.testzip() is None
-        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError):
-            return False
 
 
 def _without_optimizer(model: keras.Model) -> keras.Model:

@@ -11,6 +11,7 @@ import numpy as np
 from rich.progress import Progress, TextColumn
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._files import write_text
 from keras_landmarks._progress import console, note, say
 from keras_landmarks._tasks.examples import Split
 from keras_landmarks._tasks.recipe import Recipe
@@ -35,6 +36,7 @@ from keras_landmarks._training.schedule import (
     limit_sample,
 )
 from keras_landmarks._training.team import Team
+from keras_landmarks.io.points.csv_text import csv_text
 
 CHECKPOINT_SECONDS = 60
 
@@ -213,7 +215,7 @@ class Training:
         step, minutes = position.step, round((time.monotonic() - self.began) / 60, 2)
         loss, position.loss_sum = position.loss_sum / (step - position.validated_step), 0.0
         position.history.append({"step": step, "minutes": minutes, "loss": loss, **scores})
-        self.run.write_history(position.history)
+        write_text(self.run.history, _history_table(position.history))
         if self.limit:
             self.limit.validation_seconds = time.monotonic() - began
             self.limit.adjust(self.schedule, step)
@@ -245,3 +247,9 @@ def _with_even_batches(recipe: Recipe, replicas: int) -> Recipe:
         raised = "".join(f" training.{key} becomes {size}." for key, size in sizes.items())
         note(f"{replicas} devices share each batch equally.{raised}")
     return with_training(recipe, **sizes)
+
+
+def _history_table(rows: list[dict[str, float]]) -> str:
+    # A run that an earlier version began may have fewer measures in its first rows.
+    header = list(dict.fromkeys(key for row in rows for key in row))
+    return csv_text([header, *([row.get(key, "") for key in header] for row in rows)])

@@ -1,12 +1,13 @@
 """The files of one training run."""
 
-from collections.abc import Iterator, Sequence
+import zipfile
+import zlib
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._files import SCRATCH_PREFIX, write_text
-from keras_landmarks.io.points.csv_text import csv_text
+from keras_landmarks._files import SCRATCH_PREFIX
 
 FORMAT = 1
 
@@ -40,8 +41,14 @@ class RunFolder:
             self.recipe.unlink(missing_ok=True)
             raise
 
-    def write_history(self, rows: Sequence[dict[str, float]]) -> None:
-        # A run that an earlier version began may have fewer measures in its first rows.
-        header = list(dict.fromkeys(key for row in rows for key in row))
-        values = [[row.get(key, "") for key in header] for row in rows]
-        write_text(self.history, csv_text([header, *values]))
+
+def is_whole(model: Path) -> bool:
+    # A file that merely cannot be opened may well be whole, so that error is passed on.
+    if not model.exists():
+        return False
+    with model.open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                return archive.testzip() is None
+        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError):
+            return False

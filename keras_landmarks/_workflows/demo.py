@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from keras_landmarks._environment import import_tensorflow
+from keras_landmarks._environment import import_keras
 from keras_landmarks._files import free_path, require_writable
 from keras_landmarks._progress import note
 from keras_landmarks._reports.sheet import write_sheet
@@ -16,7 +16,8 @@ from keras_landmarks._training.run_folder import RunFolder
 from keras_landmarks._training.team import Team
 from keras_landmarks._workflows.evaluate import write_evaluation
 from keras_landmarks._workflows.export import export
-from keras_landmarks._workflows.load import load, open_predictor
+from keras_landmarks._workflows.load import load
+from keras_landmarks._workflows.predictors import open_predictor
 from keras_landmarks._workflows.training_run import recipe_for, train_recipe
 
 MINUTES = 2.5
@@ -30,7 +31,7 @@ def demo(output: str | Path | None, minutes: float | None, settings: Mapping[str
     run.refuse_unless_empty()
     require_writable(run.path)
     note(f"The demo trains on generated phantoms, into {run.path}. It takes about four minutes.")
-    import_tensorflow()
+    import_keras()
     from keras_landmarks.data import write_phantoms
 
     training, unseen = run.path / "phantoms" / "train", run.path / "phantoms" / "unseen"

@@ -10,7 +10,8 @@ from keras_landmarks._progress import Remarks, printable
 from keras_landmarks._reports.page import remarks_table, summary, write_report
 from keras_landmarks._tasks.task import Evaluation
 from keras_landmarks._training.run_folder import FORMAT, RunFolder
-from keras_landmarks._workflows.load import Model, open_predictor
+from keras_landmarks._workflows.load import Model
+from keras_landmarks._workflows.predictors import open_predictor
 from keras_landmarks._workflows.trained_on import trained_on, unseen
 
 

@@ -1,24 +1,21 @@
-"""Opens the MODEL argument, which is a zoo name, a run folder, a model file or an export."""
+"""Opens the MODEL argument, which is a zoo name, a run folder, a model file or an export.
+
+Importing it needs only NumPy, so that `load` works where only Keras and a backend are installed.
+"""
 
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from keras_landmarks._environment import import_tensorflow
+from keras_landmarks._environment import import_keras, require_tensorflow
 from keras_landmarks._errors import InputError
 from keras_landmarks._export.formats import format_at
 from keras_landmarks._export.saved_model.versions import latest_version
-from keras_landmarks._input_range import STORED_VALUES
-from keras_landmarks._runtimes.predictor import Predictor
-from keras_landmarks._tasks.registry import task_for_model
-from keras_landmarks._tasks.task import Task
-from keras_landmarks._training.best_model import is_whole
-from keras_landmarks._training.run_folder import RunFolder
+from keras_landmarks._training.run_folder import RunFolder, is_whole
 from keras_landmarks._workflows.zoo import zoo_folders
 
 if TYPE_CHECKING:
@@ -30,7 +27,8 @@ Model: TypeAlias = "str | Path | keras.Model"
 def load(model: Model, *, warm_up: bool = False) -> keras.Model:
     """Returns the Keras model of a zoo name, a run folder, or a `.keras` or `.h5` file.
 
-    It never runs code from the file, whatever the program has told Keras to allow.
+    It never runs code from the file, whatever the program has told Keras to allow. It works on
+    every backend, but warming up needs TensorFlow.
 
     Args:
         model: A Keras model is taken as it is.
@@ -42,6 +40,7 @@ def load(model: Model, *, warm_up: bool = False) -> keras.Model:
     loaded = getattr(loaded, "__wrapped__", loaded)
     if not warm_up:
         return loaded
+    require_tensorflow("load(warm_up=True)")
     from keras_landmarks._export.verify.probes import probes
     from keras_landmarks._runtimes.warm_up import WarmModel, WarmRuntime
 
@@ -65,31 +64,8 @@ def model_path(model: str | Path) -> Path:
     raise InputError(f"{path} {cause}, and is none of the zoo's {', '.join(zoo_folders())}.")
 
 
-def open_predictor(model: Model) -> tuple[Task, Predictor]:
-    path = model_path(model) if isinstance(model, str | Path) else None
-    import_tensorflow()
-    from keras_landmarks._runtimes.keras_model import KerasRuntime
-
-    if path and (export_format := format_at(path)):
-        with _one_message(path):
-            predictor = export_format.open(path)
-    else:
-        predictor = KerasRuntime(load(model))
-    task = task_for_model(predictor)
-    if task is None:
-        raise InputError(f"{model} gives {predictor.output_names}, which are no task's results.")
-    if predictor.predates_input_range and not task.letterboxes:
-        predictor.metadata[STORED_VALUES] = True
-        warnings.warn(
-            f"{model} does not say which values it expects. Unless --input-range states them, it "
-            "gets those in the files, such as 0 to 255.",
-            stacklevel=3,
-        )
-    return task, predictor
-
-
 def _load_keras_file(path: Path) -> keras.Model:
-    import_tensorflow()
+    import_keras()
     from keras_landmarks._runtimes.keras_file import REBUILD, SAVE_AS_HDF5, is_hdf5, open_keras_file
 
     if (path / "keras_metadata.pb").is_file():
@@ -101,12 +77,12 @@ def _load_keras_file(path: Path) -> keras.Model:
     run = RunFolder(path.parent)
     if path == run.model and run.checkpoint.exists() and not is_whole(path):
         raise InputError(f"{path} is damaged. `train --output {run.path} --resume` restores it.")
-    with _one_message(path, f" {REBUILD}" if is_hdf5(path) else ""):
+    with one_message(path, f" {REBUILD}" if is_hdf5(path) else ""):
         return open_keras_file(path)
 
 
 @contextmanager
-def _one_message(path: Path, advice: str = "") -> Iterator[None]:
+def one_message(path: Path, advice: str = "") -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Each reader has exceptions of its own for a damaged file.

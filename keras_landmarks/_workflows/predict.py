@@ -24,7 +24,8 @@ from keras_landmarks._reports.page import (
 )
 from keras_landmarks._tasks.findings import Section
 from keras_landmarks._workflows.ledger import Ledger, digest, options_text
-from keras_landmarks._workflows.load import Model, model_path, open_predictor
+from keras_landmarks._workflows.load import Model, model_path
+from keras_landmarks._workflows.predictors import open_predictor
 
 
 def predict(

@@ -5,19 +5,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from keras_landmarks._environment import import_tensorflow
+from keras_landmarks._environment import import_keras
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import free_path, held_folder, require_writable
 from keras_landmarks._progress import note
 from keras_landmarks._tasks.recipe import Recipe
-from keras_landmarks._training.best_model import is_whole, repair_model
+from keras_landmarks._training.best_model import repair_model
 from keras_landmarks._training.recipes import (
     is_local_model,
     make_recipe,
     read_recipe,
     recipe_content,
 )
-from keras_landmarks._training.run_folder import RunFolder
+from keras_landmarks._training.run_folder import RunFolder, is_whole
 from keras_landmarks._training.team import Team, read_cluster
 from keras_landmarks._workflows.demo import demo
 from keras_landmarks._workflows.training_run import recipe_for, train_recipe
@@ -70,7 +70,7 @@ def train(
     run = RunFolder(Path(output or free_path(Path("runs") / Path(source or "").resolve().stem)))
     team = Team()
     if cluster:
-        import_tensorflow()
+        import_keras()
         from keras_landmarks._training.workers import Workers
 
         team = Workers(cluster)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from keras_landmarks._environment import import_tensorflow
+from keras_landmarks._environment import import_keras
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import held_folder, is_out_of_space
 from keras_landmarks._progress import Remarks, note
@@ -100,7 +100,7 @@ def _plan(recipe: Recipe, run: RunFolder) -> tuple[TrainingPlan, Split]:
         raise InputError("\n".join([f"{recipe.data.path} cannot be trained on:", *errors]))
     for finding in findings:
         note(finding.text)
-    import_tensorflow()
+    import_keras()
     import keras
 
     origin = _origin(recipe.training.start, run)

@@ -12,7 +12,7 @@ from keras_landmarks import InputError
 from keras_landmarks._export.verify.samples import read_samples
 from keras_landmarks._runtimes.keras_model import KerasRuntime, metadata_of
 from keras_landmarks._runtimes.metadata import SAVED_MODEL_METADATA
-from keras_landmarks._workflows.load import open_predictor
+from keras_landmarks._workflows.predictors import open_predictor
 from keras_landmarks.models import SlidingWindow, to_fully_convolutional
 from tests.phantom_run import run_cli
 

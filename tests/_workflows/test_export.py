@@ -16,7 +16,7 @@ from keras_landmarks._export.formats import FORMATS
 from keras_landmarks._export.tflite import write as tflite
 from keras_landmarks._runtimes.keras_model import KerasRuntime
 from keras_landmarks._tasks.landmarks.locating import model_inputs
-from keras_landmarks._workflows.load import open_predictor
+from keras_landmarks._workflows.predictors import open_predictor
 from keras_landmarks._workflows.zoo import zoo_folders
 from keras_landmarks.io import read_scan
 from keras_landmarks.io.images.read import read_rgb

@@ -11,7 +11,7 @@ import keras_landmarks
 from keras_landmarks import InputError
 from keras_landmarks._export.verify import compare
 from keras_landmarks._files import SCRATCH_PREFIX
-from keras_landmarks._workflows.load import open_predictor
+from keras_landmarks._workflows.predictors import open_predictor
 from keras_landmarks.layers import YoloPoseNMS
 from tests.phantom_run import run_cli
 

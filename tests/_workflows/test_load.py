@@ -12,7 +12,8 @@ import tensorflow as tf
 import keras_landmarks
 from keras_landmarks import InputError
 from keras_landmarks._export.saved_model.write import write_saved_model
-from keras_landmarks._workflows.load import model_path, open_predictor
+from keras_landmarks._workflows.load import model_path
+from keras_landmarks._workflows.predictors import open_predictor
 from keras_landmarks._workflows.zoo import zoo_folders
 
 

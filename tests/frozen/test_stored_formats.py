@@ -17,7 +17,7 @@ import keras_landmarks.models
 from keras_landmarks import InputError
 from keras_landmarks._runtimes.keras_model import KerasRuntime
 from keras_landmarks._training.recipes import read_recipe
-from keras_landmarks._workflows.load import open_predictor
+from keras_landmarks._workflows.predictors import open_predictor
 from tests.layer_check import assert_same
 
 HERE = Path(__file__).parent

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from keras_landmarks._tasks.landmarks.locating import model_inputs
-from keras_landmarks._workflows.load import open_predictor
+from keras_landmarks._workflows.predictors import open_predictor
 from keras_landmarks.io import Scan
 from keras_landmarks.models import _scan_search
 from tests.spoilt_scans import AIR, filled, hounsfield_phantom

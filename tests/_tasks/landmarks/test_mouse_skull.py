@@ -8,7 +8,7 @@ import keras_landmarks
 from keras_landmarks._tasks.landmarks.locating import locate, model_inputs
 from keras_landmarks._tasks.landmarks.recipe import LandmarksData
 from keras_landmarks._training.recipes import read_recipe
-from keras_landmarks._workflows.load import open_predictor
+from keras_landmarks._workflows.predictors import open_predictor
 from keras_landmarks._workflows.zoo import zoo_folders
 from keras_landmarks.io import Scan, read_scan
 from keras_landmarks.io.scan_folders import find_scans

@@ -1,0 +1,36 @@
+"""Opens the MODEL argument for a command that runs it, and finds its task."""
+
+import warnings
+from pathlib import Path
+
+from keras_landmarks._environment import import_keras
+from keras_landmarks._errors import InputError
+from keras_landmarks._export.formats import format_at
+from keras_landmarks._input_range import STORED_VALUES
+from keras_landmarks._runtimes.predictor import Predictor
+from keras_landmarks._tasks.registry import task_for_model
+from keras_landmarks._tasks.task import Task
+from keras_landmarks._workflows.load import Model, load, model_path, one_message
+
+
+def open_predictor(model: Model) -> tuple[Task, Predictor]:
+    path = model_path(model) if isinstance(model, str | Path) else None
+    import_keras()
+    from keras_landmarks._runtimes.keras_model import KerasRuntime
+
+    if path and (export_format := format_at(path)):
+        with one_message(path):
+            predictor = export_format.open(path)
+    else:
+        predictor = KerasRuntime(load(model))
+    task = task_for_model(predictor)
+    if task is None:
+        raise InputError(f"{model} gives {predictor.output_names}, which are no task's results.")
+    if predictor.predates_input_range and not task.letterboxes:
+        predictor.metadata[STORED_VALUES] = True
+        warnings.warn(
+            f"{model} does not say which values it expects. Unless --input-range states them, it "
+            "gets those in the files, such as 0 to 255.",
+            stacklevel=3,
+        )
+    return task, predictor
