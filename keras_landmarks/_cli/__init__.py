@@ -5,7 +5,6 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import click
