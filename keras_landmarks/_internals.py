@@ -4,12 +4,15 @@ The exception is `serving.py`, which has to work without this package. TensorFlo
 only where it is needed, because the other backends run without it.
 """
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
 import keras
 from keras.src.api_export import get_symbol_from_name as keras_symbol
 from keras.src.legacy.saving import json_utils, legacy_h5_format, saving_utils
+from keras.src.models import cloning
 from keras.src.ops.node import Node
 from keras.src.saving.serialization_lib import SafeModeScope
 
@@ -115,20 +118,49 @@ def set_cluster_timeouts(tasks_by_job: dict[str, int], joining: int, silence: in
         context.context().coordination_service.coordinated_job_list.add(name=job, num_tasks=count)
 
 
-def without_trial_batch(cls: ModelClass) -> ModelClass:
-    """Under a strategy, `fit` then builds only the optimiser before the first step.
+def loss_tracker(model: keras.Model) -> keras.metrics.Mean:
+    """The mean that a compiled model logs as "loss"."""
+    return model._loss_tracker
 
-    Keras would average a batch over the replicas, uint8 images included, and run it through the
-    decoder and the compiled loss.
+
+def build_compiled_metrics(model: keras.Model, outputs: Any) -> None:
+    """Builds them for labels like the symbolic `outputs`. None drops an earlier `compile`'s."""
+    if outputs is None:
+        model._compile_metrics = None
+    else:
+        model._compile_metrics.build(outputs, outputs)
+
+
+def without_trial_batch(cls: ModelClass) -> ModelClass:
+    """`fit` and `evaluate` then build only the optimiser before the first step.
+
+    Keras would run a batch through the decoder and the compiled loss. Under a strategy it would
+    first average the batch over the replicas, uint8 images included.
     """
 
     def build_optimizer(self: keras.Model, iterator: Any = None, data_batch: Any = None) -> None:
-        if self.optimizer is not None and not self.optimizer.built and self._distribute_strategy:
-            with self.distribute_strategy.scope():
+        if self.optimizer is not None and not self.optimizer.built:
+            strategy = getattr(self, "_distribute_strategy", None)
+            with strategy.scope() if strategy else nullcontext():
                 self.optimizer.build(self.trainable_variables)
 
-    cls._maybe_symbolic_build = build_optimizer  # type: ignore[attr-defined]
+    cls._maybe_symbolic_build = cls._symbolic_build = build_optimizer  # type: ignore[attr-defined]
     return cls
+
+
+def convert_clones(cls: type, convert: Callable[[Any, keras.Model], keras.Model]) -> None:
+    """`keras.models.clone_model` then returns `convert(model, clone)` for a model of that class.
+
+    Keras has no hook for this, and makes a plain model of any functional subclass whose constructor
+    has arguments of its own. Other models are cloned as before.
+    """
+    plain_clone = cloning._clone_functional_model
+
+    def clone(model: keras.Model, *args: Any, **kwargs: Any) -> keras.Model:
+        plain = plain_clone(model, *args, **kwargs)
+        return convert(model, plain) if isinstance(model, cls) else plain
+
+    cloning._clone_functional_model = clone
 
 
 class WholeBatchAdamW(keras.optimizers.AdamW):

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 import keras_landmarks
 from keras_landmarks import _internals as internals
@@ -93,8 +94,8 @@ def test_a_gradient_tape_is_noticed():
 
 
 def test_cluster_timeouts(monkeypatch):
-    fresh = internals.context.Context()
-    monkeypatch.setattr(internals.context, "context", lambda: fresh)
+    fresh = context.Context()
+    monkeypatch.setattr(context, "context", lambda: fresh)
     internals.set_cluster_timeouts({"chief": 1, "worker": 2}, 5, 7)
     service = fresh.coordination_service
     assert (service.cluster_register_timeout_in_ms, service.heartbeat_timeout_in_ms) == (5000, 7000)
@@ -102,8 +103,32 @@ def test_cluster_timeouts(monkeypatch):
 
 
 def test_the_methods_that_we_override_exist():
-    assert "_maybe_symbolic_build" in dir(keras.Model)
+    assert {"_maybe_symbolic_build", "_symbolic_build"} <= set(dir(keras.Model))
     assert {"_clip_gradients", "_all_reduce_sum_gradients"} <= set(dir(keras.optimizers.AdamW))
+
+
+def test_compiled_metrics_exist_before_any_step():
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)])
+    model.compile(metrics=["mae"])
+    internals.build_compiled_metrics(model, model.outputs[0])
+    internals.loss_tracker(model).update_state(3.0)
+    assert model.get_metrics_result() == {"loss": 3, "mae": 0}
+    internals.build_compiled_metrics(model, None)
+    assert model.get_metrics_result() == {"loss": 3}
+
+
+def test_only_clones_of_the_named_class_are_converted(monkeypatch):
+    class Own(keras.Model):
+        pass
+
+    cloning = internals.cloning
+    monkeypatch.setattr(cloning, "_clone_functional_model", cloning._clone_functional_model)
+    internals.convert_clones(Own, lambda model, clone: (model, clone))
+    inputs = keras.Input((2,))
+    own, plain = (cls(inputs, keras.layers.ReLU()(inputs)) for cls in (Own, keras.Model))
+    original, clone = keras.models.clone_model(own)
+    assert original is own and clone is not own and clone.output_shape == (None, 2)
+    assert type(keras.models.clone_model(plain)) is type(plain)
 
 
 def test_the_optimizers_state():

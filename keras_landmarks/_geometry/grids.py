@@ -2,7 +2,9 @@
 
 from typing import Any
 
-import tensorflow as tf
+from keras import ops
+
+from keras_landmarks._backend import Tensor
 
 
 def cells_to_voxels(cells: Any, stride: Any) -> Any:
@@ -17,20 +19,20 @@ def centre_of(shape: Any) -> Any:
     return (shape - 1) / 2
 
 
-def cells_to_xy(cells: tf.Tensor, stride: int) -> tf.Tensor:
+def cells_to_xy(cells: Tensor, stride: int) -> Tensor:
     """(..., 2) as (row, column), where an integer is a cell's centre -> (..., 2) as (x, y)."""
     return cells_to_voxels(_swapped(cells), stride) + 0.5
 
 
-def xy_to_cells(points: tf.Tensor, stride: int) -> tf.Tensor:
+def xy_to_cells(points: Tensor, stride: int) -> Tensor:
     return voxels_to_cells(_swapped(points) - 0.5, stride)
 
 
-def cell_centres(height: int | tf.Tensor, width: int | tf.Tensor, stride: int) -> tf.Tensor:
+def cell_centres(height: int | Tensor, width: int | Tensor, stride: int) -> Tensor:
     """(height * width, 2) as (x, y), row by row."""
-    index = tf.range(height * width)
-    return cells_to_xy(tf.cast(tf.stack([index // width, index % width], -1), tf.float32), stride)
+    index = ops.arange(height * width, dtype="int32")
+    return cells_to_xy(ops.cast(ops.stack([index // width, index % width], -1), "float32"), stride)
 
 
-def _swapped(pairs: tf.Tensor) -> tf.Tensor:
-    return tf.concat([pairs[..., 1:], pairs[..., :1]], -1)
+def _swapped(pairs: Tensor) -> Tensor:
+    return ops.concatenate([pairs[..., 1:], pairs[..., :1]], -1)

@@ -1,91 +1,165 @@
 """The base class of the models whose call returns decoded results."""
 
+import functools
+import inspect
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
-from keras_landmarks._backend import primitives
-from keras_landmarks._internals import clear_losses, without_trial_batch
-from keras_landmarks.models._config import saved_arguments
+from keras_landmarks._backend import Tensor, primitives, training
+from keras_landmarks._internals import (
+    build_compiled_metrics,
+    clear_losses,
+    input_structure,
+    loss_tracker,
+    without_trial_batch,
+)
+from keras_landmarks._ops.tensors import sizes
+from keras_landmarks.metrics import MeanDistance
+from keras_landmarks.models._config import ClonesAsItself, saved_arguments
+from keras_landmarks.models._labels import dense_labels, example_weights, stack_lists
+
+METRIC_ARGUMENTS = ("metrics", "weighted_metrics")
+
+
+def _with_host_labels(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Keras's method, with the labels that it is given as arrays passed through `host_labels`."""
+
+    @functools.wraps(method)
+    def call(self: "TaskModel", *args: Any, **kwargs: Any) -> Any:
+        bound = inspect.signature(method).bind(self, *args, **kwargs)
+        given = bound.arguments
+        if "y" in given:
+            given["y"] = self.host_labels(given["y"])
+        held_out = given.get("validation_data")
+        if isinstance(held_out, tuple | list) and len(held_out) > 1:
+            given["validation_data"] = (held_out[0], self.host_labels(held_out[1]), *held_out[2:])
+        return method(*bound.args, **bound.kwargs)
+
+    return call
 
 
 @without_trial_batch
-class TaskModel(keras.Model):
+class TaskModel(ClonesAsItself, training.Steps, keras.Model):
     """A functional model, `decoder(network(images))`, whose training steps skip the decoder.
 
     A subclass builds its graph and passes `inputs` and `outputs` to this constructor. It implements
-    `network_loss`, and a `get_config` that returns its own constructor's arguments.
+    `network_loss`, and a `get_config` that returns its own constructor's arguments. If one of its
+    layers has `supports_jit = False`, it runs uncompiled on JAX.
     """
 
-    def network_loss(self, inputs: Any, labels: dict[str, tf.Tensor], training: bool) -> tf.Tensor:
-        """The mean loss of one batch, from the undecoded network.
+    #: The points that a plain list of metrics measures. `MeanDistance` does by default.
+    measured_output: str | None = None
+    #: Whether the labels' second axis lists objects, so that ragged labels can be padded.
+    labels_list_objects = False
+
+    def network_loss(
+        self,
+        inputs: Any,
+        labels: dict[str, Tensor],
+        training: bool,
+        sample_weight: Tensor | None = None,
+    ) -> Tensor:
+        """The mean loss of one batch, from the undecoded network. `sample_weight` is (B,).
 
         Under `tf.distribute` it returns this replica's part of that mean, as Keras's losses do.
         """
         raise NotImplementedError
 
-    def validate(self, inputs: Any, labels: dict[str, tf.Tensor]) -> None:
-        """Updates the metrics that need decoded results. It runs in validation only."""
+    def true_outputs(self, inputs: Any, labels: dict[str, Tensor]) -> dict[str, Tensor]:
+        """What metrics compare the outputs with, under the outputs' keys."""
+        return labels
 
-    def _loss_metric(self) -> keras.Metric:
-        return next(metric for metric in self.metrics if metric.name == "loss")
+    def host_labels(self, labels: Any) -> Any:
+        """Prepares the labels that `fit` or `evaluate` is given as arrays, before any step."""
+        return stack_lists(labels, pad=self.labels_list_objects)
+
+    fit = _with_host_labels(keras.Model.fit)
+    evaluate = _with_host_labels(keras.Model.evaluate)
+    train_on_batch = _with_host_labels(keras.Model.train_on_batch)
+    test_on_batch = _with_host_labels(keras.Model.test_on_batch)
+
+    def build(self, input_shape: Any) -> None:
+        super().build(input_shape)
+        # A model that was never compiled chooses for itself how `predict` runs.
+        if not training.COMPILES_BY_DEFAULT and not self.compiled:
+            self.jit_compile = False
 
     def compile(self, optimizer: Any = "adam", **kwargs: Any) -> None:
-        # XLA cannot compile the decoders' data-dependent shapes, and slows 3D networks on CPU.
-        super().compile(optimizer=optimizer, **{**kwargs, "jit_compile": False})
+        self._asked_to_jit = kwargs.get("jit_compile", "auto")
+        if self._asked_to_jit == "auto" and not training.COMPILES_BY_DEFAULT:
+            kwargs["jit_compile"] = False
+        metrics = {name: kwargs[name] for name in METRIC_ARGUMENTS if kwargs.get(name)}
+        if not metrics and self.measured_output:
+            metrics = {"weighted_metrics": [MeanDistance()]}
+        self._metrics_are_keyed = any(isinstance(x, Mapping) for x in metrics.values())
+        keyed = {name: self._by_output(given) for name, given in metrics.items()}
+        self._keys_with_metrics = tuple({key: None for x in keyed.values() for key in x})
+        super().compile(optimizer, **kwargs | (keyed if self._metrics_are_keyed else metrics))
+        # JAX needs every variable before the first step, and only validation updates these.
+        build_compiled_metrics(self, self._for_metrics(self.output) if metrics else None)
+
+    def get_compile_config(self) -> dict[str, Any]:
+        if not self.compiled:
+            return {}
+        # Keras stores what "auto" became on this backend, and the optimiser without loss scaling.
+        optimizer = keras.saving.serialize_keras_object(self.optimizer)
+        own = {"jit_compile": self._asked_to_jit, "optimizer": optimizer}
+        return super().get_compile_config() | own
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         # Keras leaves a reloaded model uncompiled if its class has a `compile` of its own.
         self.compile(**keras.saving.deserialize_keras_object(config))
-        self.optimizer.build(self.trainable_variables)
+        if self.optimizer is not None:
+            self.optimizer.build(self.trainable_variables)
 
-    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
-        inputs, labels, _ = keras.utils.unpack_x_y_sample_weight(data)
-        with tf.GradientTape() as tape:
-            loss = self._tracked_loss(inputs, labels, training=True)
-            scaled = self.optimizer.scale_loss(loss)
-        self.optimizer.apply(tape.gradient(scaled, self.trainable_weights), self.trainable_weights)
-        return _reducible({"loss": self._loss_metric().result()})
-
-    def test_step(self, data: Any) -> dict[str, tf.Tensor]:
-        inputs, labels, _ = keras.utils.unpack_x_y_sample_weight(data)
-        self._tracked_loss(inputs, labels, training=False)
-        self.validate(inputs, labels)
-        return _reducible(self.get_metrics_result())
-
-    def get_metrics_result(self) -> dict[str, tf.Tensor]:
-        # `fit` asks after every epoch, but compiled metrics exist only once validation has run.
-        if not all(getattr(metric, "built", True) for metric in self.metrics):
-            return {"loss": self._loss_metric().result()}
-        return super().get_metrics_result()
-
-    def _tracked_loss(self, inputs: Any, labels: Any, training: bool) -> tf.Tensor:
-        if not isinstance(labels, dict):
-            raise ValueError(
-                "A batch is (inputs, labels), with labels in a dictionary keyed like the "
-                f"outputs. Received labels of type {type(labels).__name__}"
-            )
+    def tracked_loss(self, data: Any, training: bool) -> Tensor:
+        """The loss of a batch, with the layers' penalties. It is added to the logged loss too."""
+        inputs, labels, weights = self._unpack(data)
+        replicas = primitives.replica_count()
         clear_losses(self)
-        loss = self.network_loss(inputs, labels, training)
-        loss += (
-            sum(tf.cast(penalty, loss.dtype) for penalty in self.losses)
-            / primitives.replica_count()
-        )
-        examples = tf.shape(tf.nest.flatten(inputs)[0])[0]
-        self._loss_metric().update_state(loss * primitives.replica_count(), sample_weight=examples)
+        loss = self.network_loss(inputs, labels, training, weights)
+        for penalty in self.losses:
+            loss = loss + ops.sum(ops.cast(penalty, "float32")) / replicas
+        examples = sizes(keras.tree.flatten(inputs)[0])[0]
+        loss_tracker(self).update_state(ops.stop_gradient(loss) * replicas, sample_weight=examples)
         return loss
+
+    def validate(self, data: Any) -> None:
+        """Updates the metrics, which need decoded results. It runs in validation only."""
+        if not self._keys_with_metrics:
+            return
+        inputs, labels, weights = self._unpack(data)
+        true = self.true_outputs(inputs, labels)
+        if missing := [key for key in self._keys_with_metrics if key not in true]:
+            raise ValueError(f"The metrics need the labels {missing}. Received: {sorted(labels)}")
+        found = self(inputs if isinstance(input_structure(self), Mapping) else images_of(inputs))
+        # Keras wants a label for every output, also for those that nothing measures.
+        true = {key: true.get(key, output) for key, output in found.items()}
+        self.compute_metrics(inputs, self._for_metrics(true), self._for_metrics(found), weights)
+
+    def _unpack(self, data: Any) -> tuple[Any, dict[str, Tensor], Tensor | None]:
+        inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
+        return inputs, dense_labels(labels, pad=self.labels_list_objects), example_weights(weights)
+
+    def _by_output(self, metrics: Any) -> dict[str, Any]:
+        keyed = dict(metrics) if isinstance(metrics, Mapping) else {self.measured_output: metrics}
+        if not keyed.keys() <= self.output.keys():
+            raise ValueError(
+                f"Give the metrics in a dictionary with keys among {sorted(self.output)}. "
+                f"Received: {metrics}"
+            )
+        return keyed
+
+    def _for_metrics(self, outputs: dict[str, Tensor]) -> Any:
+        return dict(outputs) if self._metrics_are_keyed else outputs[str(self.measured_output)]
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "TaskModel":
         return cls(**saved_arguments(config))
 
 
-def _reducible(logs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-    """With several workers, Keras averages a step's logs along axis 0, which scalars lack."""
-    strategy = tf.distribute.get_strategy()
-    if isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy) and (
-        strategy.cluster_resolver.cluster_spec().jobs
-    ):
-        return {name: tf.expand_dims(value, 0) for name, value in logs.items()}
-    return logs
+def images_of(inputs: Any) -> Tensor:
+    return inputs["images"] if isinstance(inputs, Mapping) else inputs

@@ -135,7 +135,13 @@ class PoseDetector(HasMetadata, TaskModel):
         twin.network.set_weights(self.network.get_weights())
         return twin
 
-    def network_loss(self, inputs: Any, labels: dict[str, tf.Tensor], training: bool) -> tf.Tensor:
+    def network_loss(
+        self,
+        inputs: Any,
+        labels: dict[str, tf.Tensor],
+        training: bool,
+        sample_weight: tf.Tensor | None = None,
+    ) -> tf.Tensor:
         canvas = self.letterbox(inputs["images"] if isinstance(inputs, Mapping) else inputs)
         outputs = self.network(canvas["images"], training=training)
         return self._pose_loss(labels_on_canvas(labels, canvas["scale"], canvas["offset"]), outputs)

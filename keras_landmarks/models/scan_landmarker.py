@@ -12,7 +12,6 @@ from keras_landmarks._ops.draws import Draws
 from keras_landmarks._ops.scan_crops import Crops, coarse_crops, fine_crops
 from keras_landmarks._ops.scans import Volume, working_volumes
 from keras_landmarks.layers._base import register
-from keras_landmarks.metrics import MeanDistance
 from keras_landmarks.models._config import HasMetadata
 from keras_landmarks.models._scan_search import ScanSearch, own_votes
 from keras_landmarks.models._task_model import TaskModel
@@ -52,6 +51,9 @@ class ScanLandmarker(HasMetadata, TaskModel):
         >>> ScanLandmarker(*stages, anatomy).output["points_mm"].shape
         (None, 3, 3)
     """
+
+    measured_output = "points_mm"
+    cloned_attributes = ("anatomy", "_metadata_text")
 
     def __init__(
         self,
@@ -97,11 +99,13 @@ class ScanLandmarker(HasMetadata, TaskModel):
             "coarse_spacing_mm": self.anatomy.coarse_spacing_mm,
         }
 
-    def compile(self, optimizer: Any = "adam", **kwargs: Any) -> None:
-        kwargs["metrics"] = kwargs.get("metrics") or [MeanDistance()]
-        super().compile(optimizer, **kwargs)
-
-    def network_loss(self, inputs: Any, labels: dict[str, tf.Tensor], training: bool) -> tf.Tensor:
+    def network_loss(
+        self,
+        inputs: Any,
+        labels: dict[str, tf.Tensor],
+        training: bool,
+        sample_weight: tf.Tensor | None = None,
+    ) -> tf.Tensor:
         crops = self._crops(inputs, labels, training) if "affine" in inputs else inputs | labels
         coarse = self.coarse.network(crops["coarse_crops"], training=training)
         fine = self.fine.network(crops["fine_crops"], training=training)
@@ -109,8 +113,8 @@ class ScanLandmarker(HasMetadata, TaskModel):
             crops["fine_points"], own_votes(fine, crops["fine_landmarks"])
         )
 
-    def validate(self, inputs: Any, labels: dict[str, tf.Tensor]) -> None:
-        self.compute_metrics(inputs, _points_mm(inputs, labels), self(inputs)["points_mm"])
+    def true_outputs(self, inputs: Any, labels: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        return labels | {"points_mm": _points_mm(inputs, labels)}
 
     def _crops(self, inputs: Any, labels: dict[str, tf.Tensor], training: bool) -> Crops:
         anatomy, varied = self.anatomy, ScanAugmentation()

@@ -1,14 +1,14 @@
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import keras
-import tensorflow as tf
 
+from keras_landmarks._backend import Tensor
 from keras_landmarks.layers import VoteDecode, VoteHead
 from keras_landmarks.layers._base import register
 from keras_landmarks.losses import VoteLoss
-from keras_landmarks.metrics import MeanDistance
-from keras_landmarks.models._task_model import TaskModel
+from keras_landmarks.models._task_model import TaskModel, images_of
 
 PROBE_SIZE = 256
 
@@ -18,8 +18,8 @@ class VoteLandmarker(TaskModel):
     """Finds landmarks in 2D or 3D images: a backbone, `VoteHead` and `VoteDecode`.
 
     `compile()` needs no arguments, and `fit()` takes batches of `(images, {"points": (B, K, D)})`.
-    A `loss` given to `compile` receives the points and the head's dictionary. `metrics` receive
-    true and decoded points, in validation only.
+    A `loss` given to `compile` receives the points and the head's dictionary. `metrics` and
+    `weighted_metrics` receive true and decoded points, in validation only.
 
     Args:
         backbone: Any Keras model from images (B, *S, C) to one feature map.
@@ -33,9 +33,12 @@ class VoteLandmarker(TaskModel):
 
     Example:
         >>> model = VoteLandmarker(unet((None, None, 1), widths=(8, 16)), 5, radius=6)
-        >>> model(np.zeros((2, 24, 32, 1)))["points"].shape
-        TensorShape([2, 5, 2])
+        >>> model(np.zeros((2, 24, 32, 1)))["points"].shape == (2, 5, 2)
+        True
     """
+
+    measured_output = "points"
+    cloned_attributes = ("num_landmarks", "radius", "stride", "threshold")
 
     def __init__(
         self,
@@ -78,19 +81,24 @@ class VoteLandmarker(TaskModel):
     def backbone(self) -> keras.Model:
         return self.network.layers[1]
 
-    def compile(self, optimizer: Any = "adam", **kwargs: Any) -> None:
-        kwargs["metrics"] = kwargs.get("metrics") or [MeanDistance()]
-        super().compile(optimizer, **kwargs)
-
-    def vote_loss(self, points: tf.Tensor, votes: dict[str, tf.Tensor]) -> tf.Tensor:
+    def vote_loss(
+        self, points: Tensor, votes: dict[str, Tensor], sample_weight: Tensor | None = None
+    ) -> Tensor:
         loss = getattr(self, "loss", None) or VoteLoss(radius=self.radius, stride=self.stride)
-        return loss(points, votes)
+        loss = loss["points"] if isinstance(loss, Mapping) else loss
+        if sample_weight is None:
+            return loss(points, votes)
+        return loss(points, votes, sample_weight=sample_weight)
 
-    def network_loss(self, inputs: Any, labels: dict[str, tf.Tensor], training: bool) -> tf.Tensor:
-        return self.vote_loss(labels["points"], self.network(_images(inputs), training=training))
-
-    def validate(self, inputs: Any, labels: dict[str, tf.Tensor]) -> None:
-        self.compute_metrics(inputs, labels["points"], self(_images(inputs))["points"])
+    def network_loss(
+        self,
+        inputs: Any,
+        labels: dict[str, Tensor],
+        training: bool,
+        sample_weight: Tensor | None = None,
+    ) -> Tensor:
+        votes = self.network(images_of(inputs), training=training)
+        return self.vote_loss(labels["points"], votes, sample_weight)
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -101,10 +109,6 @@ class VoteLandmarker(TaskModel):
             "stride": self.stride,
             "threshold": self.threshold,
         }
-
-
-def _images(inputs: Any) -> tf.Tensor:
-    return inputs["images"] if isinstance(inputs, dict) else inputs
 
 
 def _stride_of(backbone: keras.Model) -> int:
