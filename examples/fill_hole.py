@@ -5,9 +5,8 @@ python examples/fill_hole.py [picture.png]
 
 import sys
 
+import keras
 import numpy as np
-import tensorflow as tf
-from PIL import Image
 
 from keras_landmarks.layers import ContextualAttention, PatchExtract
 
@@ -24,7 +23,9 @@ def woven_texture(size=64):
 
 def fill(image, known):
     """Grows the texture inwards. Each round keeps the guesses beside what is filled already."""
-    attend = tf.function(ContextualAttention(PATCH, softmax_scale=100))
+    picture, mask = keras.Input(image.shape), keras.Input((*known.shape, 1), dtype="bool")
+    attention = ContextualAttention(PATCH, softmax_scale=100)
+    attend = keras.Model([picture, mask], attention(picture, picture, mask)).predict_on_batch
     neighbourhoods = PatchExtract(5, padding="same")
     known = known[None, ..., None]
     # Zeros add nothing to a cosine, so a patch is matched on its known part alone.
@@ -32,12 +33,13 @@ def fill(image, known):
     # Patches that hang over the edge are partly zeros too, and would match the hole best.
     usable = np.pad(known[:, 1:-1, 1:-1], [(0, 0), (1, 1), (1, 1), (0, 0)])
     while not done.all():
-        guess = attend(filled, filled, usable)
+        guess = attend([filled, usable])
         filled = np.where(done, filled, guess)
-        done = np.any(neighbourhoods(done.astype("float32")), axis=-1, keepdims=True)
+        around = keras.ops.convert_to_numpy(neighbourhoods(done.astype("float32")))
+        done = around.any(axis=-1, keepdims=True)
         filled *= done
     for _ in range(3):  # With no zeros left, the matches sharpen.
-        filled = np.where(known, filled, attend(filled, filled, usable))
+        filled = np.where(known, filled, attend([filled, usable]))
     return filled[0]
 
 
@@ -51,7 +53,7 @@ def main(output="filled_hole.png"):
     print(f"Mean error in the hole: {error:.3f} (left empty: {empty:.3f}). Wrote {output}")
     panels = np.hstack([texture * known[..., None], filled, texture])
     pixels = (127.5 * (panels + 1)).clip(0, 255).astype("uint8")
-    Image.fromarray(pixels.repeat(4, 0).repeat(4, 1)).save(output)
+    keras.utils.save_img(output, pixels.repeat(4, 0).repeat(4, 1), "channels_last", scale=False)
 
 
 if __name__ == "__main__":

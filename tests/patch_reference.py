@@ -3,6 +3,8 @@
 import keras
 import numpy as np
 
+from tests.backends import BACKEND, to_numpy
+
 
 def patches_of(images, size, strides=1, dilation=1, padding="valid"):
     """(B, *S, C) -> (B, *grid, *size, C)."""
@@ -33,7 +35,7 @@ def patch_by_patch(classifier, images, padding="same", size=None):
     size = size or classifier.inputs[0].shape[1:-1]
     patches = patches_of(images, size, padding=padding)
     scores = classifier(patches.reshape(-1, *size, images.shape[-1]), training=False)
-    return np.reshape(scores, (*patches.shape[: images.ndim - 1], -1))
+    return np.reshape(to_numpy(scores), (*patches.shape[: images.ndim - 1], -1))
 
 
 def randomised(model, rng):
@@ -48,3 +50,10 @@ def randomised(model, rng):
 def classifier(shape, *layers, dtype="float32"):
     model = keras.Sequential([keras.Input(shape, dtype=dtype), *layers])
     return randomised(model, np.random.default_rng(0))
+
+
+def stored_metadata(runtimes, folder):
+    """The metadata of each form that `every_runtime` wrote."""
+    if BACKEND == "tensorflow":
+        return [runtime.metadata for runtime in runtimes.values()]
+    return [keras.saving.load_model(folder / "model.keras").metadata]

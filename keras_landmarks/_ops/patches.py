@@ -5,12 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-import numpy as np
-import tensorflow as tf
+import keras
+from keras import ops
 
+from keras_landmarks._backend import Tensor
+from keras_landmarks._backend import patches as backend
+from keras_landmarks._backend.patches_layout import Axis
 from keras_landmarks._ops.tensors import sizes
 
-Length: TypeAlias = int | tf.Tensor
+Length: TypeAlias = int | Tensor
 
 
 @dataclass(frozen=True)
@@ -57,49 +60,43 @@ class Window:
         return (count - 1) * self.stride + self.span - 2 * self.padding
 
 
-def extract(inputs: tf.Tensor, windows: Sequence[Window]) -> tf.Tensor:
+def extract(inputs: Tensor, windows: Sequence[Window]) -> Tensor:
     """(B, *S, C) -> (B, *grid, prod(size) * C)."""
     batch, *lengths, channels = sizes(inputs)
-    margins, padded, grid = _layout(lengths, windows)
+    margins, axes = _layout(lengths, windows)
     if any(window.padding for window in windows):
         inputs = pad(inputs, margins)
-    cells = tf.reshape(inputs, [batch, math.prod(padded), channels])
-    patches = tf.gather(cells, _cell_indices(padded, grid, windows), axis=1)
-    return tf.reshape(patches, [batch, *grid, patch_cells(windows) * channels])
+    shape = [batch, *(axis.patches for axis in axes), patch_cells(windows) * channels]
+    return ops.reshape(backend.extract(inputs, axes), shape)
 
 
-def fold(patches: tf.Tensor, windows: Sequence[Window], lengths: Sequence[Length]) -> tf.Tensor:
+def fold(patches: Tensor, windows: Sequence[Window], lengths: Sequence[Length]) -> Tensor:
     """(B, *grid, prod(size) * C) -> (B, *lengths, C): the sum of all patches over each cell."""
     batch, *found_grid, features = sizes(patches)
-    channels = features // patch_cells(windows)
-    margins, padded, grid = _layout(lengths, windows)
+    margins, axes = _layout(lengths, windows)
+    grid = [axis.patches for axis in axes]
     if not all(isinstance(count, int) for count in (*grid, *found_grid)):
         # A grid of another shape would be scrambled. Unlike an assertion, this fails in LiteRT too.
-        patches = tf.broadcast_to(patches, [batch, *grid, features])
-    cells = math.prod(padded)
-    indices = _outer_sum([_range(batch) * cells, _cell_indices(padded, grid, windows)])
-    rows = tf.reshape(patches, [-1, channels])
-    summed = tf.scatter_nd(tf.expand_dims(indices, 1), rows, [batch * cells, channels])
-    summed = tf.reshape(summed, [batch, *padded, channels])
+        patches = ops.broadcast_to(patches, [batch, *grid, features])
+    summed = backend.fold(patches, axes)
+    shape = [batch, *lengths, features // patch_cells(windows)]
     if any(window.padding for window in windows):
-        start = [0, *(before for before, _ in margins), 0]
-        summed = tf.slice(summed, start, [batch, *lengths, channels])
-    return tf.reshape(summed, [batch, *lengths, channels])
+        summed = ops.slice(summed, [0, *(before for before, _ in margins), 0], shape)
+    return ops.reshape(summed, shape)
 
 
-def fold_mean(
-    patches: tf.Tensor, windows: Sequence[Window], lengths: Sequence[Length]
-) -> tf.Tensor:
+def fold_mean(patches: Tensor, windows: Sequence[Window], lengths: Sequence[Length]) -> Tensor:
     """Like `fold`, but averages. A cell that no patch covers is 0."""
-    ones = tf.ones([1, *sizes(patches)[1:-1], patch_cells(windows)], patches.dtype)
-    return fold(patches, windows, lengths) / tf.maximum(fold(ones, windows, lengths), 1)
+    ones = ops.ones([1, *sizes(patches)[1:-1], patch_cells(windows)], patches.dtype)
+    return fold(patches, windows, lengths) / ops.maximum(fold(ones, windows, lengths), 1)
 
 
-def pad(inputs: tf.Tensor, margins: Sequence[tuple[Length, Length]]) -> tf.Tensor:
+def pad(inputs: Tensor, margins: Sequence[tuple[Length, Length]]) -> Tensor:
     """Adds zeros before and after each spatial axis of (B, *S, C)."""
+    dtype = keras.backend.standardize_dtype(inputs.dtype)
     # LiteRT cannot pad unsigned integers.
-    signed = tf.cast(inputs, tf.int32) if inputs.dtype.is_unsigned else inputs
-    return tf.cast(tf.pad(signed, [(0, 0), *margins, (0, 0)]), inputs.dtype)
+    signed = ops.cast(inputs, "int32") if dtype.startswith("uint") else inputs
+    return ops.cast(ops.pad(signed, [(0, 0), *margins, (0, 0)]), dtype)
 
 
 def patch_cells(windows: Sequence[Window]) -> int:
@@ -108,54 +105,35 @@ def patch_cells(windows: Sequence[Window]) -> int:
 
 def _layout(
     lengths: Sequence[Length], windows: Sequence[Window]
-) -> tuple[list[tuple[Length, Length]], list[Length], list[Length]]:
-    """Each axis's margins, padded length and number of patches."""
-    axes = list(zip(lengths, windows, strict=True))
-    margins = [window.margins(length) for length, window in axes]
-    padded = [length + sum(margin) for length, margin in zip(lengths, margins, strict=True)]
-    return margins, padded, [window.count(length) for length, window in axes]
-
-
-def _cell_indices(
-    padded: Sequence[Length], grid: Sequence[Length], windows: Sequence[Window]
-) -> tf.Tensor:
-    """The flat index of every cell of every patch, in the order (*grid, *size)."""
-    starts, offsets = [], []
-    for axis, window in enumerate(windows):
-        pitch = math.prod(padded[axis + 1 :])
-        starts.append(_range(grid[axis]) * (window.stride * pitch))
-        offsets.append(_range(window.size) * (window.dilation * pitch))
-    return _outer_sum([_outer_sum(starts), _outer_sum(offsets)])
-
-
-def _range(count: Length) -> tf.Tensor:
-    # In eager mode, TensorFlow's index arithmetic would take as long as the gather itself.
-    return np.arange(count, dtype="int32") if tf.executing_eagerly() else tf.range(count)
-
-
-def _outer_sum(vectors: Sequence[tf.Tensor]) -> tf.Tensor:
-    reshape = np.reshape if tf.executing_eagerly() else tf.reshape
-    total = vectors[0]
-    for vector in vectors[1:]:
-        total = reshape(reshape(total, [-1, 1]) + vector, [-1])
-    return total
+) -> tuple[list[tuple[Length, Length]], tuple[Axis, ...]]:
+    """Each axis's margins, and its patches once those are added."""
+    pairs = list(zip(lengths, windows, strict=True))
+    margins = [window.margins(length) for length, window in pairs]
+    return margins, tuple(
+        Axis(
+            length + sum(margin), window.count(length), window.size, window.stride, window.dilation
+        )
+        for (length, window), margin in zip(pairs, margins, strict=True)
+    )
 
 
 def _not_negative(length: Length) -> Length:
-    return max(length, 0) if isinstance(length, int) else tf.maximum(length, 0)
+    return max(length, 0) if isinstance(length, int) else ops.maximum(length, 0)
 
 
 def slide(
-    classify: Callable[[tf.Tensor], tf.Tensor],
-    images: tf.Tensor,
+    classify: Callable[[Tensor], Tensor],
+    images: Tensor,
     patch_size: Sequence[int],
     block: Sequence[int],
-    scores: tf.TensorSpec,
-) -> tf.Tensor:
-    """(B, *S, C) -> (B, *(S - patch_size + 1), K).
+    classes: int,
+    variables: Sequence[keras.Variable],
+) -> Tensor:
+    """(B, *S, C) -> (B, *(S - patch_size + 1), classes).
 
     `classify` takes the (1, *(block + patch_size - 1), C) region under a block of positions, and
-    gives `scores`: (prod(block), K). All blocks have one shape, so the loop is static.
+    gives float32 scores (prod(block), classes) by reading `variables`. All blocks have one shape,
+    so the loop is static.
     """
     batch, *lengths, channels = sizes(images)
     positions = [length - size + 1 for length, size in zip(lengths, patch_size, strict=True)]
@@ -165,15 +143,15 @@ def slide(
     images = pad(images, spare)
     region = [1, *(side + size - 1 for side, size in zip(block, patch_size, strict=True)), channels]
 
-    def classify_block(index: tf.Tensor) -> tf.Tensor:
+    def classify_block(index: Tensor) -> Tensor:
         start = [0]
         for count, side in zip(grid[::-1], block[::-1], strict=True):
             start.insert(0, index % count * side)
-            index //= count
-        return classify(tf.reshape(tf.slice(images, [index, *start], region), region))
+            index = index // count
+        return classify(ops.reshape(ops.slice(images, [index, *start], region), region))
 
-    indices = tf.range(batch * math.prod(grid))
-    blocks = tf.map_fn(classify_block, indices, fn_output_signature=scores, parallel_iterations=1)
-    blocks = tf.reshape(blocks, [batch, *grid, math.prod(scores.shape)])
+    scores = (math.prod(block), classes)
+    blocks = backend.map_blocks(classify_block, batch * math.prod(grid), scores, variables)
+    blocks = ops.reshape(blocks, [batch, *grid, math.prod(scores)])
     whole = fold(blocks, [Window(side, stride=side) for side in block], filled)
     return whole[(slice(None), *(slice(count) for count in positions))]

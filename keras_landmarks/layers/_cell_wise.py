@@ -1,8 +1,9 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
+from keras_landmarks._backend import Tensor
 from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import Shape, register
 
@@ -18,10 +19,10 @@ class CellWise(keras.layers.Wrapper):
     def build(self, input_shape: Shape) -> None:
         self.layer(keras.KerasTensor((None, input_shape[-1]), self.compute_dtype))
 
-    def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         *cells, channels = sizes(inputs)
-        outputs = self.layer(tf.reshape(inputs, [-1, channels]), training=training)
-        return tf.reshape(outputs, [*cells, self.units])
+        outputs = self.layer(ops.reshape(inputs, [-1, channels]), training=training)
+        return ops.reshape(outputs, [*cells, self.units])
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.units)

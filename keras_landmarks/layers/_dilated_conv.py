@@ -1,8 +1,9 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
+from keras_landmarks._backend import Tensor
 from keras_landmarks._ops.convolution import convolve
 from keras_landmarks.layers._base import Shape, register
 from keras_landmarks.layers._windows import PerAxis, checked, per_axis, spatial_rank
@@ -67,18 +68,17 @@ class DilatedConv(keras.layers.Layer):
         if self.use_bias:
             self.bias = self.add_weight(name="bias", shape=(self.filters,), initializer="zeros")
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+    def call(self, inputs: Tensor) -> Tensor:
         self.compute_output_shape(tuple(inputs.shape))
-        inputs = tf.cast(inputs, self.compute_dtype)
-        kernel = keras.ops.convert_to_tensor(self.kernel)
-        dilation = per_axis("dilation_rate", self.dilation_rate, inputs.shape.rank - 2)
+        inputs = ops.cast(inputs, self.compute_dtype)
+        kernel = ops.convert_to_tensor(self.kernel)
+        dilation = per_axis("dilation_rate", self.dilation_rate, len(inputs.shape) - 2)
         if self.depthwise:
-            strides = [1, 1, 1, 1]
-            outputs = tf.nn.depthwise_conv2d(inputs, kernel, strides, "VALID", dilations=dilation)
+            outputs = ops.depthwise_conv(inputs, kernel, 1, "valid", "channels_last", dilation)
         else:
             outputs = convolve(inputs, kernel, dilation=dilation, groups=self.groups)
         if self.use_bias:
-            outputs = tf.nn.bias_add(outputs, keras.ops.convert_to_tensor(self.bias))
+            outputs = ops.add(outputs, self.bias)
         return self.activation(outputs)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

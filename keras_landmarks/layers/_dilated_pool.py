@@ -3,8 +3,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
+from keras_landmarks._backend import Tensor
 from keras_landmarks._ops.convolution import pool
 from keras_landmarks.layers._base import Shape, register
 from keras_landmarks.layers._dilated_conv import shrunk
@@ -22,12 +23,12 @@ class DilatedPool(keras.layers.Layer):
         self.size = tuple(size)
         self.dilation_rate = tuple(dilation_rate)
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        inputs = tf.cast(inputs, self.compute_dtype)
+    def call(self, inputs: Tensor) -> Tensor:
+        inputs = ops.cast(inputs, self.compute_dtype)
         if self.reduction == "max":
-            return pool(inputs, tf.maximum, self.size, self.dilation_rate)
+            return pool(inputs, ops.maximum, self.size, self.dilation_rate)
         # Dividing first keeps a sum within float16's range.
-        return pool(inputs / math.prod(self.size), tf.add, self.size, self.dilation_rate)
+        return pool(inputs / math.prod(self.size), ops.add, self.size, self.dilation_rate)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*shrunk(input_shape, self.size, self.dilation_rate), input_shape[-1])

@@ -2,9 +2,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-import tensorflow as tf
 
+from keras_landmarks._backend import Tensor, primitives
 from keras_landmarks._ops.patches import pad
+from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import register
 
 
@@ -17,16 +18,16 @@ class PatchMargin(keras.layers.Layer):
         self.size = tuple(size)
         self.padding = padding
 
-    def call(self, images: tf.Tensor) -> tf.Tensor:
+    def call(self, images: Tensor) -> Tensor:
         if self.padding == "same":
             return pad(images, [((size - 1) // 2, size // 2) for size in self.size])
         problem = f'The image is smaller than the patch, {self.size}. Use padding="same".'
-        axes = zip(images.shape[1:-1], self.size, strict=True)
-        if any(length is not None and length < size for length, size in axes):
-            raise ValueError(f"{problem} Received shape: {images.shape}")
-        fits = tf.debugging.Assert(tf.reduce_all(tf.shape(images)[1:-1] >= self.size), [problem])
-        with tf.control_dependencies([fits]):
-            return tf.identity(images)
+        for length, size in zip(sizes(images)[1:-1], self.size, strict=True):
+            if not isinstance(length, int):
+                images = primitives.checked(images, length >= size, problem)
+            elif length < size:
+                raise ValueError(f"{problem} Received shape: {tuple(images.shape)}")
+        return images
 
     def compute_output_spec(self, images: keras.KerasTensor) -> keras.KerasTensor:
         lengths = [

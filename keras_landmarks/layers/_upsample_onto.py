@@ -1,6 +1,7 @@
 import keras
-import tensorflow as tf
+from keras import ops
 
+from keras_landmarks._backend import Tensor, primitives
 from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import Shape, register
 
@@ -9,9 +10,9 @@ from keras_landmarks.layers._base import Shape, register
 class UpsampleOnto(keras.layers.Layer):
     """Upsamples a half-size feature map and adds it to a skip connection, of odd sizes too."""
 
-    def call(self, coarse: tf.Tensor, skip: tf.Tensor) -> tf.Tensor:
+    def call(self, coarse: Tensor, skip: Tensor) -> Tensor:
         for axis, size in enumerate(sizes(skip)[1:-1], start=1):
-            coarse = tf.gather(coarse, tf.range(size) // 2, axis=axis)
+            coarse = primitives.gather(coarse, ops.arange(size, dtype="int32") // 2, axis)
         return skip + coarse
 
     def compute_output_shape(self, coarse_shape: Shape, skip_shape: Shape) -> Shape:

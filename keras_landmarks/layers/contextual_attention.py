@@ -1,8 +1,9 @@
 import math
 from typing import Any
 
-import tensorflow as tf
+from keras import ops
 
+from keras_landmarks._backend import Tensor
 from keras_landmarks._ops.attention import attend
 from keras_landmarks._ops.patches import Window, extract, fold_mean
 from keras_landmarks._ops.tensors import sizes
@@ -38,7 +39,8 @@ class ContextualAttention(Float32Layer):
     Example:
         >>> import numpy as np
         >>> image = np.random.default_rng(0).normal(size=(1, 6, 5, 8)).astype("float32")
-        >>> np.allclose(ContextualAttention(softmax_scale=100)(image, image), image, atol=1e-4)
+        >>> rebuilt = ContextualAttention(softmax_scale=100)(image, image)
+        >>> np.allclose(keras.ops.convert_to_numpy(rebuilt), image, atol=1e-4)
         True
     """
 
@@ -61,45 +63,44 @@ class ContextualAttention(Float32Layer):
         self.strides = checked("strides", strides)
         self.softmax_scale = softmax_scale
         self.chunk_size = chunk_size
-        # The loop's result grows in every iteration, which XLA cannot compile.
-        self.supports_jit = False
 
     def call(
         self,
-        queries: tf.Tensor,
-        keys: tf.Tensor | None = None,
-        key_mask: tf.Tensor | None = None,
-        values: tf.Tensor | None = None,
-    ) -> tf.Tensor:
+        queries: Tensor,
+        keys: Tensor | None = None,
+        key_mask: Tensor | None = None,
+        values: Tensor | None = None,
+    ) -> Tensor:
         others = [None if x is None else tuple(x.shape) for x in (keys, key_mask, values)]
         self.compute_output_shape(tuple(queries.shape), *others)
-        windows = self._windows(queries.shape.rank - 2)
+        windows = self._windows(len(queries.shape) - 2)
         keys = queries if keys is None else keys
-        hidden = tf.zeros([*sizes(keys)[:-1], 1], tf.bool)
+        hidden = ops.zeros([*sizes(keys)[:-1], 1], "bool")
         if key_mask is not None:
-            if key_mask.shape.rank < keys.shape.rank:
-                key_mask = tf.expand_dims(key_mask, -1)
-            hidden = tf.cast(key_mask, tf.float32) < 0.5
+            if len(key_mask.shape) < len(keys.shape):
+                key_mask = ops.expand_dims(key_mask, -1)
+            hidden = ops.cast(key_mask, "float32") < 0.5
 
-        def rows(cells: tf.Tensor) -> tf.Tensor:
-            patches = extract(tf.cast(cells, tf.float32), windows)
-            return tf.reshape(patches, [sizes(cells)[0], -1, patches.shape[-1]])
+        def rows(cells: Tensor) -> Tensor:
+            patches = extract(ops.cast(cells, "float32"), windows)
+            batch, *grid, features = sizes(patches)
+            return ops.reshape(patches, [batch, math.prod(grid), features])
 
-        def visible_rows(cells: tf.Tensor) -> tf.Tensor:
+        def visible_rows(cells: Tensor) -> Tensor:
             # Masked cells may hold NaN, which a weight of zero would not remove.
-            return rows(tf.where(hidden, 0.0, tf.cast(cells, tf.float32)))
+            return rows(ops.where(hidden, 0.0, ops.cast(cells, "float32")))
 
         key_rows = visible_rows(keys)
         mixed = attend(
-            self.softmax_scale * tf.math.l2_normalize(rows(queries), -1),
-            tf.math.l2_normalize(key_rows, -1),
+            self.softmax_scale * _unit(rows(queries)),
+            _unit(key_rows),
             key_rows if values is None else visible_rows(values),
-            1 - tf.reduce_max(rows(hidden), -1),
+            1 - ops.amax(rows(hidden), -1),
             self.chunk_size,
         )
         batch, *lengths, _ = sizes(queries)
         grid = [window.count(length) for window, length in zip(windows, lengths, strict=True)]
-        return fold_mean(tf.reshape(mixed, [batch, *grid, mixed.shape[-1]]), windows, lengths)
+        return fold_mean(ops.reshape(mixed, [batch, *grid, mixed.shape[-1]]), windows, lengths)
 
     def _windows(self, rank: int) -> list[Window]:
         axes = zip(
@@ -130,6 +131,15 @@ class ContextualAttention(Float32Layer):
             ("key_mask", key_mask_shape, cells if flat_mask else (*cells, 1)),
             ("values", values_shape, (*cells, None)),
         ]:
-            if shape is not None and not tf.TensorShape(shape).is_compatible_with(expected):
+            if shape is not None and not _fits(shape, expected):
                 raise ValueError(f"{name} must have the shape {expected}. Received: {shape}")
         return (*queries_shape[:-1], (values_shape or keys_shape)[-1])
+
+
+def _unit(vectors: Tensor) -> Tensor:
+    return ops.normalize(vectors, epsilon=1e-6)
+
+
+def _fits(shape: Shape, expected: Shape) -> bool:
+    sides = zip(shape, expected, strict=False)
+    return len(shape) == len(expected) and all(None in x or x[0] == x[1] for x in sides)

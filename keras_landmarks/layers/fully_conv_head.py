@@ -3,8 +3,8 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
+from keras_landmarks._backend import Tensor
 from keras_landmarks.layers._base import Shape, register
 from keras_landmarks.layers._dilated_conv import DilatedConv
 from keras_landmarks.layers._windows import PerAxis, checked
@@ -34,8 +34,8 @@ class FullyConvHead(keras.layers.Layer):
         >>> head = FullyConvHead(2, 3, hidden_units=[8])
         >>> head.build((None, None, None, 4))
         >>> head.set_weights(classifier.get_weights())
-        >>> head(keras.ops.ones((1, 10, 12, 4))).shape
-        TensorShape([1, 8, 10, 2])
+        >>> tuple(head(keras.ops.ones((1, 10, 12, 4))).shape)
+        (1, 8, 10, 2)
     """
 
     def __init__(
@@ -80,7 +80,7 @@ class FullyConvHead(keras.layers.Layer):
             convolution.build(input_shape)
             input_shape = convolution.compute_output_shape(input_shape)
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+    def call(self, inputs: Tensor) -> Tensor:
         for convolution in self.convolutions:
             inputs = convolution(inputs)
         return inputs

@@ -1,7 +1,9 @@
 from typing import Any
 
-import tensorflow as tf
+import keras
+from keras import ops
 
+from keras_landmarks._backend import Tensor
 from keras_landmarks._ops.patches import extract, patch_cells
 from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import Shape, register
@@ -26,7 +28,7 @@ class PatchExtract(WindowLayer):
     Example:
         >>> import numpy as np
         >>> image = np.arange(9, dtype="float32").reshape(1, 3, 3, 1)
-        >>> PatchExtract(2)(image)[0, 1, 0].numpy().tolist()
+        >>> keras.ops.convert_to_numpy(PatchExtract(2)(image))[0, 1, 0].tolist()
         [3.0, 4.0, 6.0, 7.0]
     """
 
@@ -43,17 +45,17 @@ class PatchExtract(WindowLayer):
         super().__init__(size, strides, dilation_rate, padding, **kwargs)
         self.flatten = flatten
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+    def call(self, inputs: Tensor) -> Tensor:
         shape = self.compute_output_shape(tuple(inputs.shape))
-        rank = inputs.shape.rank - 2
+        rank = len(inputs.shape) - 2
         patches = extract(inputs, self._windows(rank))
         if self.flatten:
             return patches
-        return tf.reshape(patches, [*sizes(patches)[:-1], *shape[1 + rank :]])
+        return ops.reshape(patches, [*sizes(patches)[:-1], *shape[1 + rank :]])
 
     def compute_output_spec(self, inputs: Any) -> Any:
         spec = super().compute_output_spec(inputs)
-        is_float = tf.as_dtype(inputs.dtype).is_floating
+        is_float = keras.backend.is_float_dtype(inputs.dtype)
         return spec if is_float else type(spec)(spec.shape, inputs.dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

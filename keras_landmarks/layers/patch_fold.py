@@ -1,8 +1,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import tensorflow as tf
+from keras import ops
 
+from keras_landmarks._backend import Tensor
 from keras_landmarks._ops.patches import Window, fold, fold_mean, patch_cells
 from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import Shape, register
@@ -31,7 +32,8 @@ class PatchFold(WindowLayer):
 
     Example:
         >>> import numpy as np
-        >>> PatchFold(2)(np.ones((1, 2, 2, 4), "float32"))[0, :, :, 0].numpy().tolist()
+        >>> image = PatchFold(2)(np.ones((1, 2, 2, 4), "float32"))
+        >>> keras.ops.convert_to_numpy(image)[0, :, :, 0].tolist()
         [[1.0, 2.0, 1.0], [2.0, 4.0, 2.0], [1.0, 2.0, 1.0]]
     """
 
@@ -52,17 +54,17 @@ class PatchFold(WindowLayer):
         self.reduction = reduction
         self.output_size = None if output_size is None else checked("output_size", output_size)
 
-    def call(self, patches: tf.Tensor, like: tf.Tensor | None = None) -> tf.Tensor:
+    def call(self, patches: Tensor, like: Tensor | None = None) -> Tensor:
         shape = self.compute_output_shape(
             tuple(patches.shape), None if like is None else tuple(like.shape)
         )
         windows = self._windows(len(shape) - 2)
         batch, *grid = sizes(patches)[: len(shape) - 1]
         lengths = self._lengths(windows, grid, None if like is None else sizes(like))
-        flat = tf.reshape(patches, [batch, *grid, patch_cells(windows) * shape[-1]])
+        flat = ops.reshape(patches, [batch, *grid, patch_cells(windows) * shape[-1]])
         # Sums lose precision in 16 bits, and overflow in 8.
-        wide = tf.cast(flat, "float64" if self.compute_dtype == "float64" else "float32")
-        return tf.cast(REDUCTIONS[self.reduction](wide, windows, lengths), self.compute_dtype)
+        wide = ops.cast(flat, "float64" if self.compute_dtype == "float64" else "float32")
+        return ops.cast(REDUCTIONS[self.reduction](wide, windows, lengths), self.compute_dtype)
 
     def _lengths(self, windows: list[Window], grid: Sequence[Any], like_shape: Any) -> list[Any]:
         if like_shape is not None:

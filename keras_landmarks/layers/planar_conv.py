@@ -1,8 +1,9 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
+from keras_landmarks._backend import Tensor
 from keras_landmarks._ops.convolution import convolve, convolve_for_training
 from keras_landmarks.layers._base import Shape, register
 from keras_landmarks.layers._windows import spatial_rank
@@ -25,8 +26,8 @@ class PlanarConv(keras.layers.Layer):
         (B, *S, C) -> (B, *S', filters)
 
     Example:
-        >>> PlanarConv(8, 3, strides=2)(keras.ops.ones((1, 9, 8, 6, 2))).shape
-        TensorShape([1, 5, 4, 3, 8])
+        >>> tuple(PlanarConv(8, 3, strides=2)(keras.ops.ones((1, 9, 8, 6, 2))).shape)
+        (1, 5, 4, 3, 8)
     """
 
     def __init__(
@@ -66,8 +67,8 @@ class PlanarConv(keras.layers.Layer):
         if self.use_bias:
             self.bias = self.add_weight(name="bias", shape=(self.filters,), initializer="zeros")
 
-    def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
-        kernel = tf.convert_to_tensor(self.kernel)
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        kernel = ops.convert_to_tensor(self.kernel)
         plain = (self.strides, self.dilation_rate, self.padding) == (1, 1, "same")
         if training and plain and self.kernel_size == 3:
             outputs = convolve_for_training(inputs, kernel)
@@ -76,7 +77,7 @@ class PlanarConv(keras.layers.Layer):
             outputs = convolve(
                 inputs, kernel, strides=self.strides, dilation=self.dilation_rate, padding=padding
             )
-        return outputs + self.bias if self.use_bias else outputs
+        return outputs + ops.convert_to_tensor(self.bias) if self.use_bias else outputs
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         lost = (self.kernel_size - 1) * self.dilation_rate if self.padding == "valid" else 0

@@ -2,8 +2,8 @@ from numbers import Integral
 from typing import Any
 
 import keras
-import tensorflow as tf
 
+from keras_landmarks._backend import Tensor
 from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import Shape, register
 from keras_landmarks.layers.planar_conv import PlanarConv
@@ -27,8 +27,8 @@ class ResidualBlock(keras.layers.Layer):
         (B, *S, C) -> (B, *S', filters)
 
     Example:
-        >>> ResidualBlock(16, strides=2)(keras.ops.ones((1, 8, 6, 4, 3))).shape
-        TensorShape([1, 4, 3, 2, 16])
+        >>> tuple(ResidualBlock(16, strides=2)(keras.ops.ones((1, 8, 6, 4, 3))).shape)
+        (1, 4, 3, 2, 16)
     """
 
     def __init__(
@@ -101,7 +101,7 @@ class ResidualBlock(keras.layers.Layer):
             return 0
         return 1 if self.bottleneck else 1 + self.strides
 
-    def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         branch = inputs
         for index, convolution in enumerate(self.convolutions):
             branch = convolution(keras.ops.relu(branch) if index else branch)

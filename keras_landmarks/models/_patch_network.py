@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from keras_landmarks._ops.intensity_levels import MOST_OVER_WHITE
 from keras_landmarks.layers.fully_conv_head import FullyConvHead
+from keras_landmarks.models._rescaling import rescaling
 
 #: On an image larger than a patch, the network classifies every fourth patch along each axis.
 STRIDE = 4
@@ -32,7 +33,7 @@ def patch_network(
     low, high = np.array(intensity_range, float).T
     images = keras.Input((None, None, channels), dtype=dtype)
     scale, offset = 255 / (high - low), -low * 255 / (high - low)
-    levels = layers.Rescaling(scale.tolist(), offset.tolist())(images)
+    levels = rescaling(scale, offset)(images)
     levels = layers.ReLU(max_value=255.0 * MOST_OVER_WHITE)(levels)
     # After the logarithm, an edge has the same contrast however dim the image is.
     features = layers.Rescaling(1.0, -3.0)(keras.ops.log(levels + 1.0))
@@ -42,7 +43,12 @@ def patch_network(
     for index, (filters, strides) in enumerate(steps):
         start = "he_normal" if index else _mostly_edges
         convolution = layers.Conv2D(
-            filters, 3, strides, activation="relu", kernel_initializer=start
+            filters,
+            3,
+            strides,
+            data_format="channels_last",
+            activation="relu",
+            kernel_initializer=start,
         )
         features = convolution(features)
     logits = FullyConvHead(num_classes, 3, hidden_units=[2 * width], name="classes")(features)

@@ -8,6 +8,7 @@ from keras_landmarks._errors import InputError
 from keras_landmarks.layers._base import Shape
 from keras_landmarks.layers.planar_conv import PlanarConv
 from keras_landmarks.layers.residual_block import ResidualBlock
+from keras_landmarks.models._rescaling import rescaling
 from keras_landmarks.models._timm_weights import Checkpoint
 
 DEFAULT_WIDTHS, DEFAULT_BLOCKS, DEFAULT_STEM_STRIDE = (32, 64, 128), 2, 2
@@ -44,8 +45,9 @@ def resnet(
         (B, *S, C) -> (B, *ceil(S / stride), that stage's width)
 
     Example:
-        >>> resnet((None, None, None, 1), widths=(4, 8))(keras.ops.ones((1, 16, 12, 9, 1))).shape
-        TensorShape([1, 4, 3, 3, 8])
+        >>> backbone = resnet((None, None, None, 1), widths=(4, 8))
+        >>> tuple(backbone(keras.ops.ones((1, 16, 12, 9, 1))).shape)
+        (1, 4, 3, 3, 8)
     """
     if len(input_shape) not in (3, 4) or input_shape[-1] is None:
         raise InputError(
@@ -116,12 +118,11 @@ def _light_stem(features: keras.KerasTensor, width: int, stride: int) -> keras.K
 
 
 def _imagenet_stem(images: keras.KerasTensor, checkpoint: Checkpoint) -> keras.KerasTensor:
-    features = keras.layers.Rescaling(
-        (1 / (255 * checkpoint.std)).tolist(), (-checkpoint.mean / checkpoint.std).tolist()
-    )(images)
+    features = rescaling(1 / (255 * checkpoint.std), -checkpoint.mean / checkpoint.std)(images)
     features = convolution_unit(features, IMAGENET_STEM_WIDTH, 7, 2, "stem")
     # "same" pooling would shift with the parity of the size. After a ReLU, zeros pad harmlessly.
-    return keras.layers.MaxPooling2D(3, 2)(keras.layers.ZeroPadding2D(1)(features))
+    features = keras.layers.ZeroPadding2D(1, data_format="channels_last")(features)
+    return keras.layers.MaxPooling2D(3, 2, data_format="channels_last")(features)
 
 
 def convolution_unit(

@@ -3,8 +3,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
+from keras_landmarks._backend import Tensor
 from keras_landmarks._ops.patches import slide
 from keras_landmarks.layers._base import register
 from keras_landmarks.layers._windows import PerAxis
@@ -40,8 +41,8 @@ class SlidingWindow(keras.Model):
         ...     keras.Input((5, 5, 1)), layers.Conv2D(4, 3, padding="same"),
         ...     layers.Flatten(), layers.Dense(2),
         ... ])
-        >>> SlidingWindow(classifier)(keras.ops.ones((1, 12, 20, 1))).shape
-        TensorShape([1, 12, 20, 2])
+        >>> tuple(SlidingWindow(classifier)(keras.ops.ones((1, 12, 20, 1))).shape)
+        (1, 12, 20, 2)
     """
 
     def __init__(
@@ -102,17 +103,16 @@ class _PatchLoop(keras.layers.Layer):
     def build(self, input_shape: Sequence[int | None]) -> None:
         self.extract.build(input_shape)
 
-    def call(self, images: tf.Tensor) -> tf.Tensor:
+    def call(self, images: Tensor) -> Tensor:
         count = math.prod(self.block)
-        scores = tf.TensorSpec([count, self.classes], tf.float32)
 
-        def classify_region(region: tf.Tensor) -> tf.Tensor:
-            patches = tf.reshape(self.extract(region), [count, *self.patch_size, images.shape[-1]])
-            return tf.reshape(
-                tf.cast(classify(self.patch_model, patches), tf.float32), scores.shape
-            )
+        def classify_region(region: Tensor) -> Tensor:
+            patches = ops.reshape(self.extract(region), [count, *self.patch_size, images.shape[-1]])
+            scores = ops.cast(classify(self.patch_model, patches), "float32")
+            return ops.reshape(scores, [count, self.classes])
 
-        return slide(classify_region, images, self.patch_size, self.block, scores)
+        variables = self.patch_model.variables
+        return slide(classify_region, images, self.patch_size, self.block, self.classes, variables)
 
     def compute_output_spec(self, images: keras.KerasTensor) -> keras.KerasTensor:
         grid = self.extract.compute_output_shape(images.shape)[:-1]

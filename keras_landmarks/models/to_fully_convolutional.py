@@ -5,12 +5,11 @@ from collections.abc import Sequence
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from keras_landmarks._errors import InputError
 from keras_landmarks.layers._windows import PerAxis
 from keras_landmarks.models._dense.convert import ADVICE, convert_graph
-from keras_landmarks.models._dense.dense_map import DenseMap, Traced
+from keras_landmarks.models._dense.dense_map import DenseMap, Traced, as_floats
 from keras_landmarks.models._dense.pixel_model import (
     PixelModel,
     classify,
@@ -60,14 +59,14 @@ def to_fully_convolutional(
         ...     keras.Input((9, 9, 3)), layers.Conv2D(4, 3), layers.MaxPooling2D(),
         ...     layers.Flatten(), layers.Dense(2, "softmax"),
         ... ])
-        >>> to_fully_convolutional(classifier)(np.zeros((1, 40, 30, 3))).shape
-        TensorShape([1, 40, 30, 2])
+        >>> tuple(to_fully_convolutional(classifier)(np.zeros((1, 40, 30, 3))).shape)
+        (1, 40, 30, 2)
     """
     patches = patch_input(patch_model, patch_size)
     images, padded = padded_images(patches, padding)
     *size, channels = patches.shape[1:]
     metadata = describe(size, padding, range_for(patch_model, input_range))
-    sample = tf.constant(random_images(tuple(size), channels, patches.dtype))
+    sample = keras.ops.convert_to_tensor(random_images(tuple(size), channels, patches.dtype))
     classify(patch_model, sample)
 
     cells = np.array(size)
@@ -99,7 +98,7 @@ def check_on_probe(dense: keras.Model, patch_model: keras.Model) -> None:
     padded = images
     if padding == "same":
         padded = np.pad(images, [(0, 0), *[((n - 1) // 2, n // 2) for n in size], (0, 0)])
-    found = np.array(keras.ops.cast(dense(images, training=False), "float32"))
+    found = as_floats(dense(images, training=False))
     grid = np.subtract(padded.shape[1:-1], size) + 1
 
     half = any(layer.compute_dtype in ("float16", "bfloat16") for layer in dense.layers)
@@ -110,8 +109,7 @@ def check_on_probe(dense: keras.Model, patch_model: keras.Model) -> None:
     starts = [*corners, *(np.array(list(np.ndindex(*positions))) + (grid - positions) // 2)]
     for image, dense_map in zip(padded, found, strict=True):
         patches = np.stack([image[tuple(map(slice, at, np.add(at, size)))] for at in starts])
-        scores = keras.ops.cast(classify(patch_model, patches), "float32")
-        expected = np.reshape(scores, (len(starts), -1))
+        expected = as_floats(classify(patch_model, patches)).reshape(len(starts), -1)
         allowed = tolerance * np.abs(expected).max(initial=1e-3, where=np.isfinite(expected))
         if dense_map.shape[:-1] != tuple(grid) or not np.allclose(
             dense_map[tuple(np.transpose(starts))], expected, 0, allowed, equal_nan=True

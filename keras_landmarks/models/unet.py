@@ -29,8 +29,8 @@ def unet(
         (B, *S, C) -> (B, *ceil(S / stride), width of that level)
 
     Example:
-        >>> unet((None, None, 3), stride=4)(np.zeros((1, 30, 41, 3))).shape
-        TensorShape([1, 8, 11, 48])
+        >>> tuple(unet((None, None, 3), stride=4)(np.zeros((1, 30, 41, 3))).shape)
+        (1, 8, 11, 48)
     """
     widths = [int(width) for width in widths]
     strides = [2**level for level in range(len(widths) + 1)]

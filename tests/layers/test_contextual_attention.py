@@ -3,9 +3,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tensorflow as tf
+from keras import ops
 
 from keras_landmarks.layers import ContextualAttention
+from tests.backends import gradients, to_numpy
 from tests.layer_check import check_layer
 from tests.patch_reference import folded, patches_of
 
@@ -46,7 +47,7 @@ def case(rng, query_size, key_size, batch=2):
 def test_matches_numpy(sizes, size, strides, chunk_size, rng):
     arguments = case(rng, *sizes)
     found = ContextualAttention(size, strides=strides, chunk_size=chunk_size)(*arguments)
-    np.testing.assert_allclose(found, reference(*arguments, size, strides), atol=1e-4)
+    np.testing.assert_allclose(to_numpy(found), reference(*arguments, size, strides), atol=1e-4)
 
 
 def test_the_gradient_is_the_slope_of_the_reference(rng):
@@ -58,11 +59,11 @@ def test_the_gradient_is_the_slope_of_the_reference(rng):
         q, k, v = (array + step * way for array, way in zip(arrays, directions, strict=True))
         return np.sum(np.sin(reference(q, k, mask, v, 3, 1)))
 
-    q, k, v = tensors = [tf.Variable(array) for array in arrays]
-    with tf.GradientTape() as tape:
-        loss = tf.reduce_sum(tf.sin(ContextualAttention(chunk_size=7)(q, k, mask, v)))
+    def loss(q, k, v):
+        return ops.sum(ops.sin(ContextualAttention(chunk_size=7)(q, k, mask, v)))
+
     slope = sum(
-        np.sum(g * way) for g, way in zip(tape.gradient(loss, tensors), directions, strict=True)
+        np.sum(g * way) for g, way in zip(gradients(loss, *arrays), directions, strict=True)
     )
     assert slope == pytest.approx((loss_at(1e-5) - loss_at(-1e-5)) / 2e-5, rel=1e-3)
 
@@ -70,11 +71,10 @@ def test_the_gradient_is_the_slope_of_the_reference(rng):
 def test_an_image_without_usable_keys_gives_zeros_and_finite_gradients(rng):
     queries, keys, mask, _ = case(rng, (5, 4), (4, 6))
     mask[0], queries[:, :3] = False, 0
-    queries = tf.Variable(queries)
-    with tf.GradientTape() as tape:
-        found = ContextualAttention()(queries, keys, mask)
+    layer = ContextualAttention()
+    found = to_numpy(layer(queries, keys, mask))
     assert not np.any(found[0]) and np.any(found[1]) and np.isfinite(found).all()
-    assert np.isfinite(tape.gradient(found, queries)).all()
+    assert np.isfinite(gradients(lambda x: ops.sum(layer(x, keys, mask)), queries)).all()
 
 
 def test_masked_keys_may_hold_anything(rng):
@@ -82,7 +82,7 @@ def test_masked_keys_may_hold_anything(rng):
     layer = ContextualAttention()
     holed = np.where(mask[..., None], keys, np.nan)
     np.testing.assert_array_equal(
-        layer(queries, holed, mask[..., None]), layer(queries, keys, mask)
+        to_numpy(layer(queries, holed, mask[..., None])), to_numpy(layer(queries, keys, mask))
     )
 
 

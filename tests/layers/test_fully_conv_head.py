@@ -3,6 +3,7 @@ import pytest
 from keras import layers
 
 from keras_landmarks.layers import FullyConvHead
+from tests.backends import to_numpy
 from tests.layer_check import check_layer
 from tests.patch_reference import classifier, patches_of
 
@@ -18,9 +19,9 @@ def test_takes_over_flatten_and_dense(size, dilation, rng):
     head.set_weights(stack.get_weights())
     patches = patches_of(images, size, 1, dilation)
     expected = np.reshape(
-        stack(patches.reshape(-1, *size, 4)), (*patches.shape[: images.ndim - 1], 3)
+        to_numpy(stack(patches.reshape(-1, *size, 4))), (*patches.shape[: images.ndim - 1], 3)
     )
-    np.testing.assert_allclose(head(images), expected, atol=1e-5)
+    np.testing.assert_allclose(to_numpy(head(images)), expected, atol=1e-5)
 
 
 def test_a_window_larger_than_the_map_is_refused():

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from keras_landmarks.layers import PatchExtract, PatchFold
+from tests.backends import to_numpy
 from tests.layer_check import check_layer
 
 
@@ -28,7 +28,10 @@ def test_patches_that_do_not_fit_are_refused():
         PatchFold(3, output_size=(6, 5))(np.ones((1, 3, 4, 9)))
 
 
+@pytest.mark.tensorflow
 def test_a_transposed_grid_fails_when_sizes_are_unknown():
+    import tensorflow as tf
+
     layer = PatchFold(3, output_size=(6, 5))
     function = tf.function(layer, input_signature=[tf.TensorSpec([None, None, None, 9])])
     with pytest.raises(tf.errors.InvalidArgumentError):
@@ -41,7 +44,9 @@ def test_a_transposed_grid_fails_when_sizes_are_unknown():
 def test_layer_check(shapes, rng, tmp_path):
     options = {"size": 3, "strides": 2, "padding": "same"}
     images = [rng.normal(size=shape).astype("float32") for shape in shapes]
-    cases = [(PatchExtract(**options)(image).numpy(), image)[: 6 - image.ndim] for image in images]
+    cases = [
+        (to_numpy(PatchExtract(**options)(image)), image)[: 6 - image.ndim] for image in images
+    ]
     # The image that lends its size has no gradient, which the 3D case covers.
     differentiable = len(cases[0]) == 1
     check_layer(

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from keras_landmarks.layers import ResidualBlock
+from tests.backends import to_numpy
 from tests.layer_check import check_layer
 
 
@@ -24,18 +25,18 @@ def test_adds_its_shortcut_and_the_branch_can_go_negative(bottleneck, rng):
     block.build(inputs.shape)
     block.normalizations[-1].gamma.assign(np.zeros(4))
     block.normalizations[-1].beta.assign(np.full(4, -1.5))
-    np.testing.assert_allclose(block(inputs), inputs - 1.5, atol=1e-6)
+    np.testing.assert_allclose(to_numpy(block(inputs)), inputs - 1.5, atol=1e-6)
 
 
 @pytest.mark.parametrize("bottleneck", [False, True])
 def test_valid_is_the_inside_of_same(bottleneck, rng):
     inputs = rng.normal(size=(1, 9, 10, 4)).astype("float32")
     same, valid = (ResidualBlock(8, bottleneck=bottleneck, padding=p) for p in ("same", "valid"))
-    expected = same(inputs)
+    expected = to_numpy(same(inputs))
     valid.build(inputs.shape)
     valid.set_weights(same.get_weights())
     inside = slice(valid.margin, -valid.margin)
-    np.testing.assert_allclose(valid(inputs), expected[:, inside, inside], atol=1e-5)
+    np.testing.assert_allclose(to_numpy(valid(inputs)), expected[:, inside, inside], atol=1e-5)
 
 
 def test_refuses_to_widen_without_a_projection():

@@ -6,6 +6,7 @@ import pytest
 
 from keras_landmarks import InputError
 from keras_landmarks.models import VoteLandmarker, resnet
+from tests.backends import to_numpy
 from tests.conftest import skip_unless_required
 from tests.layer_check import assert_same, every_runtime
 
@@ -98,7 +99,7 @@ def test_agrees_with_timm(name):
     except InputError as error:
         skip_unless_required(str(error))
     images = np.random.default_rng(0).uniform(0, 255, (1, 97, 128, 3)).astype("float32")
-    means = [np.mean(stage.numpy(), dtype=float) for stage in model(images)]
+    means = [np.mean(to_numpy(stage), dtype=float) for stage in model(images)]
     np.testing.assert_allclose(means, TIMM_MEANS[name], atol=1e-5)
 
 

@@ -4,8 +4,9 @@ from keras import layers
 
 from keras_landmarks.layers import PatchExtract
 from keras_landmarks.models import SlidingWindow
+from tests.backends import to_numpy
 from tests.layer_check import assert_same, every_runtime
-from tests.patch_reference import classifier, patch_by_patch
+from tests.patch_reference import classifier, patch_by_patch, stored_metadata
 
 
 def test_a_same_convolution_is_padded_in_each_patch():
@@ -13,7 +14,9 @@ def test_a_same_convolution_is_padded_in_each_patch():
     model = classifier((1, 3, 1), convolution, layers.Flatten(), layers.Dense(1, use_bias=False))
     model.set_weights([np.ones((1, 3, 1, 1)), np.ones((3, 1))])
     sliding = SlidingWindow(model, padding="valid")
-    np.testing.assert_array_equal(sliding(np.ones((1, 1, 7, 1))), np.full((1, 1, 5, 1), 7))
+    np.testing.assert_array_equal(
+        to_numpy(sliding(np.ones((1, 1, 7, 1)))), np.full((1, 1, 5, 1), 7)
+    )
     assert any(isinstance(layer, PatchExtract) for layer in sliding._flatten_layers())
     with pytest.raises(ValueError, match="smaller than the patch"):
         sliding(np.ones((1, 1, 2, 1)))
@@ -44,5 +47,5 @@ def test_every_runtime_equals_patch_by_patch(size, padding, dtype, rng, tmp_path
         expected = patch_by_patch(model, images, padding)
         for name, runtime in runtimes.items():
             assert_same(runtime({"images": images}), expected, where=name)
-            assert runtime.metadata["padding"] == padding
-            assert runtime.metadata["patch_size"] == list(size)
+    for metadata in stored_metadata(runtimes, tmp_path):
+        assert (metadata["padding"], metadata["patch_size"]) == (padding, list(size))

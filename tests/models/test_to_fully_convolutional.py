@@ -1,13 +1,13 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from keras import layers, ops
 
 from keras_landmarks.layers import FullyConvHead, PlanarConv, ResidualBlock
 from keras_landmarks.models import to_fully_convolutional
+from tests.backends import to_numpy
 from tests.layer_check import assert_same, every_runtime
-from tests.patch_reference import classifier, patch_by_patch, randomised
+from tests.patch_reference import classifier, patch_by_patch, randomised, stored_metadata
 
 
 def assert_exact(model, padding="same", size=None):
@@ -91,7 +91,7 @@ def test_a_pools_stride_becomes_the_dense_layers_dilation():
     model.set_weights([np.ones((1, 2, 1, 1)), np.array([[1.0], [10.0]])])
     signal = np.float32([3, 1, 4, 1, 5, 9, 2, 6]).reshape(1, 1, 8, 1)
     found = to_fully_convolutional(model, padding="valid")(signal)
-    assert found.numpy().ravel().tolist() == [65, 145, 146, 124]
+    assert to_numpy(found).ravel().tolist() == [65, 145, 146, 124]
 
 
 def test_a_dropped_last_row_does_not_shift_the_map_and_softmax_is_per_pixel(rng):
@@ -100,7 +100,7 @@ def test_a_dropped_last_row_does_not_shift_the_map_and_softmax_is_per_pixel(rng)
         (31, 31, 3), *stages, layers.Flatten(), layers.Dense(3), layers.Softmax(axis=1)
     )
     dense = assert_exact(model)
-    np.testing.assert_allclose(np.sum(dense(rng.random((1, 9, 7, 3))), -1), 1, atol=1e-5)
+    np.testing.assert_allclose(to_numpy(dense(rng.random((1, 9, 7, 3)))).sum(-1), 1, atol=1e-5)
     assert any(isinstance(layer, FullyConvHead) for layer in dense.layers)
 
 
@@ -143,7 +143,7 @@ EXACT = {
     "operators": lambda x: ops.mean(ops.tanh(x * 2 - 1)[:, 1::2, :-3] / 3, axis=(1, 2)),
     "centre": lambda x: layers.Conv2D(3, 3)(x)[:, 4, 2, 1:],
     "centre crop": lambda x: layers.CenterCrop(5, 3)(x),
-    "lambda": lambda x: layers.Lambda(lambda v: tf.square(v) + 1)(x),
+    "lambda": lambda x: layers.Lambda(lambda v: ops.square(v) + 1)(x),
     "own activation": lambda x: layers.Conv2D(2, 3, activation=lambda v: v * v)(x),
     "own block": lambda x: Block()(x),
     "shared layer": shared_twice,
@@ -229,6 +229,13 @@ def test_an_image_smaller_than_the_patch():
     dense = to_fully_convolutional(model, padding="valid")
     with pytest.raises(ValueError, match="smaller than the patch"):
         dense(np.ones((1, 4, 9, 1)))
+
+
+@pytest.mark.tensorflow
+def test_an_image_smaller_than_the_patch_fails_when_sizes_are_unknown():
+    import tensorflow as tf
+
+    dense = to_fully_convolutional(classifier((5, 5, 1), layers.Flatten()), padding="valid")
     with pytest.raises(tf.errors.InvalidArgumentError, match="smaller than the patch"):
         tf.function(dense, input_signature=[tf.TensorSpec([None, None, None, 1])])(
             tf.ones((1, 4, 9, 1))
@@ -273,7 +280,8 @@ def test_every_runtime_agrees_on_two_sizes(rank, rng, tmp_path):
         expected = patch_by_patch(model, images)
         for name, runtime in runtimes.items():
             assert_same(runtime({"images": images}), expected, where=name)
-            assert runtime.metadata["patch_size"] == [19, 18, 17][:rank]
+    for metadata in stored_metadata(runtimes, tmp_path):
+        assert metadata["patch_size"] == [19, 18, 17][:rank]
 
 
 @pytest.mark.parametrize("rank", [2, 3])

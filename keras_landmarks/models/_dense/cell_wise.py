@@ -8,14 +8,14 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
-from keras import layers
+from keras import layers, ops
 
+from keras_landmarks._backend import Tensor, patches, primitives
 from keras_landmarks.layers._cell_wise import CellWise
-from keras_landmarks.models._dense.dense_map import Call, DenseMap, NoDenseForm
+from keras_landmarks.models._dense.dense_map import Call, DenseMap, NoDenseForm, as_floats, dtype_of
 
-# Keras's layers and TensorFlow's kernels report a wrong shape in all of these ways.
-SHAPE_ERRORS = (ValueError, TypeError, IndexError, RuntimeError, tf.errors.OpError)
+# Keras's layers and the backend's kernels report a wrong shape in all of these ways.
+SHAPE_ERRORS = (ValueError, TypeError, IndexError, RuntimeError, *patches.KERNEL_ERRORS)
 
 
 def cell_wise(call: Call) -> DenseMap:
@@ -50,16 +50,16 @@ def _treats_cells_alone(call: Call) -> bool:
     inputs = [_scrambled(sample, rng) for sample in samples]
     expected = _cells(call.run(inputs))
     rank = len(call.inputs[0].map.cells)
-    tolerance = 1e-4 if call.result.dtype.size >= 4 else 2e-2
+    tolerance = 2e-2 if dtype_of(call.result) in ("float16", "bfloat16") else 1e-4
     try:
         free = [
-            keras.KerasTensor((None,) * (1 + rank) + (x.shape[-1],), x.dtype.name) for x in inputs
+            keras.KerasTensor((None,) * (1 + rank) + (x.shape[-1],), dtype_of(x)) for x in inputs
         ]
         _, twin = _apply_twin(call, free)
         for grid in [(1, 7, 5, 3), (1, 1, 1, 1)]:
-            picks = rng.integers(len(expected), size=grid[: 1 + rank])
-            found = call.run([tf.gather(_cells(x), picks) for x in inputs], twin)
-            found, wanted = (tf.cast(x, "float32") for x in (found, tf.gather(expected, picks)))
+            picks = rng.integers(len(expected), size=grid[: 1 + rank], dtype="int32")
+            found = call.run([primitives.gather(_cells(x), picks) for x in inputs], twin)
+            found, wanted = as_floats(found), as_floats(primitives.gather(expected, picks))
             if found.shape != wanted.shape or not np.allclose(
                 found, wanted, tolerance, tolerance, equal_nan=True
             ):
@@ -69,17 +69,15 @@ def _treats_cells_alone(call: Call) -> bool:
     return True
 
 
-def _scrambled(sample: tf.Tensor, rng: np.random.Generator) -> tf.Tensor:
+def _scrambled(sample: Tensor, rng: np.random.Generator) -> Tensor:
     """Random numbers of both signs. Integers stay as they are, since they may be indices."""
-    return (
-        tf.cast(rng.normal(1, 2, sample.shape), sample.dtype)
-        if sample.dtype.is_floating
-        else sample
-    )
+    if not keras.backend.is_float_dtype(dtype_of(sample)):
+        return sample
+    return ops.cast(rng.normal(1, 2, tuple(sample.shape)), dtype_of(sample))
 
 
-def _cells(tensor: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(tensor, [-1, tensor.shape[-1]])
+def _cells(tensor: Tensor) -> Tensor:
+    return ops.reshape(tensor, [-1, tensor.shape[-1]])
 
 
 def _apply_twin(call: Call, tensors: list[Any]) -> tuple[Any, Any]:

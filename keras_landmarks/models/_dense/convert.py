@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import layers
 
+from keras_landmarks._backend import Tensor
 from keras_landmarks._errors import InputError
 from keras_landmarks._internals import (
     child_layers,
@@ -17,7 +18,14 @@ from keras_landmarks._internals import (
 )
 from keras_landmarks.layers.residual_block import ResidualBlock
 from keras_landmarks.models._dense.cell_wise import SHAPE_ERRORS, cell_wise
-from keras_landmarks.models._dense.dense_map import Call, DenseMap, NoDenseForm, Traced
+from keras_landmarks.models._dense.dense_map import (
+    Call,
+    DenseMap,
+    NoDenseForm,
+    Traced,
+    as_floats,
+    dtype_of,
+)
 from keras_landmarks.models._dense.windows import PADS, WINDOW_RULES, pooled
 
 ADVICE = "SlidingWindow gives the same map for any model, more slowly."
@@ -68,7 +76,7 @@ def _dense_map(call: Call) -> DenseMap:
 
     # The operations of keras.ops have no public classes, so they are recognised by name.
     if type(operation).__module__.startswith("keras."):
-        if kind.startswith("Random") and np.array_equal(operation(sample, training=False), sample):
+        if kind.startswith("Random") and _rests_in_inference(operation, sample):
             return source  # Augmentation would move the pixels, but not their labels.
         if kind == "Dropout" and source.flat:
             return replace(cell_wise(_on_cells(call)), flat=True)
@@ -78,7 +86,7 @@ def _dense_map(call: Call) -> DenseMap:
             return _sliced(call)
         if kind in ("Mean", "Max", "Amax") and _reduces_space(operation, sample.ndim):
             reduction = "mean" if kind == "Mean" else "max"
-            return pooled(source, reduction, source.cells.tolist(), 1, sample.dtype.name)
+            return pooled(source, reduction, source.cells.tolist(), 1, dtype_of(sample))
     return cell_wise(call)
 
 
@@ -116,11 +124,15 @@ def _graph_inside(call: Call) -> keras.Model | None:
         return None
     if own_variables(layer) or not child_layers(layer):
         return None
-    inputs = [keras.Input(x.sample.shape[1:], dtype=x.sample.dtype.name) for x in call.inputs]
+    inputs = [keras.Input(tuple(x.sample.shape[1:]), dtype=dtype_of(x.sample)) for x in call.inputs]
     try:
         return keras.Model(inputs, call.run(inputs, layer.call))
     except (*SHAPE_ERRORS, AttributeError, NotImplementedError):
         return None
+
+
+def _rests_in_inference(operation: Any, sample: Tensor) -> bool:
+    return np.array_equal(as_floats(operation(sample, training=False)), as_floats(sample))
 
 
 def _on_cells(call: Call) -> Call:

@@ -7,9 +7,17 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
+from keras_landmarks._backend import Tensor
 from keras_landmarks.layers.patch_extract import PatchExtract
+
+
+def dtype_of(tensor: Tensor) -> str:
+    return keras.backend.standardize_dtype(tensor.dtype)
+
+
+def as_floats(tensor: Tensor) -> np.ndarray:
+    return keras.ops.convert_to_numpy(keras.ops.cast(tensor, "float32"))
 
 
 class NoDenseForm(Exception):
@@ -54,7 +62,7 @@ class DenseMap:
         crop = keras.layers.Cropping2D if len(cropping) == 2 else keras.layers.Cropping3D
         tensor = self.tensor
         if np.any(cropping):
-            tensor = crop(cropping, dtype=self._dtype)(tensor)
+            tensor = crop(cropping, data_format="channels_last", dtype=self._dtype)(tensor)
         return replace(self, tensor=tensor, cells=count, step=self.step * strides, spare=0 * after)
 
     def trimmed(self) -> "DenseMap":
@@ -79,7 +87,7 @@ class Traced:
     """A tensor of the patch model."""
 
     #: Its value on a few sample patches, which gives its shape even where a nested model does not.
-    sample: tf.Tensor
+    sample: Tensor
     map: DenseMap
 
 

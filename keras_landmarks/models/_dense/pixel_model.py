@@ -13,6 +13,7 @@ from keras_landmarks.layers._base import register
 from keras_landmarks.layers._patch_margin import PatchMargin
 from keras_landmarks.layers._windows import PerAxis, checked, per_axis
 from keras_landmarks.models._config import HasMetadata
+from keras_landmarks.models._rescaling import keep_channels_last
 
 
 @register
@@ -23,6 +24,7 @@ class PixelModel(HasMetadata, keras.Model):
         metadata = kwargs.pop("metadata")
         super().__init__(inputs=inputs, outputs=outputs, name=name, **kwargs)
         self.metadata = metadata
+        keep_channels_last(self)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "metadata": self.metadata}

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from keras import layers
+from keras import layers, ops
 
 from keras_landmarks._ops.patches import Window
 from keras_landmarks.layers._dilated_conv import DilatedConv
@@ -43,7 +43,7 @@ def dense(layer: Any, source: DenseMap) -> DenseMap:
         **_like(layer),
     )
     tensor = head(source.tensor)
-    head.set_weights([layer.kernel, *([layer.bias] if layer.use_bias else [])])
+    head.set_weights(_copies(layer.kernel, layer.bias if layer.use_bias else None))
     return source.windowed(tensor, size)
 
 
@@ -105,8 +105,13 @@ def _with_kernel(layer: Any, tensor: Any, kernel: Any, bias: Any = None, **optio
     filters *= channels if options.get("depthwise") else 1
     twin = DilatedConv(filters, size, use_bias=bias is not None, **options, **_like(layer))
     tensor = twin(tensor)
-    twin.set_weights([kernel] if bias is None else [kernel, bias])
+    twin.set_weights(_copies(kernel, bias))
     return tensor
+
+
+def _copies(*weights: Any) -> list[np.ndarray]:
+    """On JAX a weight that is assigned as it is shares its memory, which training then frees."""
+    return [ops.convert_to_numpy(weight) for weight in weights if weight is not None]
 
 
 def _refuse_padding(layer: Any, source: DenseMap, size: Any, rate: Any = 1) -> None:
