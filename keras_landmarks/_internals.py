@@ -104,6 +104,13 @@ def is_recording_gradients() -> bool:
     return record.could_possibly_record()
 
 
+def is_compiling_with_xla() -> bool:
+    """Whether TensorFlow is tracing a `jit_compile` function, or anything that one calls."""
+    import tensorflow as tf
+
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
 def set_cluster_timeouts(tasks_by_job: dict[str, int], joining: int, silence: int) -> None:
     """Sets both in seconds. The first job leads. No strategy takes these as arguments."""
     from tensorflow.python.eager import context

@@ -1,20 +1,17 @@
-"""The options that both NMS layers share, and the cached graph that their eager calls run."""
+"""The options that both NMS layers share."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
-from functools import lru_cache
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
-from keras_landmarks._ops.candidates import Candidates
-from keras_landmarks._ops.suppression import Rules, Threshold, suppress
-from keras_landmarks.layers._base import Float32Layer, Shape
-
-Reader = Callable[..., Candidates]
+from keras_landmarks._backend import Tensor, nms
+from keras_landmarks._ops.suppression import Job, Reader, Rules
+from keras_landmarks.layers._base import Float32Layer
 
 
 class BaseNMS(Float32Layer):
@@ -52,14 +49,11 @@ class BaseNMS(Float32Layer):
             metric,
             None if sigmas is None else tuple(map(float, sigmas)),
         )
-        # The number of candidates depends on the data, which XLA cannot compile.
-        self.supports_jit = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         # Keras's bookkeeping would take a third of the time for one image, and it is not needed
         # for eager tensors and a layer without weights.
-        concrete = tf.executing_eagerly() and all(isinstance(x, tf.Tensor) for x in args)
-        if self.built and concrete and not kwargs:
+        if self.built and not kwargs and all(map(nms.can_skip_keras, args)):
             return self.call(*args)
         return super().__call__(*args, **kwargs)
 
@@ -78,30 +72,17 @@ class BaseNMS(Float32Layer):
     def detect(
         self,
         read: Reader,
-        inputs: Sequence[tf.Tensor],
+        inputs: Sequence[Tensor],
         anchor_axis: int,
         iou_threshold: Any,
         score_threshold: Any,
-    ) -> dict[str, tf.Tensor]:
-        """`read` wraps the inputs as `Candidates`. It must be hashable, to key the graph cache."""
-        inputs = [x if x.dtype == tf.float32 else tf.cast(x, tf.float32) for x in inputs]
-        thresholds = [
-            float(own) if given is None else tf.reshape(tf.cast(given, tf.float32), [-1])
-            for own, given in [
-                (self.iou_threshold, iou_threshold),
-                (self.score_threshold, score_threshold),
-            ]
-        ]
-        if not tf.executing_eagerly():
-            return suppress(read(*inputs), self.rules, *thresholds)
-        free = (anchor_axis,) if inputs[0].shape[0] == 1 else (0, anchor_axis)
-        shapes = tuple(
-            tuple(None if axis in free else size for axis, size in enumerate(x.shape))
-            for x in inputs
-        )
-        fixed = tuple(x if isinstance(x, float) else None for x in thresholds)
-        graph = _graph(read, self.rules, shapes, fixed)
-        return graph(*inputs, *(x for x in thresholds if not isinstance(x, float)))
+    ) -> dict[str, Tensor]:
+        job = Job(read, anchor_axis, self.rules, self.iou_threshold, self.score_threshold)
+        given = {"max_overlap": iou_threshold, "min_score": score_threshold}
+        thresholds = {
+            name: ops.reshape(_as_float32(x), (-1,)) for name, x in given.items() if x is not None
+        }
+        return dict(nms.suppress(job, [_as_float32(x) for x in inputs], thresholds))
 
     def detections_spec(self, batch: int | None, num_keypoints: int) -> dict[str, Any]:
         rows = (batch, self.rules.max_detections)
@@ -122,19 +103,6 @@ class BaseNMS(Float32Layer):
         }
 
 
-@lru_cache(maxsize=32)
-def _graph(
-    read: Reader, rules: Rules, shapes: tuple[Shape, ...], fixed: tuple[float | None, ...]
-) -> Callable[..., dict[str, tf.Tensor]]:
-    """A graph for one image or any batch, with any number of anchors. Eager ops are far slower.
-
-    It takes the inputs, then a tensor for each threshold that is None in `fixed`.
-    """
-
-    @tf.function(autograph=False)
-    def run(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
-        given = iter(tensors[len(shapes) :])
-        thresholds: list[Threshold] = [next(given) if x is None else x for x in fixed]
-        return suppress(read(*tensors[: len(shapes)]), rules, *thresholds)
-
-    return run.get_concrete_function(*map(tf.TensorSpec, [*shapes, *[[None]] * fixed.count(None)]))
+def _as_float32(values: Any) -> Tensor:
+    is_ready = ops.is_tensor(values) and keras.backend.standardize_dtype(values.dtype) == "float32"
+    return values if is_ready else ops.cast(values, "float32")

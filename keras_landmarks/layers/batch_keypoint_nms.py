@@ -1,8 +1,8 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
 
+from keras_landmarks._backend import Tensor
 from keras_landmarks._ops.candidates import SeparateCandidates
 from keras_landmarks.layers._base import register
 from keras_landmarks.layers._nms_base import BaseNMS
@@ -40,18 +40,18 @@ class BatchKeypointNMS(BaseNMS):
         >>> boxes = keras.ops.array([[[0.0, 0, 10, 10], [1, 0, 11, 10], [20, 0, 30, 10]]])
         >>> scores = keras.ops.array([[[0.5], [0.75], [1.0]]])
         >>> found = BatchKeypointNMS(max_detections=3)(boxes, scores, keras.ops.ones((1, 3, 5, 3)))
-        >>> found["scores"].numpy().tolist(), found["classes"].numpy().tolist()
-        ([[1.0, 0.75, 0.0]], [[0, 0, -1]])
+        >>> [keras.ops.convert_to_numpy(found[key]).tolist() for key in ("scores", "classes")]
+        [[[1.0, 0.75, 0.0]], [[0, 0, -1]]]
     """
 
     def call(
         self,
-        boxes: tf.Tensor,
-        scores: tf.Tensor,
-        keypoints: tf.Tensor,
-        iou_threshold: tf.Tensor | None = None,
-        score_threshold: tf.Tensor | None = None,
-    ) -> dict[str, tf.Tensor]:
+        boxes: Tensor,
+        scores: Tensor,
+        keypoints: Tensor,
+        iou_threshold: Tensor | None = None,
+        score_threshold: Tensor | None = None,
+    ) -> dict[str, Tensor]:
         inputs = [boxes, scores, keypoints]
         self._check_shapes(*inputs)
         return self.detect(SeparateCandidates, inputs, 1, iou_threshold, score_threshold)

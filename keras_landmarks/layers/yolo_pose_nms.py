@@ -3,8 +3,8 @@ from dataclasses import asdict
 from typing import Any
 
 import keras
-import tensorflow as tf
 
+from keras_landmarks._backend import Tensor
 from keras_landmarks._geometry.letterbox import height_and_width
 from keras_landmarks._ops.candidates import YoloLayout
 from keras_landmarks.layers._base import Shape, register
@@ -36,7 +36,7 @@ class YoloPoseNMS(BaseNMS):
         >>> import numpy as np
         >>> raw = np.zeros((1, 56, 8400), "float32")
         >>> raw[0, :5, 7] = 320, 320, 100, 200, 0.9
-        >>> YoloPoseNMS(17)(raw)["boxes"][0, 0].numpy().tolist()
+        >>> keras.ops.convert_to_numpy(YoloPoseNMS(17)(raw)["boxes"])[0, 0].tolist()
         [270.0, 220.0, 370.0, 420.0]
     """
 
@@ -79,10 +79,10 @@ class YoloPoseNMS(BaseNMS):
 
     def call(
         self,
-        raw: tf.Tensor,
-        iou_threshold: tf.Tensor | None = None,
-        score_threshold: tf.Tensor | None = None,
-    ) -> dict[str, tf.Tensor]:
+        raw: Tensor,
+        iou_threshold: Tensor | None = None,
+        score_threshold: Tensor | None = None,
+    ) -> dict[str, Tensor]:
         self._check_shape(tuple(raw.shape))
         anchor_axis = 2 if self.layout.channels_first else 1
         return self.detect(self.layout, [raw], anchor_axis, iou_threshold, score_threshold)

@@ -1,18 +1,29 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_landmarks._export.formats import FORMATS
-from keras_landmarks._ops.greedy import kernel_is_exact
 from keras_landmarks.layers import BatchKeypointNMS
+from tests.backends import BACKEND, compiled, gradients, to_numpy
 from tests.layer_check import assert_same, check_layer, every_runtime
 from tests.nms_reference import coarse_candidates, reference_nms
 
 THRESHOLDS = ("iou_threshold", "score_threshold")
 DISJOINT = [[0, 0, 10, 10], [20, 0, 30, 10], [40, 0, 50, 10]]
+#: XLA compiles for each shape, so its cases are padded to this many images and anchors.
+PADDED = (4, 60)
+
+
+def padded(arrays):
+    """The new anchors have scores of NaN, which make no candidate."""
+    batch, count = arrays["boxes"].shape[:2]
+    result = {name: np.resize(arrays[name], PADDED[0]) for name in THRESHOLDS}
+    for name in ("boxes", "scores", "keypoints"):
+        shape = (PADDED[0], max(count, PADDED[1]), *arrays[name].shape[2:])
+        result[name] = np.full(shape, np.nan, "float32")
+        result[name][:batch, :count] = arrays[name]
+    return result
 
 
 def everywhere(folder, num_classes, num_keypoints, **options):
@@ -22,6 +33,7 @@ def everywhere(folder, num_classes, num_keypoints, **options):
     shapes |= {"keypoints": (None, num_keypoints, 3), **dict.fromkeys(THRESHOLDS, ())}
     inputs = {name: keras.Input(shape, name=name) for name, shape in shapes.items()}
     runtimes = every_runtime(keras.Model(inputs, layer(**inputs)), folder)
+    under_xla = compiled(lambda arrays: layer(**arrays))
 
     def run(boxes, scores, keypoints=None, iou_threshold=0.5, score_threshold=0.25):
         if keypoints is None:
@@ -29,12 +41,17 @@ def everywhere(folder, num_classes, num_keypoints, **options):
         scores = np.reshape(scores, (*np.shape(boxes)[:2], num_classes))
         values = boxes, scores, keypoints, np.ravel(iou_threshold), np.ravel(score_threshold)
         arrays = dict(zip(shapes, map(np.float32, values), strict=True))
-        found = {name: value.numpy() for name, value in layer(**arrays).items()}
+        arrays = padded(arrays) if BACKEND == "jax" else arrays
+        found = to_numpy(layer(**arrays))
         for name, runtime in runtimes.items():
             assert_same(runtime(arrays), found, atol=0, where=name)
         for image in range(len(boxes)):
             alone = layer(**{name: x[image % len(x)][None] for name, x in arrays.items()})
             assert_same(alone, {name: x[image][None] for name, x in found.items()}, 0, "alone")
+        found = {name: x[: len(boxes)] for name, x in found.items()}
+        if BACKEND == "tensorflow":
+            by_xla = to_numpy(under_xla(padded(arrays)))
+            assert_same({name: x[: len(boxes)] for name, x in by_xla.items()}, found, 0, "XLA")
         return found
 
     return run
@@ -101,8 +118,10 @@ def test_thresholds_are_strict_and_ties_go_to_the_lower_index(one_class):
 
 def test_the_cap_is_for_each_image():
     scores, keypoints = np.full((2, 3, 1), 0.9), np.ones((2, 3, 1, 3))
-    found = BatchKeypointNMS(max_detections=2)(np.array([DISJOINT] * 2), scores, keypoints)
-    assert found["num_detections"].numpy().tolist() == [2, 2]
+    found = to_numpy(
+        BatchKeypointNMS(max_detections=2)(np.array([DISJOINT] * 2), scores, keypoints)
+    )
+    assert found["num_detections"].tolist() == [2, 2]
 
 
 def test_images_never_suppress_each_other(one_class, by_oks):
@@ -124,15 +143,25 @@ def test_the_class_filter_applies_after_the_best_class_is_chosen(three_classes):
     assert found["classes"][0, :3].tolist() == [2, 0, -1]
 
 
+def as_graph(function):
+    import tensorflow as tf
+
+    return tf.function(function)
+
+
 @pytest.mark.parametrize("origin", [0, -1000])
-@pytest.mark.parametrize("trace", [lambda layer: layer, tf.function], ids=["eager", "graph"])
+@pytest.mark.parametrize(
+    "trace",
+    [lambda layer: layer, pytest.param(as_graph, marks=pytest.mark.tensorflow)],
+    ids=["eager", "graph"],
+)
 def test_mixed_precision_does_not_reach_the_boxes(origin, trace):
     boxes, scores = np.zeros((8, 2, 4), "float32"), np.zeros((8, 2, 80), "float32")
     boxes[7] = np.array([[0, 0, 400, 400], [10, 10, 410, 410]]) + origin + 0.0625
     scores[7, :, 79] = 0.9, 0.8
     layer = trace(BatchKeypointNMS(dtype="mixed_float16"))
-    found = layer(boxes, scores.astype("float16"), np.zeros((8, 2, 1, 3), "float16"))
-    assert found["num_detections"].numpy().tolist() == [0] * 7 + [1]
+    found = to_numpy(layer(boxes, scores.astype("float16"), np.zeros((8, 2, 1, 3), "float16")))
+    assert found["num_detections"].tolist() == [0] * 7 + [1]
     assert found["classes"][7, 0] == 79
     np.testing.assert_array_equal(found["boxes"][7, 0], boxes[7, 0])
 
@@ -184,28 +213,45 @@ def test_is_exact_when_every_candidate_passes(rng):
     assert_same(BatchKeypointNMS()(*case), reference_nms(*case), 0)
 
 
+@pytest.mark.tensorflow
 def test_tensorflows_kernel_passes_the_trial():
     """Were it to fail, a lone image would still be right, but slow."""
-    assert kernel_is_exact(tf.zeros((1, 1)))
+    from keras_landmarks._backend.tensorflow.nms import _kernel_is_exact
+
+    assert _kernel_is_exact(keras.ops.zeros((1, 1)))
 
 
+@pytest.mark.tensorflow
 def test_a_new_count_of_candidates_traces_nothing(rng):
     layer = BatchKeypointNMS()
-    traced = tf.function(lambda case, limits: layer(*case, score_threshold=limits))
+    traced = as_graph(lambda case, limits: layer(*case, score_threshold=limits))
     for lowest in (0, 0.5, 1):
         case, limits = coarse_candidates(rng, 9, 20), np.linspace(lowest, 1, 9, dtype="float32")
         assert_same(traced(case, limits), layer(*case, score_threshold=limits), 0)
     assert traced.experimental_get_tracing_count() == 1
 
 
-def test_an_eager_tape_gets_gradients_of_the_survivors():
-    scores = tf.Variable([[[0.9], [0.8], [0.1]]])
-    with tf.GradientTape() as tape:
-        found = BatchKeypointNMS()(np.array([DISJOINT]), scores, np.ones((1, 3, 1, 3)))
-    assert np.ravel(tape.gradient(found["scores"], scores)).tolist() == [1, 1, 0]
+@pytest.mark.parametrize("trace", [lambda function: function, compiled], ids=["eager", "compiled"])
+def test_gradients_reach_the_survivors_alone(trace):
+    layer = BatchKeypointNMS()
+
+    def total(*inputs):
+        found = layer(*inputs)
+        return sum(keras.ops.sum(found[name]) for name in ("boxes", "scores", "keypoints"))
+
+    boxes = np.array([[*DISJOINT, DISJOINT[1]]] * 2, "float32")
+    scores = np.array([[0.9, 0.8, 0.1, 0.7], [0, 0.7, 0.9, 0.8]], "float32")[..., None]
+    kept = np.array([[1, 1, 0, 0], [0, 0, 1, 1]])
+    for gradient in gradients(trace(total), boxes, scores, np.ones((2, 4, 1, 3), "float32")):
+        assert (gradient.reshape(2, 4, -1) == kept[..., None]).all()
 
 
+@pytest.mark.tensorflow
 def test_predict_and_kerass_own_export_need_no_xla(rng, tmp_path):
+    import tensorflow as tf
+
+    from keras_landmarks._export.formats import FORMATS
+
     case = coarse_candidates(rng, 3, 20)
     inputs = [keras.Input(x.shape[1:], name=name) for name, x in zip("abc", case, strict=True)]
     model = keras.Model(inputs, BatchKeypointNMS()(*inputs))

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keras_landmarks.layers import YoloPoseNMS
+from tests.backends import to_numpy
 from tests.layer_check import assert_same, check_layer, every_runtime
 from tests.nms_reference import as_yolo, coarse_candidates, reference_nms
 
@@ -68,8 +69,8 @@ def test_every_layout_matches_plain_loops(seed, metric, **layout):
         scores = scores[..., :1] * scores[..., 1:]
 
     options = {"metric": metric, "sigmas": [0.1, 0.3]}
-    layer = YoloPoseNMS(2, **layout, **options)
-    expected = reference_nms(boxes, scores, keypoints, **options)
+    layer = YoloPoseNMS(2, max_detections=25, **layout, **options)
+    expected = reference_nms(boxes, scores, keypoints, max_detections=25, **options)
     assert_same(layer(raw), expected, 0)
 
 
@@ -78,7 +79,7 @@ def test_the_score_is_objectness_times_class_score(threshold, scores):
     layer = YoloPoseNMS(
         1, objectness=True, channels_first=False, score_threshold=threshold, max_detections=1
     )
-    found = layer(np.array([[[5, 5, 2, 2, 0.5, 0.4, 1, 1, 1]]]))
+    found = to_numpy(layer(np.array([[[5, 5, 2, 2, 0.5, 0.4, 1, 1, 1]]])))
     np.testing.assert_allclose(found["scores"][0], scores, atol=1e-7)
 
 
@@ -92,8 +93,8 @@ def test_one_anchor_gives_one_box_in_each_declared_form():
         YoloPoseNMS(17, channels_first=False)(raw.transpose(0, 2, 1)),
         YoloPoseNMS(17, normalized_to=640)(normalized),
     ):
-        assert found["num_detections"] == 1
-        np.testing.assert_allclose(found["boxes"][0, 0], [270, 220, 370, 420])
+        assert to_numpy(found["num_detections"]) == 1
+        np.testing.assert_allclose(to_numpy(found["boxes"])[0, 0], [270, 220, 370, 420])
 
 
 def test_leaves_its_input_alone(rng):
@@ -113,8 +114,8 @@ def test_a_wrong_layout_is_explained():
 def test_normalised_boxes_beside_keypoints_in_pixels():
     raw = np.array([0.5, 0.5, 0.25, 0.5, 0.9, 300, 250, 1], "float32").reshape(1, 8, 1)
     layer = YoloPoseNMS(1, normalized_to=(320, 640), normalized="boxes")
-    found = YoloPoseNMS.from_config(layer.get_config())(raw)
-    assert found["boxes"][0, 0].numpy().tolist() == [240, 80, 400, 240]
-    assert found["keypoints"][0, 0].numpy().tolist() == [[300, 250, 1]]
+    found = to_numpy(YoloPoseNMS.from_config(layer.get_config())(raw))
+    assert found["boxes"][0, 0].tolist() == [240, 80, 400, 240]
+    assert found["keypoints"][0, 0].tolist() == [[300, 250, 1]]
     with pytest.raises(ValueError, match="needs normalized_to"):
         YoloPoseNMS(1, normalized="boxes")

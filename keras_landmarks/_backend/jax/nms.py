@@ -1,0 +1,28 @@
+"""NMS, as `tensorflow/nms.py` describes it. Eager calls are compiled too, once for each shape."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+
+from keras_landmarks._backend import nms_xla
+from keras_landmarks._backend.nms_problem import Job, Named
+
+
+@partial(jax.jit, static_argnums=0)
+def suppress(job: Job, inputs: Sequence[jax.Array], thresholds: Named) -> Named:
+    platform = nms_xla.Platform(jax.lax.population_count, _on_cpu())
+    return nms_xla.suppress(job, inputs, thresholds, platform)
+
+
+def can_skip_keras(value: Any) -> bool:
+    return isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
+
+
+def split(values: jax.Array, sizes: Sequence[int], axis: int = 0) -> Sequence[jax.Array]:
+    return jax.lax.split(values, sizes, axis)
+
+
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
