@@ -127,7 +127,7 @@ def _resize(image: PoseImage, size: int) -> tuple[np.ndarray, Labels]:
     pixels = read_rgb(image.path)
     placement = place(pixels.shape[:2], (size, size), multiple=1)
     canvas = draw_on_canvas(pixels[None], placement, fill=0)[0].numpy()
-    scale = placement.scale.numpy()
+    scale = placement.scale
     return canvas.round().astype(np.uint8), {
         "boxes": image.boxes * np.tile(scale, 2),
         "keypoints": image.keypoints * scale,

@@ -1,8 +1,10 @@
+from itertools import accumulate
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
+from keras_landmarks._backend import Tensor
 from keras_landmarks._geometry.grids import cell_centres
 from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import Float32Layer, Shape, register
@@ -63,28 +65,28 @@ class PoseHead(Float32Layer):
         )
         self.bias = self.add_weight(name="bias", shape=(channels,), initializer="zeros")
 
-    def call(self, features: tf.Tensor) -> dict[str, tf.Tensor]:
+    def call(self, features: Tensor) -> dict[str, Tensor]:
         batch, height, width, _ = sizes(features)
         classes, count = self.num_classes, self.num_keypoints
-        raw = tf.nn.conv2d(features, self.kernel, 1, "VALID") + self.bias
-        raw = tf.reshape(raw, [batch, height * width, self.bias.shape[0]])
-        class_logits, keypoint_logits, zoom, shift, extent, offsets = tf.split(
-            raw, [classes, count, 1, 2, 2, 2 * count], -1
+        raw = ops.conv(features, self.kernel, data_format="channels_last") + self.bias.value
+        raw = ops.reshape(raw, [batch, height * width, self.bias.shape[0]])
+        class_logits, keypoint_logits, zoom, shift, extent, offsets = ops.split(
+            raw, list(accumulate([classes, count, 1, 2, 2])), -1
         )
-        class_logits += START_LOGIT
-        centres = cell_centres(height, width, self.stride) + tf.zeros_like(shift)
+        class_logits = class_logits + START_LOGIT
+        centres = cell_centres(height, width, self.stride) + ops.zeros_like(shift)
         # In units of a quarter of the object's size, the raw outputs stay near 1.
-        unit = (
-            self.object_size / 4 * tf.exp(tf.clip_by_value(zoom / 2, -MAX_LOG_ZOOM, MAX_LOG_ZOOM))
-        )
-        middle, reach = centres + shift * unit, tf.abs(extent + 2) * unit
-        offsets = tf.reshape(offsets * unit, [batch, height * width, count, 2])
-        points = tf.expand_dims(centres, 2) + offsets
+        unit = self.object_size / 4 * ops.exp(ops.clip(zoom / 2, -MAX_LOG_ZOOM, MAX_LOG_ZOOM))
+        middle, reach = centres + shift * unit, ops.abs(extent + 2) * unit
+        offsets = ops.reshape(offsets * unit, [batch, height * width, count, 2])
+        points = ops.expand_dims(centres, 2) + offsets
         return {
-            "boxes": tf.concat([middle - reach, middle + reach], -1),
-            "scores": tf.sigmoid(class_logits),
-            "keypoints": tf.concat([points, tf.expand_dims(tf.sigmoid(keypoint_logits), -1)], -1),
-            "logits": tf.concat([class_logits, keypoint_logits], -1),
+            "boxes": ops.concatenate([middle - reach, middle + reach], -1),
+            "scores": ops.sigmoid(class_logits),
+            "keypoints": ops.concatenate(
+                [points, ops.expand_dims(ops.sigmoid(keypoint_logits), -1)], -1
+            ),
+            "logits": ops.concatenate([class_logits, keypoint_logits], -1),
             "centres": centres,
         }
 

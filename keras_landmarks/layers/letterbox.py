@@ -2,8 +2,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
+from keras_landmarks._backend import Tensor
 from keras_landmarks._geometry.letterbox import draw_on_canvas, height_and_width, place
 from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import Float32Layer, Shape, register
@@ -27,8 +28,8 @@ class Letterbox(Float32Layer):
 
     Example:
         >>> canvas = Letterbox(64)(keras.ops.zeros((1, 16, 32, 3), "uint8"))
-        >>> canvas["images"].shape, canvas["offset"].numpy().tolist()
-        (TensorShape([1, 64, 64, 3]), [[0.0, 16.0]])
+        >>> tuple(canvas["images"].shape), keras.ops.convert_to_numpy(canvas["offset"]).tolist()
+        ((1, 64, 64, 3), [[0.0, 16.0]])
     """
 
     def __init__(
@@ -47,16 +48,22 @@ class Letterbox(Float32Layer):
         self.fill = fill
         self.input_spec = keras.InputSpec(ndim=4)
 
-    def call(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
+    def call(self, images: Tensor) -> dict[str, Tensor]:
         batch, height, width, channels = sizes(images)
-        placement = place(tf.stack([height, width]), self.size, self.multiple)
+        known = None not in tuple(images.shape[1:3])
+        placement = place(
+            (height, width) if known else ops.stack([height, width]), self.size, self.multiple
+        )
         canvas = draw_on_canvas(images, placement, self.fill)
         canvas_size = sizes(canvas)[1:3] if self.multiple else self.size
         pairs = {"scale": placement.scale, "offset": placement.offset, "extent": placement.extent}
         return {
             # Dynamic padding loses the static sizes, which the next layer needs.
-            "images": tf.reshape(canvas, [batch, *canvas_size, channels]),
-            **{name: tf.tile(tf.reshape(xy, [1, 2]), [batch, 1]) for name, xy in pairs.items()},
+            "images": ops.reshape(canvas, [batch, *canvas_size, channels]),
+            **{
+                name: ops.tile(ops.reshape(ops.convert_to_tensor(xy), [1, 2]), [batch, 1])
+                for name, xy in pairs.items()
+            },
         }
 
     def compute_output_shape(self, images_shape: Shape) -> dict[str, Shape]:

@@ -1,8 +1,9 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
+from keras_landmarks._backend import Tensor
 from keras_landmarks._geometry.letterbox import to_image
 from keras_landmarks.layers._base import Float32Layer, register
 
@@ -26,7 +27,7 @@ class Unletterbox(Float32Layer):
         ...     "keypoints": keras.ops.array([[[[32.0, 32, 1]]]]),
         ...     "classes": keras.ops.array([[0]]),
         ... }
-        >>> Unletterbox()(detections, canvas)["boxes"].numpy().tolist()
+        >>> keras.ops.convert_to_numpy(Unletterbox()(detections, canvas)["boxes"]).tolist()
         [[[0.0, 0.0, 32.0, 16.0]]]
     """
 
@@ -34,25 +35,23 @@ class Unletterbox(Float32Layer):
         super().__init__(**kwargs)
         self.clip = clip
 
-    def call(
-        self, detections: dict[str, tf.Tensor], canvas: dict[str, tf.Tensor]
-    ) -> dict[str, tf.Tensor]:
+    def call(self, detections: dict[str, Tensor], canvas: dict[str, Tensor]) -> dict[str, Tensor]:
         scale, offset, extent = (
-            tf.reshape(canvas[name], [-1, 1, 1, 2]) for name in ("scale", "offset", "extent")
+            ops.reshape(canvas[name], [-1, 1, 1, 2]) for name in ("scale", "offset", "extent")
         )
-        real = tf.cast(detections["classes"] >= 0, tf.float32)
-        real = tf.expand_dims(tf.expand_dims(real, -1), -1)
+        real = ops.cast(detections["classes"] >= 0, "float32")
+        real = ops.expand_dims(ops.expand_dims(real, -1), -1)
 
-        def restore(points: tf.Tensor) -> tf.Tensor:
+        def restore(points: Tensor) -> Tensor:
             points = to_image(points, scale, offset * real)
-            return tf.minimum(tf.maximum(points, 0.0), extent) if self.clip else points
+            return ops.minimum(ops.maximum(points, 0.0), extent) if self.clip else points
 
         boxes, keypoints = detections["boxes"], detections["keypoints"]
-        corners = restore(tf.stack([boxes[..., :2], boxes[..., 2:]], 2))
+        corners = restore(ops.stack([boxes[..., :2], boxes[..., 2:]], 2))
         return {
             **detections,
-            "boxes": tf.concat(tf.unstack(corners, axis=2), -1),
-            "keypoints": tf.concat([restore(keypoints[..., :2]), keypoints[..., 2:]], -1),
+            "boxes": ops.concatenate(ops.unstack(corners, axis=2), -1),
+            "keypoints": ops.concatenate([restore(keypoints[..., :2]), keypoints[..., 2:]], -1),
         }
 
     def compute_output_spec(

@@ -1,11 +1,17 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import tensorflow as tf
+from keras import ops
 
-from keras_landmarks._backend import primitives
+from keras_landmarks._backend import Tensor, primitives
 from keras_landmarks._geometry.grids import cell_centres, xy_to_cells
-from keras_landmarks._ops.pose_targets import Objects, inside_boxes, nearest, read_objects
+from keras_landmarks._ops.pose_targets import (
+    Objects,
+    inside_boxes,
+    nearest,
+    of_owners,
+    read_objects,
+)
 from keras_landmarks._ops.tensors import sizes
 
 # An object is predicted by the cells within this share of its size from its box's centre.
@@ -14,6 +20,7 @@ CORE = 0.22
 LOWEST_SCORE = 0.25
 # Cells of the vote grid vote for a keypoint within this many cells.
 VOTE_RADIUS = 2.0
+TOO_LARGE_A_CLASS = "A label's class is too large."
 WEIGHTS = {
     "score": 2.0,
     "false_alarm": 3.0,
@@ -23,6 +30,10 @@ WEIGHTS = {
     "voter": 0.5,
     "vote": 1.0,
 }
+
+#: A term of the loss as each image's sum (B,), each image's count (B,), and what is added to the
+#: batch's count before it divides the batch's sum.
+Term = tuple[Tensor, Tensor, float]
 
 
 class PoseLoss:
@@ -34,14 +45,17 @@ class PoseLoss:
     which limits the pull of wrong labels. Under `tf.distribute` each replica returns its part, and
     the parts add up to the batch's loss.
 
+    `sample_weight` multiplies what each image adds. An image of weight 0 is also left out of the
+    counts that the terms are divided by, so its labels change nothing.
+
     Args:
         sigmas: Each keypoint's tolerance in OKS.
         stride: The size of a `PoseHead` cell, in input pixels.
         vote_stride: The size of a cell of the votes, in input pixels.
 
     Shapes:
-        loss(labels, outputs) -> a scalar. Labels are as for `PoseDetector`, in input pixels.
-        Outputs are the head's, and optionally a `VoteHead`'s as well.
+        loss(labels, outputs, sample_weight (B,) or None) -> a scalar. Labels are as for
+        `PoseDetector`, in input pixels. Outputs are the head's, and optionally a `VoteHead`'s too.
     """
 
     def __init__(self, sigmas: Sequence[float], *, stride: int = 8, vote_stride: int = 4) -> None:
@@ -51,101 +65,101 @@ class PoseLoss:
         self.stride = stride
         self.vote_stride = vote_stride
 
-    def __call__(self, labels: Mapping[str, Any], outputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
+    def __call__(
+        self,
+        labels: Mapping[str, Any],
+        outputs: Mapping[str, Tensor],
+        sample_weight: Tensor | None = None,
+    ) -> Tensor:
         objects = read_objects(labels, len(self.sigmas))
         terms = self._candidate_terms(objects, outputs)
         if "probabilities" in outputs:
             terms |= self._vote_terms(objects, outputs["probabilities"], outputs["offsets"])
-        return tf.add_n([WEIGHTS[name] * term for name, term in terms.items()])
+        weights = ops.cast(1.0 if sample_weight is None else sample_weight, "float32")
+        return sum(
+            WEIGHTS[name]
+            * ops.sum(weights * sums)
+            / ops.maximum(primitives.batch_total(_ones(weights != 0) * counts) + padding, 1.0)
+            for name, (sums, counts, padding) in terms.items()
+        )
 
-    def _candidate_terms(
-        self, objects: Objects, outputs: Mapping[str, tf.Tensor]
-    ) -> dict[str, tf.Tensor]:
+    def _candidate_terms(self, objects: Objects, outputs: Mapping[str, Tensor]) -> dict[str, Term]:
         centres, num_classes = outputs["centres"][0], outputs["scores"].shape[-1]
-        tf.debugging.assert_less(objects.classes, num_classes, "A label's class is too large.")
-        middles = (objects.boxes[..., :2] + objects.boxes[..., 2:]) / 2
-        radii = tf.maximum(CORE * objects.scales, self.stride) * _ones(objects.single)
-        owners, positive = nearest(centres, middles, radii)
-        cells = tf.where(positive)
-        rows = tf.stack([cells[:, 0], tf.cast(tf.gather_nd(owners, cells), tf.int64)], -1)
-        own = Objects(*(tf.gather_nd(field, rows) for field in objects))
-        boxes, keypoints, logits = (
-            tf.gather_nd(outputs[key], cells) for key in ("boxes", "keypoints", "logits")
-        )
+        logits, seen = outputs["logits"][..., :num_classes], outputs["logits"][..., num_classes:]
+        known = objects.classes < num_classes
+        boxes = primitives.checked(objects.boxes, known, TOO_LARGE_A_CLASS)
+        radii = ops.maximum(CORE * objects.scales, self.stride)
+        middles = (boxes[..., :2] + boxes[..., 2:]) / 2
+        owners, near = nearest(centres, middles, radii * _ones(objects.single))
+        # Every cell is scored against its nearest object, so that no shape depends on the labels.
+        own, positive = Objects(*(of_owners(field, owners) for field in objects)), _ones(near)
         # Every object counts about the same, however many cells it has.
-        share = tf.square(self.stride / tf.gather_nd(radii, rows))
-        total = primitives.batch_total(share) + 1
+        share = positive * ops.square(self.stride / of_owners(radii, owners))
 
-        errors = _length(keypoints[..., :2] - own.points) / (2 * own.scales[:, None] * self.sigmas)
+        tolerances = 2 * own.scales[..., None] * ops.convert_to_tensor(self.sigmas, "float32")
+        errors = _length(outputs["keypoints"][..., :2] - own.points) / tolerances
         labelled = _ones(own.labelled)
-        per_point = labelled / tf.reduce_sum(labelled, -1, keepdims=True)
-        oks = tf.stop_gradient(tf.reduce_sum(per_point * tf.exp(-tf.square(errors) / 2), -1))
-        quality = LOWEST_SCORE + (1 - LOWEST_SCORE) * oks
-        targets = tf.scatter_nd(
-            cells,
-            tf.one_hot(own.classes, num_classes) * quality[:, None],
-            tf.shape(outputs["scores"], tf.int64),
-        )
+        per_point = labelled / ops.maximum(ops.sum(labelled, -1, keepdims=True), 1.0)
+        oks = ops.stop_gradient(ops.sum(per_point * ops.exp(-ops.square(errors) / 2), -1))
+        quality = positive * (LOWEST_SCORE + (1 - LOWEST_SCORE) * oks)
+        is_class = own.classes[..., None] == ops.arange(num_classes, dtype="int32")
+        targets = _ones(is_class) * quality[..., None]
         ignored = _ones(objects.present & ~objects.single)
-        in_ignored = inside_boxes(centres, objects.boxes) * ignored[:, None]
-        counted = tf.maximum(_ones(positive), 1 - tf.reduce_max(in_ignored, -1))
-        focal = _cross_entropy(targets, outputs["logits"][..., :num_classes])
-        focal *= tf.square(targets - outputs["scores"]) * counted[..., None]
+        in_ignored = inside_boxes(centres, boxes) * ignored[:, None]
+        counted = ops.maximum(positive, 1 - ops.max(in_ignored, -1))[..., None]
+        focal = _cross_entropy(targets, logits) * ops.square(targets - outputs["scores"]) * counted
         # The focal weighting ignores low scores, so an empty image's highest is penalised as well.
-        best = tf.reduce_max(outputs["logits"][..., :num_classes], [1, 2])
-        false_alarms = tf.nn.softplus(best) * _ones(~tf.reduce_any(objects.present, -1))
+        best = ops.max(logits, (1, 2))
+        false_alarms = ops.softplus(best) * _ones(~ops.any(objects.present, -1))
 
         per_cell = {
-            "box": tf.reduce_sum(tf.abs(boxes - own.boxes), -1) / own.scales,
-            "point": tf.reduce_sum(per_point * tf.math.log1p(errors), -1),
-            "seen": tf.reduce_mean(_cross_entropy(labelled, logits[:, num_classes:]), -1),
+            "box": ops.sum(ops.abs(outputs["boxes"] - own.boxes), -1) / own.scales,
+            "point": ops.sum(per_point * ops.log1p(errors), -1),
+            "seen": ops.mean(_cross_entropy(labelled, seen), -1),
         }
+        shares = ops.sum(share, 1)
         return {
-            "score": tf.reduce_sum(focal) / (primitives.batch_total(_ones(positive)) + 10),
-            "false_alarm": tf.reduce_sum(false_alarms) / primitives.batch_total(tf.ones_like(best)),
-            **{name: tf.reduce_sum(share * term) / total for name, term in per_cell.items()},
+            "score": (ops.sum(focal, (1, 2)), ops.sum(positive, 1), 10),
+            "false_alarm": (false_alarms, ops.ones_like(best), 0),
+            **{name: (ops.sum(share * term, 1), shares, 1) for name, term in per_cell.items()},
         }
 
     def _vote_terms(
-        self, objects: Objects, probabilities: tf.Tensor, offsets: tf.Tensor
-    ) -> dict[str, tf.Tensor]:
+        self, objects: Objects, probabilities: Tensor, offsets: Tensor
+    ) -> dict[str, Term]:
         batch, height, width, count = sizes(probabilities)
         centres = cell_centres(height, width, self.vote_stride)
-        probabilities = tf.reshape(probabilities, [batch, -1, count])
-        offsets = tf.reshape(offsets, [batch, -1, 2, count])
+        probabilities = ops.reshape(probabilities, [batch, -1, count])
+        cast = ops.transpose(ops.reshape(offsets, [batch, -1, 2, count]), [0, 3, 1, 2])
 
-        points = tf.transpose(objects.points, [0, 2, 1, 3])
-        radii = VOTE_RADIUS * self.vote_stride * tf.transpose(_ones(objects.labelled), [0, 2, 1])
-        owners, voting = nearest(centres, points, radii)
-        voters = tf.where(voting)
-        image, keypoint, cell = tf.unstack(voters, axis=1)
-        owner = tf.cast(tf.gather_nd(owners, voters), tf.int64)
-        targets = tf.gather_nd(points, tf.stack([image, keypoint, owner], -1))
-        wanted = xy_to_cells(targets, self.vote_stride)
-        wanted -= xy_to_cells(tf.gather(centres, cell), self.vote_stride)
-        cast = tf.gather_nd(tf.transpose(offsets, [0, 3, 1, 2]), voters)
+        points = ops.reshape(ops.transpose(objects.points, [0, 2, 1, 3]), [batch * count, -1, 2])
+        labelled = ops.reshape(ops.transpose(objects.labelled, [0, 2, 1]), [batch * count, -1])
+        owners, near = nearest(centres, points, VOTE_RADIUS * self.vote_stride * _ones(labelled))
+        targets = of_owners(xy_to_cells(points, self.vote_stride), owners)
+        wanted = ops.reshape(
+            targets - xy_to_cells(centres, self.vote_stride), [batch, count, -1, 2]
+        )
+        voting = ops.reshape(_ones(near), [batch, count, -1])
+        misses = ops.sum(voting * _length(cast - wanted), (1, 2))
 
-        voting = tf.transpose(_ones(voting), [0, 2, 1])
+        voting = ops.transpose(voting, [0, 2, 1])
         # An unlabelled keypoint may lie anywhere in its object's box.
         unlabelled = _ones(objects.present[..., None] & ~objects.labelled)
         known = _ones(inside_boxes(centres, objects.boxes) @ unlabelled == 0)
-        total = primitives.batch_total(voting) + 10
         likelihood = voting * probabilities + (1 - voting) * (1 - probabilities)
-        cross_entropy = -tf.math.log(likelihood + 1e-7) * tf.maximum(voting, known)
-        return {
-            "voter": tf.reduce_sum(cross_entropy) / total,
-            "vote": tf.reduce_sum(_length(cast - wanted)) / total,
-        }
+        cross_entropy = -ops.log(likelihood + 1e-7) * ops.maximum(voting, known)
+        voters = ops.sum(voting, (1, 2))
+        return {"voter": (ops.sum(cross_entropy, (1, 2)), voters, 10), "vote": (misses, voters, 10)}
 
 
-def _ones(condition: tf.Tensor) -> tf.Tensor:
-    return tf.cast(condition, tf.float32)
+def _ones(condition: Tensor) -> Tensor:
+    return ops.cast(condition, "float32")
 
 
-def _length(vectors: tf.Tensor) -> tf.Tensor:
+def _length(vectors: Tensor) -> Tensor:
     """The Euclidean norm, with a finite gradient at zero."""
-    return tf.sqrt(tf.reduce_sum(tf.square(vectors), -1) + 1e-4)
+    return ops.sqrt(ops.sum(ops.square(vectors), -1) + 1e-4)
 
 
-def _cross_entropy(targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    return tf.nn.softplus(logits) - targets * logits
+def _cross_entropy(targets: Tensor, logits: Tensor) -> Tensor:
+    return ops.softplus(logits) - targets * logits

@@ -70,7 +70,9 @@ def _merge(
     coarse: keras.KerasTensor, fine: keras.KerasTensor, width: int, name: str
 ) -> keras.KerasTensor:
     coarse = PlanarConv(width, 1, use_bias=False, name=f"{name}_coarse")(coarse)
-    coarse = keras.layers.UpSampling2D(interpolation="bilinear")(coarse)
+    coarse = keras.layers.UpSampling2D(data_format="channels_last", interpolation="bilinear")(
+        coarse
+    )
     if fine.shape[-1] != width:
         fine = PlanarConv(width, 1, use_bias=False, name=f"{name}_fine")(fine)
     return convolution_unit(keras.layers.Add()([coarse, fine]), width, 3, 1, name)

@@ -25,17 +25,25 @@ METRIC_ARGUMENTS = ("metrics", "weighted_metrics")
 
 
 def _with_host_labels(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Keras's method, with the labels that it is given as arrays passed through `host_labels`."""
+    """Keras's method, with labels from arrays and generators passed through `host_labels`."""
 
     @functools.wraps(method)
     def call(self: "TaskModel", *args: Any, **kwargs: Any) -> Any:
+        def prepared(batch: Any) -> Any:
+            if inspect.isgenerator(batch):
+                return (prepared(each) for each in batch)
+            if isinstance(batch, tuple | list) and len(batch) > 1:
+                return (batch[0], self.host_labels(batch[1]), *batch[2:])
+            return batch
+
         bound = inspect.signature(method).bind(self, *args, **kwargs)
         given = bound.arguments
         if "y" in given:
             given["y"] = self.host_labels(given["y"])
-        held_out = given.get("validation_data")
-        if isinstance(held_out, tuple | list) and len(held_out) > 1:
-            given["validation_data"] = (held_out[0], self.host_labels(held_out[1]), *held_out[2:])
+        if inspect.isgenerator(given.get("x")):
+            given["x"] = prepared(given["x"])
+        if "validation_data" in given:
+            given["validation_data"] = prepared(given["validation_data"])
         return method(*bound.args, **bound.kwargs)
 
     return call
@@ -73,7 +81,7 @@ class TaskModel(ClonesAsItself, training.Steps, keras.Model):
         return labels
 
     def host_labels(self, labels: Any) -> Any:
-        """Prepares the labels that `fit` or `evaluate` is given as arrays, before any step."""
+        """Prepares the labels that `fit` or `evaluate` is given, before Keras batches them."""
         return stack_lists(labels, pad=self.labels_list_objects)
 
     fit = _with_host_labels(keras.Model.fit)
@@ -123,7 +131,11 @@ class TaskModel(ClonesAsItself, training.Steps, keras.Model):
         loss = self.network_loss(inputs, labels, training, weights)
         for penalty in self.losses:
             loss = loss + ops.sum(ops.cast(penalty, "float32")) / replicas
-        examples = sizes(keras.tree.flatten(inputs)[0])[0]
+        if weights is None:
+            examples = sizes(keras.tree.flatten(inputs)[0])[0]
+        else:
+            # The losses leave out examples of weight 0, so the mean over batches does as well.
+            examples = primitives.batch_total(ops.cast(weights != 0, "float32"))
         loss_tracker(self).update_state(ops.stop_gradient(loss) * replicas, sample_weight=examples)
         return loss
 

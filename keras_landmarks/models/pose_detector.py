@@ -3,8 +3,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
+from keras_landmarks._backend import Tensor
 from keras_landmarks._geometry.keypoints import DEFAULT_SIGMA
 from keras_landmarks._ops.pose_targets import labels_on_canvas
 from keras_landmarks.layers._base import register
@@ -13,7 +14,7 @@ from keras_landmarks.layers.batch_keypoint_nms import BatchKeypointNMS
 from keras_landmarks.layers.letterbox import Letterbox
 from keras_landmarks.layers.unletterbox import Unletterbox
 from keras_landmarks.layers.vote_aggregation import VoteAggregation2D
-from keras_landmarks.losses._pose_loss import PoseLoss
+from keras_landmarks.losses._pose_loss import TOO_LARGE_A_CLASS, PoseLoss
 from keras_landmarks.models._config import HasMetadata
 from keras_landmarks.models._pose_network import (
     CANDIDATE_STRIDE,
@@ -22,7 +23,7 @@ from keras_landmarks.models._pose_network import (
     pose_network,
     stage_strides,
 )
-from keras_landmarks.models._task_model import TaskModel
+from keras_landmarks.models._task_model import TaskModel, images_of
 
 VOTE_THRESHOLD = 0.05
 
@@ -39,6 +40,8 @@ class PoseDetector(HasMetadata, TaskModel):
       value of 0 means unlabelled too.
     - Optionally "classes" (B, M), where -1 is padding; "crowd" (B, M); and "areas" (B, M) for
       OKS, which default to the areas of the boxes.
+
+    Labels may also be ragged along M, as one array for each image or as a `tf.RaggedTensor`.
 
     Args:
         num_keypoints: The number of keypoints of an object, K.
@@ -60,9 +63,12 @@ class PoseDetector(HasMetadata, TaskModel):
 
     Example:
         >>> model = PoseDetector(5, image_size=64, max_detections=10)
-        >>> model(keras.ops.zeros((2, 30, 50, 3), "uint8"))["keypoints"].shape
-        TensorShape([2, 10, 5, 3])
+        >>> model(keras.ops.zeros((2, 30, 50, 3), "uint8"))["keypoints"].shape == (2, 10, 5, 3)
+        True
     """
+
+    labels_list_objects = True
+    cloned_attributes = ("_pose_loss", "_options", "_metadata_text")
 
     def __init__(
         self,
@@ -117,13 +123,20 @@ class PoseDetector(HasMetadata, TaskModel):
             detections = KeypointRefine(stride=VOTE_STRIDE)(detections, heatmaps)
         super().__init__(images, Unletterbox()(detections, canvas), name=name, **kwargs)
 
-        self.letterbox = letterbox
-        self.network = network
         self._pose_loss = PoseLoss(sigmas, stride=CANDIDATE_STRIDE, vote_stride=VOTE_STRIDE)
         options = {**shape, **suppression, "image_size": int(image_size), "refine": refine}
         # Stored as text, so that Keras does not wrap the list of sigmas in order to track it.
         self._options = json.dumps(options)
         self.metadata = dict(metadata or {})
+
+    @property
+    def letterbox(self) -> Letterbox:
+        return self.layers[1]
+
+    @property
+    def network(self) -> keras.Model:
+        """The model from a canvas to undecoded candidates and votes."""
+        return self.get_layer("network")
 
     @property
     def backbone(self) -> keras.Model:
@@ -138,13 +151,23 @@ class PoseDetector(HasMetadata, TaskModel):
     def network_loss(
         self,
         inputs: Any,
-        labels: dict[str, tf.Tensor],
+        labels: dict[str, Tensor],
         training: bool,
-        sample_weight: tf.Tensor | None = None,
-    ) -> tf.Tensor:
-        canvas = self.letterbox(inputs["images"] if isinstance(inputs, Mapping) else inputs)
+        sample_weight: Tensor | None = None,
+    ) -> Tensor:
+        canvas = self.letterbox(images_of(inputs))
         outputs = self.network(canvas["images"], training=training)
-        return self._pose_loss(labels_on_canvas(labels, canvas["scale"], canvas["offset"]), outputs)
+        on_canvas = labels_on_canvas(labels, canvas["scale"], canvas["offset"])
+        return self._pose_loss(on_canvas, outputs, sample_weight)
+
+    def host_labels(self, labels: Any) -> Any:
+        labels = super().host_labels(labels)
+        # The loss checks this too, but a compiled step cannot fail on values.
+        if isinstance(labels, Mapping) and "classes" in labels:
+            count = json.loads(self._options)["num_classes"]
+            if (ops.convert_to_numpy(labels["classes"]) >= count).any():
+                raise ValueError(f"{TOO_LARGE_A_CLASS} The model has num_classes={count}.")
+        return labels
 
     def get_config(self) -> dict[str, Any]:
         backbone = keras.saving.serialize_keras_object(self.backbone)

@@ -1,31 +1,49 @@
+from functools import partial
+
+import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from keras_landmarks.layers._pose_head import PoseHead
 from keras_landmarks.layers.vote_head import VoteHead
 from keras_landmarks.losses._pose_loss import PoseLoss
+from tests.backends import BACKEND, gradients, to_numpy
 
 BOX = [8.0, 8, 32, 32]
 POINTS = [[12.0, 14], [26, 24]]
 NAN = [np.nan, np.nan]
+COARSE, FINE = (
+    np.random.default_rng(n).normal(size=(2, 6 * n, 8 * n, 4)).astype("f") for n in (1, 2)
+)
 
 
 @pytest.fixture(scope="module")
-def run():
-    """Labels of one 48 x 64 image -> the loss, and its gradient's size at each cell."""
+def loss_of():
+    """Labels of 48 x 64 images, the features that the two heads read, and weights -> the loss."""
+    keras.utils.set_random_seed(0)
     head, votes = PoseHead(2, num_classes=2, object_size=24), VoteHead(2, radius=1)
-    rng = np.random.default_rng(0)
-    coarse, fine = (tf.constant(rng.normal(size=(1, 6 * n, 8 * n, 4)), tf.float32) for n in (1, 2))
+    head(COARSE), votes(FINE)
+
+    def loss_of(labels, coarse, fine, weights=None):
+        return PoseLoss([0.05, 0.1])(labels, {**head(coarse), **votes(fine)}, weights)
+
+    return loss_of
+
+
+@pytest.fixture(scope="module")
+def run(loss_of):
+    """Labels of one image -> the loss, and its gradient's size at each cell."""
+    if BACKEND == "jax":
+        import jax
+
+        loss_of = jax.jit(loss_of)
 
     def run(**labels):
-        with tf.GradientTape() as tape:
-            tape.watch([coarse, fine])
-            labels = {key: np.array([values]) for key, values in labels.items()}
-            loss = PoseLoss([0.05, 0.1])(labels, {**head(coarse), **votes(fine)})
-        gradients = [np.abs(g).sum(-1)[0] for g in tape.gradient(loss, [coarse, fine])]
-        assert np.isfinite(loss) and all(np.isfinite(g).all() for g in gradients)
-        return float(loss), *gradients
+        labels = {key: np.array([values]) for key, values in labels.items()}
+        loss = float(to_numpy(loss_of(labels, COARSE[:1], FINE[:1])))
+        found = gradients(lambda *features: loss_of(labels, *features), COARSE[:1], FINE[:1])
+        assert np.isfinite(loss) and all(np.isfinite(g).all() for g in found)
+        return loss, *(np.abs(g).sum(-1)[0] for g in found)
 
     return run
 
@@ -60,8 +78,24 @@ def test_a_crowd_is_neither_object_nor_background(run, labels):
         np.testing.assert_array_equal(gradient > 0, expected)
 
 
-def test_wrong_labels_are_named(run):
+def test_an_image_of_weight_zero_might_as_well_be_absent(loss_of, run):
+    labels = {
+        "boxes": np.float32([[BOX], [[0, 0, 60, 45]]]),
+        "keypoints": np.float32([[POINTS]] * 2),
+    }
+    _, *expected = run(boxes=[BOX], keypoints=[POINTS])
+    weighted = partial(loss_of, labels, weights=np.float32([2, 0]))
+    for found, wanted in zip(gradients(weighted, COARSE, FINE), expected, strict=True):
+        np.testing.assert_allclose(np.abs(found).sum(-1)[0], 2 * wanted, rtol=1e-3)
+        assert not found[1].any()
+
+
+def test_wrong_labels_are_named(loss_of):
+    def run(**labels):
+        loss_of({key: np.array([x]) for key, x in labels.items()}, COARSE[:1], FINE[:1])
+
     with pytest.raises(ValueError, match="2 keypoints"):
         run(boxes=[BOX], keypoints=[POINTS * 2])
-    with pytest.raises(tf.errors.InvalidArgumentError, match="class is too large"):
+    # TensorFlow raises an error of its own.
+    with pytest.raises(Exception, match="class is too large"):
         run(boxes=[BOX], keypoints=[POINTS], classes=[2])

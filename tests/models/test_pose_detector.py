@@ -1,31 +1,49 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from keras_landmarks.models._pose_network import light_backbone
 from keras_landmarks.models.pose_detector import PoseDetector
 from keras_landmarks.models.resnet import resnet
+from tests.backends import BACKEND
 from tests.layer_check import assert_same, every_runtime
-from tests.pose_data import draw_scene
+from tests.model_check import check_model
 
 STEPS = 300
+CORNERS = {-10: (255, 0, 0), 8 - 6j: (0, 255, 0), 8 + 6j: (0, 255, 0)}
+
+
+def draw_scene(rng, count):
+    """Pixels, boxes, keypoints and classes of up to two white or black discs with three dots."""
+    pixels = np.full((64, 96, 3), (20.0, 40, 90))
+    grid = np.arange(96) + 0.5 + 1j * (np.arange(64)[:, None] + 0.5)
+    centres = rng.permutation([24 + 32j, 72 + 32j])[:count]
+    centres += rng.uniform(-7, 7, (count, 2)) @ [1, 1j]
+    points = centres[:, None] + list(CORNERS) * np.exp(1j * rng.uniform(-0.4, 0.4, (count, 1)))
+    classes = rng.integers(2, size=count)
+    for centre, corners, label in zip(centres, points, classes, strict=True):
+        colours = [255 * (1 - label), *CORNERS.values()]
+        for middle, radius, colour in zip([centre, *corners], (7, 3, 3, 3), colours, strict=True):
+            pixels += np.clip(radius - np.abs(grid - middle), 0, 1)[..., None] * (colour - pixels)
+    keypoints = np.stack([points.real, points.imag], -1)
+    boxes = np.hstack([keypoints.min(1) - 4, keypoints.max(1) + 4])
+    return pixels.round().astype("uint8"), boxes, keypoints, classes
 
 
 def doubled(images):
     return images.repeat(2, axis=-2).repeat(2, axis=-3)
 
 
-def batches(rng):
-    """At twice the working size, so that labels must follow the letterbox."""
-    while True:
-        images, labels = [], {"boxes": [], "keypoints": [], "classes": []}
-        for count in (2, 2, 1, 0):
-            pixels, boxes, keypoints, classes = draw_scene(rng, count)
-            images.append(doubled(pixels))
-            for key, values in zip(labels, (2 * boxes, 2 * keypoints, classes), strict=True):
-                labels[key].append(np.concatenate([values, np.zeros((2, *values.shape[1:]))])[:2])
-        yield np.array(images), {key: np.float32(values) for key, values in labels.items()}
+def scenes(rng, counts):
+    """At twice the working size, so that labels must follow the letterbox. They are ragged."""
+    images, boxes, keypoints, classes = zip(*[draw_scene(rng, n) for n in counts], strict=True)
+    labels = {"boxes": [2 * x for x in boxes], "keypoints": [2 * x for x in keypoints]}
+    return doubled(np.array(images)), {**labels, "classes": list(classes)}
+
+
+def tiny(**options):
+    backbone = light_backbone((8, 8), (0, 1))
+    return PoseDetector(3, image_size=32, backbone=backbone, width=8, max_detections=4, **options)
 
 
 @pytest.fixture(scope="module")
@@ -43,10 +61,10 @@ def model():
         metadata={"names": ["a", "b", "c"]},
     )
     model.compile(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.02, STEPS)))
-    data = batches(np.random.default_rng(0))
-    history = model.fit(
-        data, shuffle=False, steps_per_epoch=STEPS, validation_data=next(data), verbose=0
-    )
+    rng = np.random.default_rng(0)
+    images, labels = scenes(rng, [2, 2, 1, 0] * (STEPS // 2))
+    held_out = scenes(rng, [2, 2, 1, 0])
+    history = model.fit(images, labels, 4, 2, shuffle=False, validation_data=held_out, verbose=0)
     assert np.isfinite(history.history["val_loss"]).all()
     return model
 
@@ -54,6 +72,13 @@ def model():
 @pytest.fixture(scope="module")
 def runtimes(model, tmp_path_factory):
     return every_runtime(model, tmp_path_factory.mktemp("pose"))
+
+
+def test_passes_the_model_check(rng, tmp_path):
+    images, labels = scenes(rng, [2, 2, 2])
+    labels = {key: np.float32(values) for key, values in labels.items()}
+    options = {"num_classes": 2, "score_threshold": 0.0, "metadata": {"names": ["a", "b", "c"]}}
+    check_model(lambda: tiny(**options), images, labels, tmp_path)
 
 
 def test_fit_learns_objects_classes_and_keypoints_in_the_images_own_pixels(runtimes):
@@ -75,23 +100,24 @@ def test_every_runtime_agrees_on_any_batch_and_size(runtimes, rng):
         expected = runtimes["keras"]({"images": batch})
         for name, runtime in runtimes.items():
             assert_same(runtime({"images": batch}), expected, atol=0.01, where=name)
-            shown = {"image_size": [96, 96], "score_threshold": 0.4}
-            assert runtime.metadata == {"names": ["a", "b", "c"], **shown}
+    if BACKEND == "tensorflow":
+        shown = {"names": ["a", "b", "c"], "image_size": [96, 96], "score_threshold": 0.4}
+        assert all(runtime.metadata == shown for runtime in runtimes.values())
 
 
 def test_with_options_keeps_the_weights(model, runtimes, rng):
     images = draw_scene(rng, 2)[0][None]
     best = runtimes["keras"]({"images": images})["keypoints"][:, :1]
     np.testing.assert_allclose(
-        model.with_options(max_detections=1)(images)["keypoints"], best, atol=1e-3
+        model.with_options(max_detections=1).predict_on_batch(images)["keypoints"], best, atol=1e-3
     )
 
 
 def test_a_reloaded_model_goes_on_training(model, tmp_path, rng):
     model.save(tmp_path / "model.keras")
     reloaded = keras.saving.load_model(tmp_path / "model.keras")
-    assert np.isfinite(reloaded.train_on_batch(*next(batches(rng))))
-    assert int(reloaded.optimizer.iterations) == STEPS + 1
+    assert np.isfinite(reloaded.train_on_batch(*scenes(rng, [2, 0])))
+    assert int(reloaded.optimizer.iterations.numpy()) == STEPS + 1
 
 
 def test_a_backbone_with_other_strides_is_refused():
@@ -99,14 +125,34 @@ def test_a_backbone_with_other_strides_is_refused():
         PoseDetector(3, backbone=resnet(widths=(4, 4), blocks=1, stride=(2, 4)))
 
 
+def test_a_class_beyond_the_models_is_refused_also_when_compiled(rng):
+    model, (images, labels) = tiny(), scenes(rng, [1])
+    model.compile()
+    with pytest.raises(ValueError, match=r"class is too large.*num_classes=1"):
+        model.fit(images, {**labels, "classes": np.ones((1, 1))})
+
+
+@pytest.mark.tensorflow
+def test_ragged_batches_of_a_dataset_are_padded(model, rng):
+    import tensorflow as tf
+
+    images, labels = scenes(rng, [2, 0, 1, 1])
+    ragged = {
+        key: tf.RaggedTensor.from_row_lengths(np.concatenate(rows), [2, 0, 1, 1])
+        for key, rows in labels.items()
+    }
+    dataset = tf.data.Dataset.from_tensors((images, ragged))
+    expected = model.evaluate(images, labels, verbose=0)
+    assert model.evaluate(dataset, verbose=0) == pytest.approx(expected, rel=1e-5)
+
+
 def test_mixed_precision_trains_and_decodes_in_float32(rng):
     keras.config.set_dtype_policy("mixed_float16")
     try:
-        model = PoseDetector(
-            3, num_classes=2, image_size=32, backbone=light_backbone((8, 8), (0, 1)), width=8
-        )
+        model = tiny(num_classes=2)
     finally:
         keras.config.set_dtype_policy("float32")
-    images, labels = next(batches(rng))
-    assert model(images)["keypoints"].dtype == tf.float32
-    assert np.isfinite(model.network_loss(images, labels, training=True))
+    images, labels = scenes(rng, [2, 0])
+    assert model.predict_on_batch(images)["keypoints"].dtype == np.float32
+    model.compile()
+    assert np.isfinite(model.train_on_batch(images, labels))

@@ -2,10 +2,11 @@ import keras
 import numpy as np
 import pytest
 
-from keras_landmarks.data import Augmentation, landmark_crops
 from keras_landmarks.metrics import SuccessRate
 from keras_landmarks.models import VoteLandmarker, resnet, unet
+from tests.backends import BACKEND
 from tests.layer_check import assert_same, every_runtime
+from tests.model_check import check_model
 
 
 def spots(count, shape, rng):
@@ -15,27 +16,56 @@ def spots(count, shape, rng):
     return np.exp(-squares / 12)[..., None].astype("float32"), points.astype("float32")
 
 
-def test_learns_from_points_goes_on_after_reloading_and_exports(rng, tmp_path):
+def learner():
     keras.utils.set_random_seed(0)
     model = VoteLandmarker(unet((None, None, 1), widths=(12, 16), blocks=0), 1, radius=4)
     model.compile(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.02, 300)))
+    return model
+
+
+def test_passes_the_model_check(rng, tmp_path):
+    images, points = spots(3, (12, 14), rng)
+    check_model(
+        lambda: VoteLandmarker(unet((None, None, 1), widths=(4, 4), blocks=0), 2, radius=4),
+        images,
+        {"points": np.concatenate([points, points + 1], 1)},
+        tmp_path,
+    )
+
+
+def test_learns_from_arrays_goes_on_after_reloading_and_exports(rng, tmp_path):
+    model, (seen, labels) = learner(), spots(1200, (20, 20), rng)
+    images, points = spots(8, (27, 34), rng)
+    held_out = images, {"points": points}
+    history = model.fit(seen, {"points": labels}, batch_size=4, validation_data=held_out, verbose=0)
+    assert history.history["val_mean_distance"][0] < 0.4
+
+    runtimes = every_runtime(model, tmp_path)
+    assert BACKEND != "tensorflow" or list(runtimes["tflite"].inputs) == ["images"]
+    for batch in (images, images[:1, 2:]):
+        expected = model.predict_on_batch(batch)
+        for name, runtime in runtimes.items():
+            assert_same(runtime({"images": batch}), expected, 1e-3, where=name)
+    reloaded = keras.saving.load_model(tmp_path / "model.keras")
+    for each in (model, reloaded):
+        each.fit(seen[:4], {"points": labels[:4]}, batch_size=4, verbose=0)
+    assert int(reloaded.optimizer.iterations.numpy()) == 301
+    for found, wanted in zip(reloaded.get_weights(), model.get_weights(), strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-5)
+
+
+@pytest.mark.tensorflow
+def test_learns_from_augmented_crops(rng):
+    from keras_landmarks.data import Augmentation, landmark_crops
+
     dataset = landmark_crops(
         *spots(20, (24, 24), rng), crop_size=(20, 20), augmentation=Augmentation(noise=0)
     )
     images, points = spots(8, (27, 34), rng)
-    history = model.fit(
+    history = learner().fit(
         dataset, steps_per_epoch=300, validation_data=(images, {"points": points}), verbose=0
     )
     assert history.history["val_mean_distance"][0] < 0.4
-
-    runtimes = every_runtime(model, tmp_path)
-    assert list(runtimes["tflite"].inputs) == ["images"]
-    for batch in (images, images[:1, 2:]):
-        for name, runtime in runtimes.items():
-            assert_same(runtime({"images": batch}), model(batch), 1e-3, where=name)
-    reloaded = keras.saving.load_model(tmp_path / "model.keras")
-    reloaded.fit(dataset, steps_per_epoch=1, verbose=0)
-    assert reloaded.optimizer.iterations == 301
 
 
 def test_trains_in_3d_with_its_defaults_and_with_given_metrics(rng):
@@ -66,4 +96,4 @@ def test_a_sequential_backbone_reloads(tmp_path, rng):
     model.save(tmp_path / "model.keras")
     images = rng.random((1, 12, 10, 1), "float32")
     reloaded = keras.saving.load_model(tmp_path / "model.keras")
-    np.testing.assert_array_equal(reloaded(images)["points"], model(images)["points"])
+    assert_same(reloaded.predict_on_batch(images), model.predict_on_batch(images), 0)
