@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from keras_landmarks.data import make_phantom
-from keras_landmarks.io import Scan
+from keras_landmarks._ops.phantoms import draw_phantom
 
 AIR = -1000.0
 
 
 def hounsfield_phantom(seed=300, noise=0.03):
     """32^3, with the shell at 1000."""
-    scan, _ = make_phantom(seed, spacing=1.5, noise=noise)
-    return Scan(scan.array * 2000 + AIR, scan.affine)
+    scan = draw_phantom(seed, spacing=1.5, noise=noise)
+    return scan._replace(array=scan.array * 2000 + AIR)
 
 
 def region(name, shape):

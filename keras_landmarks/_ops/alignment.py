@@ -1,9 +1,19 @@
 """Aligns a shape to points by rotation, scale and translation, in builtin TFLite ops."""
 
-import numpy as np
-import tensorflow as tf
+import itertools
 
-from keras_landmarks._geometry.tensor_affines import apply_matrix, compose, multiply, transform
+import numpy as np
+from keras import ops
+
+from keras_landmarks._backend import Tensor, primitives, scans
+from keras_landmarks._geometry.tensor_affines import (
+    apply_matrix,
+    compose,
+    floats,
+    identity,
+    multiply,
+    transform,
+)
 
 SQUARINGS = 20
 REWEIGHTINGS = 6
@@ -27,68 +37,81 @@ def _quaternion_basis() -> np.ndarray:
 QUATERNION_BASIS = _quaternion_basis()
 
 
-def nearest_rotation(matrices: tf.Tensor) -> tf.Tensor:
+def cube_rotations() -> np.ndarray:
+    """The 24 rotations that map a cube onto itself, the identity first."""
+    matrices = [
+        np.eye(3)[list(order)] * signs
+        for order in itertools.permutations(range(3))
+        for signs in itertools.product((1, -1), repeat=3)
+    ]
+    return np.array([matrix for matrix in matrices if np.linalg.det(matrix) > 0], np.float32)
+
+
+def nearest_rotation(matrices: Tensor) -> Tensor:
     """The proper rotation nearest to each of (N, 3, 3) matrices.
 
     Its quaternion q is the leading eigenvector of Horn's matrix. Squaring that matrix repeatedly
     converges to outer(q, q), for planar and mirrored point sets too.
     """
-    flat = tf.reshape(matrices, [-1, 9])
-    flat /= tf.sqrt(tf.reduce_sum(tf.square(flat), 1, keepdims=True)) + 1e-20
-    horn = tf.reshape(tf.matmul(flat, QUATERNION_BASIS), [-1, 4, 4]) + 2 * tf.eye(4)
+    flat = ops.reshape(matrices, [-1, 9])
+    flat = flat / (ops.sqrt(ops.sum(ops.square(flat), 1, keepdims=True)) + 1e-20)
+    horn = ops.reshape(ops.matmul(flat, floats(QUATERNION_BASIS)), [-1, 4, 4]) + 2 * identity(4)
 
-    def square(iteration: tf.Tensor, power: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def square(_: Tensor, power: Tensor) -> Tensor:
         power = multiply(power, power)
-        return iteration + 1, power / tf.reduce_sum(power * tf.eye(4), [1, 2], keepdims=True)
+        return power / ops.sum(power * identity(4), (1, 2), keepdims=True)
 
-    _, outer = tf.while_loop(lambda iteration, _: iteration < SQUARINGS, square, (0, horn))
+    outer = ops.fori_loop(0, SQUARINGS, square, horn)
     # The largest column is a valid q, even where several rotations fit equally well.
-    column = tf.one_hot(tf.argmax(tf.reduce_sum(outer * tf.eye(4), 2), 1), 4)
-    quaternion = tf.reduce_sum(outer * tf.expand_dims(column, 1), 2)
+    column = primitives.gather(identity(4), primitives.argmax(ops.sum(outer * identity(4), 2), 1))
+    quaternion = ops.sum(outer * ops.expand_dims(column, 1), 2)
     return quaternion_rotation(quaternion)
 
 
-def quaternion_rotation(quaternions: tf.Tensor) -> tf.Tensor:
+@scans.compiled
+def quaternion_rotation(quaternions: Tensor) -> Tensor:
     """(N, 4) of any length, real part first -> (N, 3, 3)."""
-    outer = tf.reshape(tf.expand_dims(quaternions, 2) * tf.expand_dims(quaternions, 1), [-1, 16])
-    outer /= tf.reduce_sum(tf.square(quaternions), 1, keepdims=True)
-    return tf.reshape(tf.matmul(outer, QUATERNION_BASIS, transpose_b=True), [-1, 3, 3])
+    outer = ops.reshape(ops.expand_dims(quaternions, 2) * ops.expand_dims(quaternions, 1), [-1, 16])
+    outer /= ops.sum(ops.square(quaternions), 1, keepdims=True)
+    return ops.reshape(ops.matmul(outer, floats(QUATERNION_BASIS.T)), [-1, 3, 3])
 
 
+@scans.compiled
 def fit_alignment(
-    shape: tf.Tensor, points: tf.Tensor, weights: tf.Tensor, guess: tf.Tensor, stiffness: float
-) -> tf.Tensor:
+    shape: Tensor, points: Tensor, weights: Tensor, guess: Tensor, stiffness: float
+) -> Tensor:
     """The affines (N, 4, 4) that map `shape` (K, 3) onto `points` (N, K, 3), with `weights` (N, K).
 
     `guess` (N, 3, 3) decides rotation and scale where the points cannot, as when there are two.
     It weighs as much as points at a mean squared distance of `stiffness` from the centre.
     """
-    weights = tf.expand_dims(weights + 1e-9, -1)
-    weights /= tf.reduce_sum(weights, 1, keepdims=True)
-    shape_centre = tf.reduce_sum(weights * shape, 1, keepdims=True)
-    centre = tf.reduce_sum(weights * points, 1, keepdims=True)
+    weights = ops.expand_dims(weights + 1e-9, -1)
+    weights /= ops.sum(weights, 1, keepdims=True)
+    shape_centre = ops.sum(weights * shape, 1, keepdims=True)
+    centre = ops.sum(weights * points, 1, keepdims=True)
     arms = shape - shape_centre
-    products = tf.expand_dims(weights * (points - centre), -1) * tf.expand_dims(arms, -2)
-    covariance = tf.reduce_sum(products, 1) + guess * (stiffness / 3)
+    products = ops.expand_dims(weights * (points - centre), -1) * ops.expand_dims(arms, -2)
+    covariance = ops.sum(products, 1) + guess * (stiffness / 3)
     rotation = nearest_rotation(covariance)
-    size = tf.reduce_sum(weights * tf.square(arms), [1, 2], keepdims=True) + stiffness
-    scale = tf.reduce_sum(rotation * covariance, [1, 2], keepdims=True) / size
-    matrix = rotation * tf.minimum(tf.maximum(scale, SCALE_RANGE[0]), SCALE_RANGE[1])
-    return compose(matrix, tf.squeeze(centre - apply_matrix(matrix, shape_centre), 1))
+    size = ops.sum(weights * ops.square(arms), (1, 2), keepdims=True) + stiffness
+    scale = ops.sum(rotation * covariance, (1, 2), keepdims=True) / size
+    matrix = rotation * ops.minimum(ops.maximum(scale, SCALE_RANGE[0]), SCALE_RANGE[1])
+    return compose(matrix, ops.squeeze(centre - apply_matrix(matrix, shape_centre), 1))
 
 
+@scans.compiled
 def fit_alignment_robustly(
-    shape: tf.Tensor, points: tf.Tensor, weights: tf.Tensor, guess: tf.Tensor, tolerance: float
-) -> tuple[tf.Tensor, tf.Tensor]:
+    shape: Tensor, points: Tensor, weights: Tensor, guess: Tensor, tolerance: float
+) -> tuple[Tensor, Tensor]:
     """`fit_alignment` without outliers. Also returns each point's agreement (N, K), 0 to 1."""
 
-    def refit(iteration: tf.Tensor, _: tf.Tensor, agreement: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    def refit(iteration: Tensor, _: Tensor, agreement: Tensor) -> tuple[Tensor, ...]:
         alignment = fit_alignment(shape, points, weights * agreement, guess, (tolerance / 20) ** 2)
-        squared = tf.reduce_sum(tf.square(transform(alignment, shape) - points), -1)
+        squared = ops.sum(ops.square(transform(alignment, shape) - points), -1)
         # The tolerance starts wide, so that a first fit that outliers have spoilt can recover.
-        width = tolerance * tf.maximum(4.0 - tf.cast(iteration, tf.float32), 1.0)
-        return iteration + 1, alignment, tf.square(1 / (1 + squared / width**2))
+        width = tolerance * ops.maximum(4.0 - ops.cast(iteration, "float32"), 1.0)
+        return iteration + 1, alignment, ops.square(1 / (1 + squared / width**2))
 
-    start = (0, compose(guess, points[:, 0]), tf.ones_like(weights))
-    _, alignment, agreement = tf.while_loop(lambda done, *_: done < REWEIGHTINGS, refit, start)
+    start = (0, compose(guess, points[:, 0]), ops.ones_like(weights))
+    _, alignment, agreement = ops.while_loop(lambda done, *_: done < REWEIGHTINGS, refit, start)
     return alignment, agreement

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
-import tensorflow as tf
-
+from keras_landmarks._backend import Tensor
+from keras_landmarks._geometry.tensor_affines import identity
 from keras_landmarks._ops.draws import Draws
 
 
@@ -28,9 +28,9 @@ class Augmentation:
     intensity: float = 0.4
     noise: float = 0.1
 
-    def distortions(self, count: int, rank: int, draws: Draws) -> tf.Tensor:
+    def distortions(self, count: int, rank: int, draws: Draws) -> Tensor:
         """(count, rank, rank) matrices of scale and shear."""
-        sheared = tf.eye(rank) + self.shear * draws.normal([count, rank, rank])
+        sheared = identity(rank) + self.shear * draws.normal([count, rank, rank])
         return sheared * draws.factor([count, 1, 1], self.scale)
 
 

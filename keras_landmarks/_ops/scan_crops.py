@@ -1,13 +1,16 @@
 """Random training crops of one labelled scan, for `ScanLandmarker`'s two networks."""
 
-import tensorflow as tf
+from keras import ops
 
+from keras_landmarks._backend import Tensor, primitives, scans
 from keras_landmarks._geometry.anatomy import MAX_SEARCHED_TILT, Anatomy
 from keras_landmarks._geometry.grids import centre_of
 from keras_landmarks._geometry.tensor_affines import (
     apply_matrix,
     centred_grid,
     compose,
+    floats,
+    identity,
     invert,
     multiply,
     transform,
@@ -17,7 +20,7 @@ from keras_landmarks._ops.augmentation import ScanAugmentation
 from keras_landmarks._ops.draws import Draws
 from keras_landmarks._ops.scans import Volume, compress
 
-Crops = dict[str, tf.Tensor]
+Crops = dict[str, Tensor]
 
 # A label this far outside a crop teaches the network that the landmark is absent.
 ABSENT = 1e4
@@ -27,7 +30,7 @@ NOISE_CHANCE = 0.02
 
 def coarse_crops(
     volume: Volume,
-    points_mm: tf.Tensor,
+    points_mm: Tensor,
     count: int,
     anatomy: Anatomy,
     augmentation: ScanAugmentation,
@@ -46,23 +49,24 @@ def coarse_crops(
     steps *= spacing * draws.factor([count, 1, 1], 0.1)
 
     # Crops are shifted towards a random landmark, in case the specimen is larger than a crop.
-    middle, expected = alignment[:3, 3], transform(alignment, anatomy.shape)
-    toward = tf.gather(expected, draws.labelled_point(count, points_mm))
+    middle, expected = alignment[:3, 3], transform(alignment, floats(anatomy.shape))
+    toward = primitives.gather(expected, draws.labelled_point(count, points_mm))
     centres = middle + (toward - middle) * draws.uniform([count, 1]) ** 2
     centres += draws.normal([count, 3]) * (size * spacing / 12)
     grids = centred_grid(steps, centres, [size] * 3)
 
-    swapped = tf.gather(tf.concat([[[float("nan")] * 3], points_mm], 0), anatomy.partners + 1)
-    points = transform(invert(grids), tf.where(mirrored > 0, swapped, points_mm))
+    unlabelled = floats([[float("nan")] * 3])
+    swapped = primitives.gather(ops.concatenate([unlabelled, points_mm], 0), anatomy.partners + 1)
+    points = transform(invert(grids), ops.where(mirrored > 0, swapped, points_mm))
     crops = volume.crops(grids, [size] * 3)
     crops *= _field_of_view(draws.uniform([count], -0.1, 1.2) * size, size, draws)
     crops, is_noise = _vary_intensity(crops, augmentation, draws)
-    return {"coarse_crops": crops, "coarse_points": tf.where(wrong + is_noise > 0, ABSENT, points)}
+    return {"coarse_crops": crops, "coarse_points": ops.where(wrong + is_noise > 0, ABSENT, points)}
 
 
 def fine_crops(
     volume: Volume,
-    points_mm: tf.Tensor,
+    points_mm: Tensor,
     count: int,
     anatomy: Anatomy,
     augmentation: ScanAugmentation,
@@ -71,33 +75,33 @@ def fine_crops(
     """{"fine_crops", "fine_landmarks" (N,), "fine_points" (N, 1, 3)}: one landmark in each crop."""
     size = anatomy.fine_size
     landmarks = draws.labelled_point(count, points_mm)
-    targets = tf.gather(points_mm, landmarks)
-    partners = tf.gather(anatomy.partners, landmarks)
-    mirrored = draws.chance([count], 0.5) * tf.cast(partners >= 0, tf.float32)
+    targets = primitives.gather(points_mm, landmarks)
+    partners = primitives.gather(anatomy.partners, landmarks)
+    mirrored = draws.chance([count], 0.5) * ops.cast(partners >= 0, "float32")
     rotation = draws.rotation(count, 180.0 if anatomy.pose == "any" else augmentation.rotation)
     alignment = _true_alignment(points_mm, anatomy)
     change = multiply(rotation, augmentation.distortions(count, 3, draws))
-    axes = _crop_axes(alignment, tf.reshape(mirrored, [-1, 1, 1]), change, anatomy)
+    axes = _crop_axes(alignment, ops.reshape(mirrored, [-1, 1, 1]), change, anatomy)
     steps = anatomy.fine_spacing_mm * axes
 
     # Most crops are off centre by the coarse stage's usual error, some by more, and a few miss.
     jitter = draws.normal([count, 3]) * size * (0.06 + 0.08 * draws.chance([count, 1], 0.3))
     jitter += draws.chance([count, 1], 0.04) * draws.direction(count) * size
-    centres = targets + apply_matrix(steps, tf.expand_dims(jitter, 1))[:, 0]
+    centres = targets + apply_matrix(steps, ops.expand_dims(jitter, 1))[:, 0]
     grids = centred_grid(steps, centres, [size] * 3)
-    points = transform(invert(grids), tf.expand_dims(targets, 1))
+    points = transform(invert(grids), ops.expand_dims(targets, 1))
     wrong, wrong_rotation = _decoys(count, augmentation.fine_decoys, anatomy, draws)
     middle = alignment[:3, 3]
-    about_centre = compose(wrong_rotation, middle - tf.linalg.matvec(wrong_rotation, middle))
-    grids = tf.where(wrong > 0, multiply(about_centre, grids), grids)
+    about_centre = compose(wrong_rotation, middle - ops.sum(wrong_rotation * middle, -1))
+    grids = ops.where(wrong > 0, multiply(about_centre, grids), grids)
 
     crops = volume.crops(grids, [size] * 3)
     crops *= _field_of_view(draws.uniform([count], 0.05, 4.0) * size, size, draws)
     crops, is_noise = _vary_intensity(crops, augmentation, draws)
     return {
         "fine_crops": crops,
-        "fine_landmarks": tf.where(mirrored > 0, partners, landmarks),
-        "fine_points": tf.where(wrong + is_noise > 0, ABSENT, points),
+        "fine_landmarks": ops.where(mirrored > 0, partners, landmarks),
+        "fine_points": ops.where(wrong + is_noise > 0, ABSENT, points),
     }
 
 
@@ -105,52 +109,48 @@ def with_thicker_slices(
     volume: Volume, anatomy: Anatomy, augmentation: ScanAugmentation, draws: Draws
 ) -> Volume:
     """Sometimes resamples the volume as a coarser scanner would give it, mainly along one axis."""
-    thick = tf.one_hot(draws.choice(1, tf.ones(3))[0], 3) * draws.uniform([], 0.3, 1.2)
+    thick = identity(3)[draws.choice(1, floats([1, 1, 1]))[0]] * draws.uniform([], 0.3, 1.2)
     spacing = anatomy.fine_spacing_mm * (1 + thick + 0.3 * draws.uniform([]) ** 2)
     chosen = draws.uniform([]) < augmentation.thick_slices
-    return tf.cond(chosen, lambda: volume.at_spacing(spacing), lambda: volume)
+    return scans.cond(chosen, lambda: volume.at_spacing(spacing), lambda: volume)
 
 
-def _true_alignment(points_mm: tf.Tensor, anatomy: Anatomy) -> tf.Tensor:
-    labelled = tf.reduce_all(tf.math.is_finite(points_mm), -1, keepdims=True)
+def _true_alignment(points_mm: Tensor, anatomy: Anatomy) -> Tensor:
+    labelled = ops.all(ops.isfinite(points_mm), -1, keepdims=True)
     alignment = fit_alignment(
-        anatomy.shape,
-        tf.where(labelled, points_mm, 0.0)[tf.newaxis],
-        tf.cast(tf.transpose(labelled), tf.float32),
-        tf.eye(3, batch_shape=[1]),
+        floats(anatomy.shape),
+        ops.where(labelled, points_mm, 0.0)[None],
+        ops.cast(ops.transpose(labelled), "float32"),
+        identity(3)[None],
         anatomy.fine_spacing_mm**2,
     )[0]
-    return alignment if anatomy.pose == "aligned" else compose(tf.eye(3), alignment[:3, 3])
+    return alignment if anatomy.pose == "aligned" else compose(identity(3), alignment[:3, 3])
 
 
-def _decoys(
-    count: int, share: float, anatomy: Anatomy, draws: Draws
-) -> tuple[tf.Tensor, tf.Tensor]:
+def _decoys(count: int, share: float, anatomy: Anatomy, draws: Draws) -> tuple[Tensor, Tensor]:
     """Which crops (N, 1, 1) are misaligned, as most in the search are, and by which rotations."""
     chosen = draws.chance([count, 1, 1], share if anatomy.pose == "aligned" else 0.0)
     return chosen, draws.rotation_by(draws.uniform([count], 110, 180))
 
 
-def _crop_axes(
-    alignment: tf.Tensor, mirrored: tf.Tensor, change: tf.Tensor, anatomy: Anatomy
-) -> tf.Tensor:
+def _crop_axes(alignment: Tensor, mirrored: Tensor, change: Tensor, anatomy: Anatomy) -> Tensor:
     """The axes (N, 3, 3) of crops in the scan's millimetres, after a random linear `change`."""
-    handedness = tf.where(mirrored > 0, anatomy.reflection, tf.eye(3))
+    handedness = ops.where(mirrored > 0, anatomy.reflection, identity(3))
     return multiply(multiply(alignment[:3, :3], handedness), change)
 
 
-def _field_of_view(distances: tf.Tensor, size: int, draws: Draws) -> tf.Tensor:
+def _field_of_view(distances: Tensor, size: int, draws: Draws) -> Tensor:
     """Masks (N, S, S, S, 1) that cut the scan off at a plane `distances` voxels from the middle."""
     normals = draws.direction(distances.shape[0])
-    line = tf.range(size, dtype=tf.float32) - centre_of(size)
+    line = ops.arange(size, dtype="float32") - centre_of(size)
     first, second, third = (normals[:, axis : axis + 1] * line for axis in range(3))
     height = first[:, :, None, None] + second[:, None, :, None] + third[:, None, None, :]
-    return tf.clip_by_value(distances[:, None, None, None] - height, 0, 1)[..., None]
+    return ops.clip(distances[:, None, None, None] - height, 0.0, 1.0)[..., None]
 
 
 def _vary_intensity(
-    crops: tf.Tensor, augmentation: ScanAugmentation, draws: Draws
-) -> tuple[tf.Tensor, tf.Tensor]:
+    crops: Tensor, augmentation: ScanAugmentation, draws: Draws
+) -> tuple[Tensor, Tensor]:
     """Also replaces a few crops by noise, and returns a mask (N, 1, 1) of those."""
     each = [crops.shape[0], 1, 1, 1, 1]
     is_noise = draws.chance(each, NOISE_CHANCE)
@@ -161,4 +161,4 @@ def _vary_intensity(
     crops += level * draws.normal(crops.shape) + is_noise * draws.uniform(each)
     crops += augmentation.intensity * 0.05 * draws.normal(each)
     crops = compress(crops) * draws.factor(each, augmentation.intensity / 4)
-    return crops, tf.reshape(is_noise, [-1, 1, 1])
+    return crops, ops.reshape(is_noise, [-1, 1, 1])

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-import tensorflow as tf
+from keras import ops
 
+from keras_landmarks._backend import Tensor, scans
 from keras_landmarks._geometry.tensor_affines import invert, multiply, voxel_spacing
 from keras_landmarks._ops.intensity_levels import (
     around,
@@ -39,17 +40,17 @@ LEAST_VOXELS_OF_NOISE = 16**3
 
 
 class Volume(NamedTuple):
-    values: tf.Tensor  # (D, H, W)
-    affine: tf.Tensor  # (4, 4)
+    values: Tensor  # (D, H, W)
+    affine: Tensor  # (4, 4)
 
-    def at_spacing(self, spacing: float | tf.Tensor) -> "Volume":
+    def at_spacing(self, spacing: float | Tensor) -> "Volume":
         """Smoothed and shrunk along each axis that is finer than `spacing`."""
         values, to_old = shrink(self.values, spacing / voxel_spacing(self.affine))
         return Volume(values, multiply(self.affine, to_old))
 
-    def crops(self, grids: tf.Tensor, shape: list) -> tf.Tensor:
+    def crops(self, grids: Tensor, shape: list) -> Tensor:
         """(N, *shape, 1), on grids (N, 4, 4) that map a crop's index to millimetres."""
-        return sample(tf.expand_dims(self.values, -1), multiply(invert(self.affine), grids), shape)
+        return sample(ops.expand_dims(self.values, -1), multiply(invert(self.affine), grids), shape)
 
 
 def working_volumes(
@@ -61,92 +62,117 @@ def working_volumes(
     coarse = fine.at_spacing(coarse_mm * OVERSAMPLING)
     low, scale = _intensity_range(coarse.values, background_quantile, metal_share)
     return (
-        Volume((coarse.values - low) / scale, coarse.affine),
-        Volume((fine.values - low) / scale, fine.affine),
+        Volume(_normalised(coarse.values, low, scale), coarse.affine),
+        Volume(_normalised(fine.values, low, scale), fine.affine),
     )
 
 
 def without_extremes(
     scan: Volume, coarse_mm: float, background_quantile: float
-) -> tuple[Volume, tf.Tensor]:
+) -> tuple[Volume, Tensor]:
     """Replaces padding by air, and clips extreme values before resampling can spread them.
 
     Also returns the share of the scan that may be metal. That is 0 if the specimen itself is so
     small or so faint that it could be mistaken for metal.
     """
     samples = sampled(scan.values)
-    count, low_share = count_of(samples), min(DEAD_SHARE, background_quantile / 2)
+    low_share = min(DEAD_SHARE, background_quantile / 2)
     voxels = (coarse_mm * OVERSAMPLING) / voxel_spacing(scan.affine)
-    voxels /= tf.cast(tf.shape(scan.values), tf.float32)
-    share = tf.minimum(METAL_VOXELS * voxels[0] * voxels[1] * voxels[2], METAL_SHARE)
-    share = tf.where(is_finite(share), share, 0.0)
+    voxels /= scans.shape_vector(scan.values)
+    share = ops.minimum(METAL_VOXELS * voxels[0] * voxels[1] * voxels[2], METAL_SHARE)
+    share = ops.where(is_finite(share), share, 0.0)
 
-    # Non-finite voxels become zero, as around a masked specimen, or air if that lies below zero.
+    missing, samples = _without_missing(samples)
+    values, samples = without_padding(_finite_or(scan.values, missing), samples, low_share)
+    floor, ceiling, share = _plausible_range(samples, low_share, share)
+    return Volume(_clipped(values, floor, ceiling), scan.affine), share
+
+
+@scans.compiled
+def _without_missing(samples: Tensor) -> tuple[Tensor, Tensor]:
+    """Non-finite voxels become zero, as around a masked specimen, or air if that is below zero."""
     known = is_finite(samples)
-    missing = tf.minimum(levels(tf.where(known, samples, 0.0), ones_where(known)).air, 0.0)
-    values, samples = without_padding(
-        tf.where(is_finite(scan.values), scan.values, missing),
-        tf.where(known, samples, missing),
-        low_share,
-    )
+    missing = ops.minimum(levels(ops.where(known, samples, 0.0), ones_where(known)).air, 0.0)
+    return missing, ops.where(known, samples, missing)
 
-    whole = levels(samples, tf.ones_like(samples))
+
+@scans.compiled
+def _plausible_range(samples: Tensor, low_share: float, share: Tensor) -> tuple[Tensor, ...]:
+    """The lowest and the highest value to keep, and the `share` of metal or 0."""
+    count, whole = count_of(samples), levels(samples, ops.ones_like(samples))
     dark = -at_rank(-samples, count * low_share)
     bright, broad = (at_rank(samples, count * share * times) - whole.air for times in (1, 2))
     has_bulk = (bright > 5.5 * whole.noise) & (broad > bright / 4) & (count * share >= 16)
-    has_bulk &= bright > 1e-4 * tf.abs(whole.air)
+    has_bulk &= bright > 1e-4 * ops.abs(whole.air)
     floor = dark + INTENSITY_LIMITS[0] * (whole.air + bright - dark)
-    ceiling = tf.where(has_bulk, whole.air + CEILING * bright, LARGEST)
-    values = tf.minimum(tf.maximum(values, floor), ceiling)
-    return Volume(values, scan.affine), tf.where(has_bulk, share, 0.0)
+    ceiling = ops.where(has_bulk, whole.air + CEILING * bright, LARGEST)
+    return floor, ceiling, ops.where(has_bulk, share, 0.0)
 
 
-def compress(values: tf.Tensor) -> tf.Tensor:
+@scans.compiled
+def _finite_or(values: Tensor, missing: Tensor) -> Tensor:
+    return ops.where(is_finite(values), values, missing)
+
+
+@scans.compiled
+def _clipped(values: Tensor, low: float | Tensor, high: float | Tensor) -> Tensor:
+    return ops.minimum(ops.maximum(values, low), high)
+
+
+@scans.compiled
+def _normalised(values: Tensor, low: Tensor, scale: Tensor) -> Tensor:
+    return (values - low) / scale
+
+
+@scans.compiled
+def compress(values: Tensor) -> Tensor:
     """Compresses intensities for the networks, so that faint tissue stays visible beside bone."""
-    low, high = INTENSITY_LIMITS
-    return tf.math.log(1 + 2 * tf.minimum(tf.maximum(values, low), high))
+    return ops.log(1 + 2 * _clipped(values, *INTENSITY_LIMITS))
 
 
-def shows_nothing(coarse: tf.Tensor) -> tf.Tensor:
+@scans.compiled
+def shows_nothing(coarse: Tensor) -> Tensor:
     """Whether a normalised volume is flat or only noise. Doubtful cases give False."""
     # Clip, so that the squares stay finite.
-    values = tf.minimum(tf.maximum(coarse, -1e3), 1e3)
-    values -= tf.reduce_mean(values)
-    count, variance = count_of(values), tf.reduce_mean(tf.square(values))
-    peak = tf.reduce_max(tf.abs(values))
+    values = _clipped(coarse, -1e3, 1e3)
+    values -= ops.mean(values)
+    count, variance = count_of(values), ops.mean(ops.square(values))
+    peak = ops.max(ops.abs(values))
     # Smoothing correlates neighbours, but only a specimen correlates voxels that are three apart.
-    padded = tf.pad(values, [[0, 3]] * 3)
+    padded = ops.pad(values, [[0, 3]] * 3)
     beyond = padded[3:, :-3, :-3] + padded[:-3, 3:, :-3] + padded[:-3, :-3, 3:]
-    by_chance = variance * tf.sqrt(3 * count)
-    is_unrelated = tf.abs(tf.reduce_sum(values * beyond)) < NOISE_SIGMAS * by_chance
+    by_chance = variance * ops.sqrt(3 * count)
+    is_unrelated = ops.abs(ops.sum(values * beyond)) < NOISE_SIGMAS * by_chance
     # Beads are too small to show in that correlation, but they stand out as peaks.
-    is_even = peak < NOISE_SIGMAS * tf.sqrt(variance)
+    is_even = peak < NOISE_SIGMAS * ops.sqrt(variance)
     return (peak < FLAT) | (is_unrelated & is_even & (count >= LEAST_VOXELS_OF_NOISE))
 
 
-def noise_level(crops: tf.Tensor) -> tf.Tensor:
+@scans.compiled
+def noise_level(crops: Tensor) -> Tensor:
     """(N, S, S, S, 1) -> (N, 1). Differences along all three axes leave little but the noise."""
-    values = tf.clip_by_value(tf.squeeze(crops, 4), -INTENSITY_LIMITS[1], INTENSITY_LIMITS[1])
+    values = ops.clip(ops.squeeze(crops, 4), -INTENSITY_LIMITS[1], INTENSITY_LIMITS[1])
     values = values[:, 1:] - values[:, :-1]
     values = values[:, :, 1:] - values[:, :, :-1]
     values = values[:, :, :, 1:] - values[:, :, :, :-1]
-    return tf.expand_dims(tf.reduce_mean(tf.abs(values), [1, 2, 3]), 1)
+    return ops.expand_dims(ops.mean(ops.abs(values), (1, 2, 3)), 1)
 
 
+@scans.compiled
 def _intensity_range(
-    values: tf.Tensor, background_quantile: float, metal_share: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
+    values: Tensor, background_quantile: float, metal_share: Tensor
+) -> tuple[Tensor, Tensor]:
     count = count_of(values)
-    low = -at_rank(-values, count - 1 - tf.floor((count - 1) * (1 - background_quantile)))
+    low = -at_rank(-values, count - 1 - ops.floor((count - 1) * (1 - background_quantile)))
     # With a share of 0 this is the maximum, and nothing is metal.
     bright = at_rank(values, count * metal_share) - low
-    metal = ones_where(values - low > METAL * bright + 1e-4 * tf.abs(low))
-    values = tf.where(around(metal, tf.maximum) > 0, low, tf.maximum(values, low))
-    top = at_rank(values, tf.minimum(tf.size(values) // 1000, BRIGHTEST_IGNORED))
+    metal = ones_where(values - low > METAL * bright + 1e-4 * ops.abs(low))
+    values = ops.where(around(metal, ops.maximum) > 0, low, ops.maximum(values, low))
+    top = at_rank(values, ops.minimum(ops.size(values) // 1000, BRIGHTEST_IGNORED))
     # The lower bound keeps the rounding noise of a blank scan from being amplified.
-    span = tf.maximum(top - low, 1e-4 * tf.abs(low) + 1e-30)
-    heights = (tf.minimum(values, top) - low) / span
+    span = ops.maximum(top - low, 1e-4 * ops.abs(low) + 1e-30)
+    heights = (ops.minimum(values, top) - low) / span
     # Unlike a percentile, this weighted mean does not depend on the share of empty space.
-    squares = tf.square(heights)
-    typical = (tf.reduce_sum(squares * heights) + 1e-3) / (tf.reduce_sum(squares) + 1e-3)
-    return low, span * tf.maximum(typical, 0.05)
+    squares = ops.square(heights)
+    typical = (ops.sum(squares * heights) + 1e-3) / (ops.sum(squares) + 1e-3)
+    return low, span * ops.maximum(typical, 0.05)

@@ -1,5 +1,10 @@
 """tf.data pipelines, augmentation and generated phantoms."""
 
+# ruff: noqa: E402
+from keras_landmarks._environment import require_tensorflow
+
+require_tensorflow("keras_landmarks.data")
+
 from keras_landmarks._ops.augmentation import Augmentation
 from keras_landmarks.data.landmark_crops import landmark_crops
 from keras_landmarks.data.phantoms import make_phantom, write_phantoms

@@ -8,26 +8,33 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
-from keras_landmarks._backend import primitives
+from keras_landmarks._backend import Tensor, primitives, scans
 from keras_landmarks._geometry.anatomy import MAX_SEARCH_SIDE, Anatomy
 from keras_landmarks._geometry.grids import centre_of
 from keras_landmarks._geometry.tensor_affines import (
     centred_grid,
     depth_inside,
+    floats,
+    identity,
     invert,
     length,
     multiply,
     transform,
     voxel_spacing,
 )
-from keras_landmarks._ops.alignment import fit_alignment_robustly, quaternion_rotation
+from keras_landmarks._ops.alignment import (
+    cube_rotations,
+    fit_alignment_robustly,
+    quaternion_rotation,
+)
 from keras_landmarks._ops.scans import Volume, compress, noise_level, shows_nothing, working_volumes
 from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import Float32Layer
 from keras_landmarks.models.vote_landmarker import VoteLandmarker
 
+ORIGIN = (0, 0, 0)
 #: The fine network sees four views, each tilted about one of these axes and shifted by one voxel.
 VIEW_DIRECTIONS = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]], "f") / 3**0.5
 #: The tangent of half the angle of that tilt, which is about 9 degrees.
@@ -55,25 +62,25 @@ COLUMNS["error_features"] = NUM_ERROR_FEATURES
 
 
 class Estimate(NamedTuple):
-    points: tf.Tensor  # (K, 3) mm
-    scores: tf.Tensor  # (K,)
-    spread: tf.Tensor  # (K,) mm
-    noise: tf.Tensor | None = None  # (K,) around each point, relative to the specimen's intensity
+    points: Tensor  # (K, 3) mm
+    scores: Tensor  # (K,)
+    spread: Tensor  # (K,) mm
+    noise: Tensor | None = None  # (K,) around each point, relative to the specimen's intensity
 
 
 class ShapeFit(NamedTuple):
-    points: tf.Tensor  # (K, 3) mm, between the mean shape and the estimate
-    alignment: tf.Tensor
-    weights: tf.Tensor  # (K,) the scores, reduced for outliers and for points outside the scan
-    trust: tf.Tensor  # (K,) 0 where a point comes from the mean shape, 1 where from its votes
+    points: Tensor  # (K, 3) mm, between the mean shape and the estimate
+    alignment: Tensor
+    weights: Tensor  # (K,) the scores, reduced for outliers and for points outside the scan
+    trust: Tensor  # (K,) 0 where a point comes from the mean shape, 1 where from its votes
 
 
 class WorkingScan(NamedTuple):
     coarse: Volume
     fine: Volume
     #: These describe the raw scan, with the origin moved to its middle.
-    shape: tf.Tensor
-    affine: tf.Tensor
+    shape: Tensor
+    affine: Tensor
 
 
 class ScanSearch(Float32Layer):
@@ -87,28 +94,32 @@ class ScanSearch(Float32Layer):
         shape = (NUM_ERROR_FEATURES,)
         self.calibration = self.add_weight(shape, "zeros", trainable=False, name="calibration")
         self.calibration.assign([0.0, 1.0, 0.0, 0.0])
+        # The voxel spacing decides the sizes of the working volumes, which XLA cannot compile.
+        self.supports_jit = False
         self.built = True
 
-    def call(self, images: tf.Tensor, affine: tf.Tensor) -> dict[str, tf.Tensor]:
+    def call(self, images: Tensor, affine: Tensor) -> dict[str, Tensor]:
         outputs = self.uncalibrated(images, affine)
-        outputs["radius_mm"] = tf.reduce_sum(outputs.pop("error_features") * self.calibration, 2)
+        outputs["radius_mm"] = ops.sum(outputs.pop("error_features") * floats(self.calibration), 2)
         return outputs
 
-    def uncalibrated(self, images: tf.Tensor, affine: tf.Tensor) -> dict[str, tf.Tensor]:
+    def uncalibrated(self, images: Tensor, affine: Tensor) -> dict[str, Tensor]:
         """The outputs, with "error_features" (B, K, NUM_ERROR_FEATURES) in place of "radius_mm"."""
 
-        def one_scan(index: tf.Tensor) -> tf.Tensor:
-            values = tf.reshape(tf.gather(images, index), tf.shape(images)[1:4])
-            found = self._search(Volume(tf.ensure_shape(values, [None] * 3), affine[index]))
-            return tf.concat([tf.reshape(found[key], [-1, COLUMNS[key]]) for key in COLUMNS], 1)
+        def one_scan(index: Tensor) -> Tensor:
+            found = self._search(
+                Volume(ops.squeeze(primitives.gather(images, index), 3), affine[index])
+            )
+            return ops.concatenate(
+                [ops.reshape(found[key], [-1, COLUMNS[key]]) for key in COLUMNS], 1
+            )
 
         shape = [len(self.anatomy.names), sum(COLUMNS.values())]
-        parts = tf.split(
-            primitives.map_rows(one_scan, sizes(images)[0], shape), list(COLUMNS.values()), 2
-        )
+        rows = scans.map_rows(one_scan, sizes(images)[0], shape)
+        ends = itertools.accumulate(COLUMNS.values())
         outputs = {
-            key: part if COLUMNS[key] > 1 else tf.squeeze(part, 2)
-            for key, part in zip(COLUMNS, parts, strict=True)
+            key: rows[:, :, end - width : end] if width > 1 else rows[:, :, end - 1]
+            for (key, width), end in zip(COLUMNS.items(), ends, strict=True)
         }
         return outputs | {"found": outputs["found"] > 0}
 
@@ -118,11 +129,11 @@ class ScanSearch(Float32Layer):
         specs |= {key: keras.KerasTensor(each) for key in ("scores", "spread", "radius_mm")}
         return specs | {"found": keras.KerasTensor(each, "bool")}
 
-    def _search(self, raw: Volume) -> dict[str, tf.Tensor]:
-        anatomy, shape = self.anatomy, tf.shape(raw.values)
+    def _search(self, raw: Volume) -> dict[str, Tensor]:
+        anatomy, shape = self.anatomy, scans.shape_vector(raw.values)
         # With the origin in the scan's middle, float32 stays precise wherever the scanner's lies.
-        middle = transform(raw.affine, tf.expand_dims(centre_of(tf.cast(shape, tf.float32)), 0))
-        affine = centred_grid(raw.affine[:3, :3], tf.zeros(3), shape)
+        middle = transform(raw.affine, ops.expand_dims(centre_of(shape), 0))
+        affine = centred_grid(raw.affine[:3, :3], floats(ORIGIN), shape)
         spacings = anatomy.coarse_spacing_mm, anatomy.fine_spacing_mm
         volumes = working_volumes(
             Volume(raw.values, affine), *spacings, anatomy.background_quantile
@@ -134,42 +145,42 @@ class ScanSearch(Float32Layer):
         fit = self._fit_shape(scan, final, alignment)
 
         in_view = self._in_view(scan, fit.points)
-        specimen_score = evidence / (tf.reduce_sum(in_view) + 0.01)
+        specimen_score = evidence / (ops.sum(in_view) + 0.01)
         # Training teaches the networks to reject blank scans and noise, but a short one may not.
         is_present = (specimen_score >= MIN_SPECIMEN_SCORE) & ~shows_nothing(scan.coarse.values)
         found = is_present & (in_view > 0.5) & (fit.weights >= MIN_SCORE)
-        voxel_mm = tf.exp(tf.reduce_sum(tf.math.log(voxel_spacing(affine))) / 3)
+        voxel_mm = ops.exp(ops.sum(ops.log(voxel_spacing(affine))) / 3)
         return {
             "points": transform(invert(affine), fit.points),
             "points_mm": fit.points + middle,
             "scores": final.scores * in_view,
             "spread": final.spread / voxel_mm,
             "error_features": self._error_features(final, fit.trust, in_view),
-            "found": tf.cast(found, tf.float32),
+            "found": ops.cast(found, "float32"),
         }
 
-    def _candidate_alignments(self, volume: Volume) -> tf.Tensor:
+    def _candidate_alignments(self, volume: Volume) -> Tensor:
         """Votes over the whole scan in each orientation, and keeps the most consistent few."""
         anatomy, count = self.anatomy, len(self.anatomy.names)
-        rotations = tf.constant(_cube_rotations()[: None if anatomy.pose == "aligned" else 1])
-        edges = volume.affine[:3, :3] * tf.cast(tf.shape(volume.values), tf.float32)
+        rotations = floats(cube_rotations()[: None if anatomy.pose == "aligned" else 1])
+        edges = volume.affine[:3, :3] * scans.shape_vector(volume.values)
 
-        def vote(index: tf.Tensor) -> tf.Tensor:
+        def vote(index: Tensor) -> Tensor:
             rotation = rotations[index]
-            extent = tf.reduce_sum(tf.abs(multiply(tf.transpose(rotation), edges)), 1)
+            extent = ops.sum(ops.abs(multiply(ops.transpose(rotation), edges)), 1)
             blocks = extent / (anatomy.coarse_spacing_mm * GRID_BLOCK)
-            side = tf.cast(blocks + GRID_ROUNDING, tf.int32) * GRID_BLOCK
-            side = tf.minimum(tf.maximum(side, anatomy.coarse_size), MAX_SEARCH_SIDE)
-            found = self._coarse_vote(volume, rotation, tf.zeros(3), tf.unstack(side, 3))
-            return tf.concat([found.points, tf.expand_dims(found.scores, 1)], 1)
+            side = ops.cast(blocks + GRID_ROUNDING, "int32") * GRID_BLOCK
+            side = ops.minimum(ops.maximum(side, anatomy.coarse_size), MAX_SEARCH_SIDE)
+            found = self._coarse_vote(volume, rotation, floats(ORIGIN), scans.to_sizes(side))
+            return ops.concatenate([found.points, ops.expand_dims(found.scores, 1)], 1)
 
-        votes = primitives.map_rows(vote, rotations.shape[0], [count, 4])
+        votes = scans.map_rows(vote, rotations.shape[0], [count, 4])
         alignments, agreement = self._align(votes[:, :, :3], votes[:, :, 3], rotations)
         kept = min(max(CROPS_EXAMINED // count, MIN_CANDIDATES), MAX_CANDIDATES, rotations.shape[0])
-        order = tf.math.top_k(tf.reduce_sum(votes[:, :, 3] * agreement, 1), kept).indices
-        return tf.ensure_shape(tf.gather(alignments, order), [kept, 4, 4])
+        order = ops.top_k(ops.sum(votes[:, :, 3] * agreement, 1), kept)[1]
+        return primitives.gather(alignments, order)
 
-    def _best_candidate(self, scan: WorkingScan) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    def _best_candidate(self, scan: WorkingScan) -> tuple[Tensor, Tensor, Tensor]:
         """Refines each candidate, and returns the best one's alignment, points and total score."""
         anatomy, count = self.anatomy, len(self.anatomy.names)
         candidates = self._candidate_alignments(scan.coarse)
@@ -178,120 +189,110 @@ class ScanSearch(Float32Layer):
         variance = anatomy.shape_spread_mm**2
         vote_share = variance / (variance + anatomy.coarse_spacing_mm**2)
 
-        def refine(index: tf.Tensor) -> tf.Tensor:
+        def refine(index: Tensor) -> Tensor:
             """Rows of point and score (K, 4), followed by the refitted alignment (4, 4)."""
             start = candidates[index]
             estimate = self._coarse_vote(scan.coarse, self._axes(start), start[:3, 3], side)
             coarse = self._fit_shape(scan, estimate, start, vote_share)
             estimate = self._fine_vote(scan.fine, coarse.alignment, coarse.points, views=1)
             fine = self._fit_shape(scan, estimate, coarse.alignment)
-            scores = tf.expand_dims(tf.sqrt(fine.weights * coarse.weights), 1)
-            return tf.concat([tf.concat([fine.points, scores], 1), fine.alignment], 0)
+            scores = ops.expand_dims(ops.sqrt(fine.weights * coarse.weights), 1)
+            return ops.concatenate([ops.concatenate([fine.points, scores], 1), fine.alignment], 0)
 
-        refined = primitives.map_rows(refine, candidates.shape[0], [count + 4, 4])
-        totals = tf.reduce_sum(refined[:, :count, 3], 1)
-        best = refined[tf.argmax(totals, output_type=tf.int32)]
-        return best[count:], best[:count, :3], tf.reduce_max(totals)
+        refined = scans.map_rows(refine, candidates.shape[0], [count + 4, 4])
+        totals = ops.sum(refined[:, :count, 3], 1)
+        best = refined[primitives.argmax(totals, 0)]
+        return best[count:], best[:count, :3], ops.max(totals)
 
     def _fit_shape(
-        self, scan: WorkingScan, estimate: Estimate, guess: tf.Tensor, vote_share: float = 1.0
+        self, scan: WorkingScan, estimate: Estimate, guess: Tensor, vote_share: float = 1.0
     ) -> ShapeFit:
         """Aligns the mean shape to the estimate, then moves its points to the trusted votes."""
         weights = estimate.scores * self._in_view(scan, estimate.points)
         fitted, agreement = self._align(estimate.points[None], weights[None], guess[None, :3, :3])
         alignment, weights = fitted[0], weights * agreement[0]
-        expected = transform(alignment, self.anatomy.shape)
-        trust = tf.minimum(weights / TRUSTED_SCORE, 1.0) * self._in_view(scan, expected)
-        points = expected + vote_share * tf.expand_dims(trust, 1) * (estimate.points - expected)
+        expected = transform(alignment, floats(self.anatomy.shape))
+        trust = ops.minimum(weights / TRUSTED_SCORE, 1.0) * self._in_view(scan, expected)
+        points = expected + vote_share * ops.expand_dims(trust, 1) * (estimate.points - expected)
         return ShapeFit(points, alignment, weights, trust)
 
-    def _in_view(self, scan: WorkingScan, points: tf.Tensor) -> tf.Tensor:
+    def _in_view(self, scan: WorkingScan, points: Tensor) -> Tensor:
         """1 inside the scan, falling to 0 one coarse voxel outside it."""
         depth = depth_inside(points, scan.shape, scan.affine) / self.anatomy.coarse_spacing_mm
-        return tf.minimum(tf.maximum(1 + depth, 0.0), 1.0)
+        return ops.minimum(ops.maximum(1 + depth, 0.0), 1.0)
 
-    def _error_features(self, final: Estimate, trust: tf.Tensor, in_view: tf.Tensor) -> tf.Tensor:
+    def _error_features(self, final: Estimate, trust: Tensor, in_view: Tensor) -> Tensor:
         # A point from the mean shape is less certain, by half a standard deviation of the fit.
         uncertainty = final.spread + (1 - trust) * self.anatomy.tolerance_mm / 6
-        shares = (in_view + 1e-6) / tf.reduce_sum(in_view + 1e-6)
-        scan_means = [tf.reduce_sum(shares * values) for values in (final.spread, final.noise)]
-        ones = tf.ones_like(uncertainty)
-        return tf.stack([ones, uncertainty, *(ones * mean for mean in scan_means)], 1)
+        shares = (in_view + 1e-6) / ops.sum(in_view + 1e-6)
+        scan_means = [ops.sum(shares * values) for values in (final.spread, final.noise)]
+        ones = ops.ones_like(uncertainty)
+        return ops.stack([ones, uncertainty, *(ones * mean for mean in scan_means)], 1)
 
-    def _align(
-        self, points: tf.Tensor, weights: tf.Tensor, guess: tf.Tensor
-    ) -> tuple[tf.Tensor, ...]:
-        anatomy = self.anatomy
-        return fit_alignment_robustly(anatomy.shape, points, weights, guess, anatomy.tolerance_mm)
+    def _align(self, points: Tensor, weights: Tensor, guess: Tensor) -> tuple[Tensor, ...]:
+        shape, tolerance = floats(self.anatomy.shape), self.anatomy.tolerance_mm
+        return fit_alignment_robustly(shape, points, weights, guess, tolerance)
 
-    def _axes(self, alignment: tf.Tensor) -> tf.Tensor:
-        return alignment[:3, :3] if self.anatomy.pose == "aligned" else tf.eye(3)
+    def _axes(self, alignment: Tensor) -> Tensor:
+        return alignment[:3, :3] if self.anatomy.pose == "aligned" else identity(3)
 
-    def _coarse_vote(
-        self, volume: Volume, axes: tf.Tensor, centre: tf.Tensor, side: list
-    ) -> Estimate:
+    def _coarse_vote(self, volume: Volume, axes: Tensor, centre: Tensor, side: list) -> Estimate:
         spacing = self.anatomy.coarse_spacing_mm
-        grid = centred_grid(axes * spacing, centre, tf.stack(side))
-        found = self.coarse(compress(volume.crops(grid[None], side)), training=False)
+        grid = centred_grid(axes * spacing, centre, ops.stack(side))
+        crop = compress(volume.crops(grid[None], side))
+        found = scans.call_layer(self.coarse, crop, training=False)
         points = transform(grid, found["points"][0])
         return Estimate(points, found["scores"][0], found["spread"][0] * spacing)
 
     def _fine_vote(
-        self, volume: Volume, alignment: tf.Tensor, centres: tf.Tensor, *, views: int
+        self, volume: Volume, alignment: Tensor, centres: Tensor, *, views: int
     ) -> Estimate:
         """Votes in a small crop around each centre. Every second view is mirrored, if it can be."""
         anatomy, count = self.anatomy, len(self.anatomy.names)
         side, own = [anatomy.fine_size] * 3, np.arange(count, dtype=np.int32)
-        directions = tf.constant(VIEW_DIRECTIONS * (views > 1))
-        quaternions = tf.pad(directions * VIEW_TILT, [[0, 0], [1, 0]], constant_values=1)
+        directions = floats(VIEW_DIRECTIONS * (views > 1))
+        quaternions = ops.pad(directions * VIEW_TILT, [[0, 0], [1, 0]], constant_values=1)
         tilts = quaternion_rotation(quaternions)
         axes = self._axes(alignment) * anatomy.fine_spacing_mm
 
-        def vote(view: tf.Tensor) -> tf.Tensor:
-            mirrored = (view % 2 == 1) & tf.constant(anatomy.partners >= 0)
-            share = tf.reshape(tf.cast(mirrored, tf.float32), [-1, 1, 1])
-            handedness = share * anatomy.reflection + (1 - share) * tf.eye(3)
+        def vote(view: Tensor) -> Tensor:
+            mirrored = (view % 2 == 1) & ops.convert_to_tensor(anatomy.partners >= 0)
+            share = ops.reshape(ops.cast(mirrored, "float32"), [-1, 1, 1])
+            handedness = share * floats(anatomy.reflection) + (1 - share) * identity(3)
             steps = multiply(multiply(axes, handedness), tilts[view])
-            shift = tf.reduce_sum(axes * directions[views - 1 - view], 1)
+            shift = ops.sum(axes * directions[views - 1 - view], 1)
             grids = centred_grid(steps, centres + shift, side)
             crops = volume.crops(grids, side)
-            votes = self.fine.network(compress(crops), training=False)
-            found = self.fine.decoder(own_votes(votes, tf.where(mirrored, anatomy.partners, own)))
+            votes = scans.call_layer(self.fine.network, compress(crops), training=False)
+            votes = own_votes(votes, ops.where(mirrored, anatomy.partners, own))
+            found = scans.call_layer(self.fine.decoder, votes, training=False)
             points = transform(grids, found["points"])[:, 0]
             spread = found["spread"] * length(axes[0])
-            return tf.concat([points, found["scores"], spread, noise_level(crops)], 1)
+            return ops.concatenate([points, found["scores"], spread, noise_level(crops)], 1)
 
-        return _average_views(primitives.map_rows(vote, views, [count, 6]))
+        return _average_views(scans.map_rows(vote, views, [count, 6]))
 
 
-def _average_views(views: tf.Tensor) -> Estimate:
+@scans.compiled
+def _average_views(views: Tensor) -> Estimate:
     """(V, K, 6) rows of point, score, spread and noise. Views weigh by their squared score."""
-    weights = tf.square(views[:, :, 3:4]) + 1e-6
-    weights /= tf.reduce_sum(weights, 0)
-    points = tf.reduce_sum(weights * views[:, :, :3], 0)
-    deviations = tf.concat([views[:, :, :3] - points, views[:, :, 4:5]], 2)
-    spread = tf.sqrt(tf.reduce_sum(weights * tf.square(deviations), [0, 2]))
-    means = tf.reduce_mean(views, 0)
+    weights = ops.square(views[:, :, 3:4]) + 1e-6
+    weights /= ops.sum(weights, 0)
+    points = ops.sum(weights * views[:, :, :3], 0)
+    deviations = ops.concatenate([views[:, :, :3] - points, views[:, :, 4:5]], 2)
+    spread = ops.sqrt(ops.sum(weights * ops.square(deviations), (0, 2)))
+    means = ops.mean(views, 0)
     return Estimate(points, means[:, 3], spread, means[:, 5])
 
 
-def own_votes(votes: dict[str, tf.Tensor], landmarks: tf.Tensor) -> dict[str, tf.Tensor]:
+@scans.compiled
+def own_votes(votes: dict[str, Tensor], landmarks: Tensor) -> dict[str, Tensor]:
     """Keeps, in each crop, only the votes for the landmark (N,) that the crop was cut around."""
     count, *grid, total = sizes(votes["probabilities"])
-    chosen = tf.expand_dims(tf.one_hot(landmarks, total), 1)
+    chosen = ops.expand_dims(ops.one_hot(landmarks, total, dtype="float32"), 1)
 
-    def pick(tensor: tf.Tensor) -> tf.Tensor:
-        picked = tf.reduce_sum(tf.reshape(tensor, [count, -1, total]) * chosen, 2)
-        return tf.reshape(picked, [count, *grid, tensor.shape[-1] // total])
+    def pick(tensor: Tensor) -> Tensor:
+        picked = ops.sum(ops.reshape(tensor, [count, -1, total]) * chosen, 2)
+        return ops.reshape(picked, [count, *grid, tensor.shape[-1] // total])
 
     return {key: pick(tensor) for key, tensor in votes.items()}
-
-
-def _cube_rotations() -> np.ndarray:
-    """The 24 rotations that map a cube onto itself, the identity first."""
-    matrices = [
-        np.eye(3)[list(order)] * signs
-        for order in itertools.permutations(range(3))
-        for signs in itertools.product((1, -1), repeat=3)
-    ]
-    return np.array([matrix for matrix in matrices if np.linalg.det(matrix) > 0], np.float32)

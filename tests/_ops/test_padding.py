@@ -2,29 +2,31 @@
 
 import numpy as np
 import pytest
-import SimpleITK as sitk
-import tensorflow as tf
-from ai_edge_litert.interpreter import Interpreter
 
 from keras_landmarks._backend import primitives
-from keras_landmarks._export.tflite.split import Part
-from keras_landmarks._export.tflite.write import convert
+from keras_landmarks._geometry.tensor_affines import floats, identity
 from keras_landmarks._ops.padding import without_padding
 from keras_landmarks._ops.scans import Volume, shows_nothing, working_volumes
+from tests.backends import BACKEND, to_numpy
 from tests.spoilt_scans import AIR, filled, hounsfield_phantom, region
 
 PLAIN = hounsfield_phantom().array
 SHAPE = PLAIN.shape
 
 
-@tf.function(input_signature=[tf.TensorSpec([None] * 3, name="values")])
 def prepared(values):
-    coarse, fine = working_volumes(Volume(values, tf.eye(4)), 1.6, 1.0, 0.25)
+    coarse, fine = working_volumes(Volume(floats(values), identity(4)), 1.6, 1.0, 0.25)
     return {"fine": fine.values, "nothing": shows_nothing(coarse.values)}
 
 
+if BACKEND == "tensorflow":
+    import tensorflow as tf
+
+    prepared = tf.function(prepared, [tf.TensorSpec([None] * 3, name="values")], autograph=False)
+
+
 def normalised(array):
-    return prepared(np.asarray(array, np.float32))["fine"].numpy()
+    return to_numpy(prepared(np.asarray(array, np.float32))["fine"])
 
 
 def assert_same_scale(array, reference, spoilt, tolerance=0.03):
@@ -39,8 +41,10 @@ def assert_same_scale(array, reference, spoilt, tolerance=0.03):
 
 
 def smoothed(array, sigma):
-    image = sitk.GetImageFromArray(array.astype(np.float32))
-    return sitk.GetArrayFromImage(sitk.SmoothingRecursiveGaussian(image, sigma))
+    kernel = np.exp(-0.5 * (np.arange(-3, 4) / sigma) ** 2)
+    for axis in range(3):
+        array = np.apply_along_axis(np.convolve, axis, array, kernel / kernel.sum(), "same")
+    return array
 
 
 @pytest.mark.parametrize("noise", [0, 0.03])
@@ -131,7 +135,10 @@ def test_faint_small_and_sparse_specimens_show_something(rng):
         assert not prepared(array.astype(np.float32))["nothing"]
 
 
+@pytest.mark.tensorflow
 def test_tflite_follows_the_same_rule(rng):
+    from ai_edge_litert.interpreter import Interpreter
+
     function = prepared.get_concrete_function()
     converted = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module()).convert()
     run = Interpreter(model_content=converted).get_signature_runner()
@@ -143,7 +150,11 @@ def test_tflite_follows_the_same_rule(rng):
         np.testing.assert_allclose(found["fine"], expected["fine"], atol=0.01)
 
 
+@pytest.mark.tensorflow
 def test_one_process_can_convert_the_rule_twice():
+    from keras_landmarks._export.tflite.split import Part
+    from keras_landmarks._export.tflite.write import convert
+
     def each_scan(inputs):
         def total(index):
             scan = inputs["scans"][index]

@@ -1,12 +1,13 @@
 import numpy as np
-import tensorflow as tf
 
 from keras_landmarks._geometry.affines import compose, index_to_mm
 from keras_landmarks._geometry.anatomy import Anatomy
+from keras_landmarks._geometry.tensor_affines import floats
 from keras_landmarks._ops.augmentation import ScanAugmentation
 from keras_landmarks._ops.draws import Draws
 from keras_landmarks._ops.scan_crops import coarse_crops, fine_crops
 from keras_landmarks._ops.scans import Volume
+from tests.backends import to_numpy
 
 SHAPE = np.array([[-9, 0, 0], [9, 0, 0], [0, 12, 0], [0, -3, 10]], float)
 ANATOMY = Anatomy(
@@ -26,9 +27,7 @@ def specimen():
     points = SHAPE[:, [1, 2, 0]] + (1, 2, 0.5)
     positions = index_to_mm(np.stack(np.indices((46, 48, 40)), -1), affine)
     spots = np.exp(-np.sum((positions[..., None, :] - points) ** 2, -1) / 12) @ [3, 1, 1, 1]
-    return Volume(tf.constant(spots, tf.float32), tf.constant(affine, tf.float32)), tf.constant(
-        points, tf.float32
-    )
+    return Volume(floats(spots), floats(affine)), floats(points)
 
 
 def brightness(crop, point):
@@ -38,9 +37,7 @@ def brightness(crop, point):
 def test_fine_labels_lie_on_their_spots_and_a_mirror_swaps_partners():
     crops = fine_crops(*specimen(), 60, ANATOMY, PLAIN, Draws(0))
     seen = {landmark: set() for landmark in range(4)}
-    for crop, landmark, (point,) in zip(
-        *(tensor.numpy() for tensor in crops.values()), strict=True
-    ):
+    for crop, landmark, (point,) in zip(*map(to_numpy, crops.values()), strict=True):
         if np.all(np.abs(point - 11.5) < 8):
             seen[landmark].add(round(brightness(crop, point)))
     # Zero is a spot beyond a simulated edge of the scan.
@@ -50,7 +47,7 @@ def test_fine_labels_lie_on_their_spots_and_a_mirror_swaps_partners():
 def test_coarse_labels_keep_their_handedness_and_their_spots():
     crops = coarse_crops(*specimen(), 40, ANATOMY, PLAIN, Draws(0))
     on_spot = []
-    for crop, points in zip(*(tensor.numpy() for tensor in crops.values()), strict=True):
+    for crop, points in zip(*map(to_numpy, crops.values()), strict=True):
         if np.all((points > 0) & (points < 31)):
             assert np.linalg.det(points[1:] - points[0]) * np.linalg.det(SHAPE[1:] - SHAPE[0]) > 0
             on_spot += [brightness(crop, point) > 0.7 for point in points]
