@@ -3,6 +3,7 @@
 import numpy as np
 
 from keras_landmarks._ops.phantoms import draw_phantom
+from tests.backends import BACKEND, to_numpy
 
 AIR = -1000.0
 
@@ -11,6 +12,23 @@ def hounsfield_phantom(seed=300, noise=0.03):
     """32^3, with the shell at 1000."""
     scan = draw_phantom(seed, spacing=1.5, noise=noise)
     return scan._replace(array=scan.array * 2000 + AIR)
+
+
+def batch_of(*scans):
+    return {
+        "images": np.array([scan.array[..., None] for scan in scans], "float32"),
+        "affine": np.array([scan.affine for scan in scans], "float32"),
+    }
+
+
+def predictor_of(model):
+    """From arrays to arrays. On TensorFlow it is traced once, for scans of every size."""
+    if BACKEND == "tensorflow":
+        import tensorflow as tf
+
+        specs = {name: tf.TensorSpec(tensor.shape) for name, tensor in model.input.items()}
+        model = tf.function(model, [specs], autograph=False)
+    return lambda inputs: to_numpy(model(inputs))
 
 
 def region(name, shape):

@@ -3,14 +3,16 @@ from collections.abc import Mapping
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
+from keras_landmarks._backend import Tensor, scans
 from keras_landmarks._geometry.anatomy import Anatomy
-from keras_landmarks._geometry.tensor_affines import transform
+from keras_landmarks._geometry.tensor_affines import floats, transform
 from keras_landmarks._ops.augmentation import ScanAugmentation
 from keras_landmarks._ops.draws import Draws
 from keras_landmarks._ops.scan_crops import Crops, coarse_crops, fine_crops
 from keras_landmarks._ops.scans import Volume, working_volumes
+from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import register
 from keras_landmarks.models._config import HasMetadata
 from keras_landmarks.models._scan_search import ScanSearch, own_votes
@@ -30,7 +32,11 @@ class ScanLandmarker(HasMetadata, TaskModel):
     and then votes at a fine resolution in a crop around each landmark. `train` makes these models.
 
     `fit` takes batches of `({"images", "affine"}, {"points_mm"})`, or labels as "points", and cuts
-    its own crops. It does not calibrate `radius_mm`; `train` does.
+    its own crops. It does not calibrate `radius_mm`; `train` does. A `sample_weight` applies to
+    all the crops of its scan.
+
+    It cannot run under `jax.jit` or XLA, because a scan's voxel spacing decides the sizes of its
+    working volumes. On JAX it compiles its own steps.
 
     Args:
         coarse, fine: 3D `VoteLandmarker`s for one channel and any size, with K landmarks each.
@@ -102,47 +108,46 @@ class ScanLandmarker(HasMetadata, TaskModel):
     def network_loss(
         self,
         inputs: Any,
-        labels: dict[str, tf.Tensor],
+        labels: dict[str, Tensor],
         training: bool,
-        sample_weight: tf.Tensor | None = None,
-    ) -> tf.Tensor:
+        sample_weight: Tensor | None = None,
+    ) -> Tensor:
         crops = self._crops(inputs, labels, training) if "affine" in inputs else inputs | labels
-        coarse = self.coarse.network(crops["coarse_crops"], training=training)
-        fine = self.fine.network(crops["fine_crops"], training=training)
-        return self.coarse.vote_loss(crops["coarse_points"], coarse) + self.fine.vote_loss(
-            crops["fine_points"], own_votes(fine, crops["fine_landmarks"])
+        coarse = scans.call_layer(self.coarse.network, crops["coarse_crops"], training=training)
+        fine = scans.call_layer(self.fine.network, crops["fine_crops"], training=training)
+        fine = own_votes(fine, crops["fine_landmarks"])
+        coarse_weights, fine_weights = (
+            None if sample_weight is None else ops.repeat(sample_weight, count)
+            for count in (COARSE_CROPS, FINE_CROPS)
         )
+        loss = self.coarse.vote_loss(crops["coarse_points"], coarse, coarse_weights)
+        return loss + self.fine.vote_loss(crops["fine_points"], fine, fine_weights)
 
-    def true_outputs(self, inputs: Any, labels: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    def true_outputs(self, inputs: Any, labels: dict[str, Tensor]) -> dict[str, Tensor]:
         return labels | {"points_mm": _points_mm(inputs, labels)}
 
-    def _crops(self, inputs: Any, labels: dict[str, tf.Tensor], training: bool) -> Crops:
+    def _crops(self, inputs: Any, labels: dict[str, Tensor], training: bool) -> Crops:
         anatomy, varied = self.anatomy, ScanAugmentation()
 
-        def cut(scan: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> Crops:
-            values, affine, points_mm = scan
+        def cut(values: Tensor, affine: Tensor, points_mm: Tensor) -> Crops:
             coarse, fine = working_volumes(
-                Volume(tf.reshape(values, tf.shape(values)[:3]), affine),
+                Volume(ops.reshape(values, sizes(values)[:3]), affine),
                 anatomy.coarse_spacing_mm,
                 anatomy.fine_spacing_mm,
                 anatomy.background_quantile,
             )
-            draws = Draws(tf.random.uniform([], 0, 2**62, tf.int64) if training else 0)
+            draws = Draws(scans.new_seed() if training else 0)
             return {
                 **coarse_crops(coarse, points_mm, COARSE_CROPS, anatomy, varied, draws),
                 **fine_crops(fine, points_mm, FINE_CROPS, anatomy, varied, draws),
             }
 
-        scans = [tf.cast(inputs[key], tf.float32) for key in ("images", "affine")]
+        batch = floats(inputs["images"]), floats(inputs["affine"]), _points_mm(inputs, labels)
         types = dict.fromkeys(
-            ["coarse_crops", "coarse_points", "fine_crops", "fine_points"], tf.float32
+            ["coarse_crops", "coarse_points", "fine_crops", "fine_points"], "float32"
         )
-        crops = tf.map_fn(
-            cut,
-            (*scans, _points_mm(inputs, labels)),
-            fn_output_signature=types | {"fine_landmarks": tf.int32},
-        )
-        return {key: tf.reshape(value, [-1, *value.shape[2:]]) for key, value in crops.items()}
+        crops = scans.map_examples(cut, batch, types | {"fine_landmarks": "int32"})
+        return {key: ops.reshape(value, [-1, *value.shape[2:]]) for key, value in crops.items()}
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -154,7 +159,7 @@ class ScanLandmarker(HasMetadata, TaskModel):
         }
 
 
-def _points_mm(inputs: Any, labels: dict[str, tf.Tensor]) -> tf.Tensor:
+def _points_mm(inputs: Any, labels: dict[str, Tensor]) -> Tensor:
     if "points_mm" in labels:
-        return tf.cast(labels["points_mm"], tf.float32)
-    return transform(tf.cast(inputs["affine"], tf.float32), tf.cast(labels["points"], tf.float32))
+        return floats(labels["points_mm"])
+    return transform(floats(inputs["affine"]), floats(labels["points"]))

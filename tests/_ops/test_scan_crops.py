@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 
 from keras_landmarks._geometry.affines import compose, index_to_mm
 from keras_landmarks._geometry.anatomy import Anatomy
 from keras_landmarks._geometry.tensor_affines import floats
+from keras_landmarks._ops import scan_crops
 from keras_landmarks._ops.augmentation import ScanAugmentation
 from keras_landmarks._ops.draws import Draws
 from keras_landmarks._ops.scan_crops import coarse_crops, fine_crops
@@ -44,13 +46,16 @@ def test_fine_labels_lie_on_their_spots_and_a_mirror_swaps_partners():
     assert [values - {0} for values in seen.values()] == [{1, 3}, {1, 3}, {1}, {1}]
 
 
-def test_coarse_labels_keep_their_handedness_and_their_spots():
+@pytest.mark.parametrize("has_edges", [False, True])
+def test_coarse_labels_keep_their_handedness_and_their_spots(has_edges, monkeypatch):
+    if not has_edges:
+        monkeypatch.setattr(scan_crops, "_field_of_view", lambda *_: 1.0)
     crops = coarse_crops(*specimen(), 40, ANATOMY, PLAIN, Draws(0))
     on_spot = []
     for crop, points in zip(*map(to_numpy, crops.values()), strict=True):
         if np.all((points > 0) & (points < 31)):
             assert np.linalg.det(points[1:] - points[0]) * np.linalg.det(SHAPE[1:] - SHAPE[0]) > 0
             on_spot += [brightness(crop, point) > 0.7 for point in points]
-    # The rest lie beyond a simulated edge of the scan.
     assert len(on_spot) > 80
-    assert np.mean(on_spot) > 0.85
+    # About one in eight lies beyond a simulated edge of the scan.
+    assert 0.7 < np.mean(on_spot) < 1 if has_edges else all(on_spot)

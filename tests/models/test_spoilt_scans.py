@@ -2,14 +2,12 @@
 
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 
-from keras_landmarks._tasks.landmarks.locating import model_inputs
-from keras_landmarks._workflows.predictors import open_predictor
-from keras_landmarks.io import Scan
 from keras_landmarks.models import _scan_search
-from tests.spoilt_scans import AIR, filled, hounsfield_phantom
+from tests.spoilt_scans import AIR, batch_of, filled, hounsfield_phantom, predictor_of
 
 STORED = Path(__file__).parents[1] / "frozen" / "format_1" / "runs" / "landmarks" / "run"
 PLAIN = hounsfield_phantom()
@@ -21,8 +19,8 @@ def find():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_scan_search, "MIN_SCORE", 0.0)
         patch.setattr(_scan_search, "MIN_SPECIMEN_SCORE", 0.0)
-        _, predictor = open_predictor(STORED)
-        yield lambda array: predictor(model_inputs(Scan(array.astype(np.float32), PLAIN.affine)))
+        predict = predictor_of(keras.saving.load_model(STORED / "model.keras"))
+        yield lambda array: predict(batch_of(PLAIN._replace(array=array)))
 
 
 @pytest.mark.parametrize(
@@ -38,6 +36,6 @@ def test_padding_gives_the_points_that_air_gives(find, name, value):
 
 
 def test_no_model_finds_a_point_in_a_flat_or_noisy_scan(find, rng):
-    shape = PLAIN.shape
+    shape = PLAIN.array.shape
     for array in (np.zeros(shape), np.full(shape, AIR), rng.normal(size=shape), rng.random(shape)):
         assert not find(array)["found"].any()
