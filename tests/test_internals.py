@@ -93,6 +93,18 @@ def test_a_gradient_tape_is_noticed():
         assert internals.is_recording_gradients()
 
 
+@pytest.mark.parametrize("xla", [False, True])
+def test_xla_is_noticed_inside_loops_and_nested_functions(xla):
+    nested = tf.function(lambda: tf.constant(int(internals.is_compiling_with_xla())))
+
+    @tf.function(jit_compile=xla, autograph=False)
+    def outer():
+        return tf.while_loop(lambda x: x < 0, lambda _: [nested()], [-1])
+
+    assert not nested()
+    assert keras.tree.flatten(outer())[0] == xla
+
+
 def test_cluster_timeouts(monkeypatch):
     fresh = context.Context()
     monkeypatch.setattr(context, "context", lambda: fresh)

@@ -1,40 +1,42 @@
-"""Finds the few votes in a large grid, and sums them into heatmaps."""
+"""Sums votes into heatmaps, or into their spread around points, in bounded memory."""
 
-import itertools
 import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import tensorflow as tf
+import numpy as np
+from keras import ops
 
+from keras_landmarks._backend import Tensor, primitives
+from keras_landmarks._backend import votes as backend
 from keras_landmarks._ops.tensors import is_finite, sizes
 
-# Voxels are grouped into rows, and a row is searched only if its maximum reaches the threshold.
-# A row is ROW_DEPTH runs of at least VECTOR_WIDTH values, a shape whose maximum vectorises.
-ROW_DEPTH = 16
-VECTOR_WIDTH = 16
 # Longer offsets leave any grid, and could overflow the cast to integers.
 MAX_OFFSET = 1e9
+SAME_GRID = "Probabilities and offsets must share batch and grid."
 
 
 class Votes(NamedTuple):
-    """N votes. The last is a dummy of weight zero, so that no runtime gets an empty tensor."""
+    """N votes, or padding of weight zero. N is the last axis, because that vectorises."""
 
-    image: tf.Tensor  # (N,) int32
-    landmark: tf.Tensor  # (N,) int32
-    voter: tf.Tensor  # (N, D) int32
-    offset: tf.Tensor  # (N, D), finite
-    weight: tf.Tensor  # (N,)
+    image: Tensor  # (N,) int32
+    landmark: Tensor  # (N,) int32
+    voter: Tensor  # (D, N) int32
+    offset: Tensor  # (D, N), finite
+    weight: Tensor  # (N,)
 
 
 def count_landmarks(
     probabilities: tuple[int | None, ...], offsets: tuple[int | None, ...], rank: int
 ) -> int:
     """K, from the shapes of the two tensors. Raises if they do not belong together."""
-    received = f"Received probabilities {tuple(probabilities)} and offsets {tuple(offsets)}"
+    probabilities, offsets = tuple(probabilities), tuple(offsets)
+    received = f"Received probabilities {probabilities} and offsets {offsets}"
     if len(probabilities) != rank + 2 or len(offsets) != rank + 2:
         raise ValueError(f"Expected (batch, {rank} spatial axes, channels) twice. {received}")
-    if not tf.TensorShape(probabilities[:-1]).is_compatible_with(offsets[:-1]):
-        raise ValueError(f"Probabilities and offsets must share batch and grid. {received}")
+    pairs = zip(probabilities[:-1], offsets[:-1], strict=True)
+    if any(None not in pair and pair[0] != pair[1] for pair in pairs):
+        raise ValueError(f"{SAME_GRID} {received}")
     landmarks, remainder = divmod(offsets[-1] or 0, rank)
     if remainder or not landmarks or probabilities[-1] not in (landmarks, landmarks + 1):
         raise ValueError(
@@ -44,99 +46,147 @@ def count_landmarks(
     return landmarks
 
 
-def find_votes(probabilities: tf.Tensor, offsets: tf.Tensor, threshold: float) -> Votes:
-    """Reads the probabilities once, and the offsets only where there is a vote."""
-    rank, channels = offsets.shape.rank - 2, probabilities.shape[-1]
+@backend.as_one_step
+def sum_votes(
+    probabilities: Tensor, offsets: Tensor, *, threshold: float, interpolation: str, margin: int
+) -> Tensor:
+    """Heatmaps (B, *S, K), with `margin` more cells on each side than the voters' grid.
+
+    An empty heatmap has the gradient that it would have if every probability voted.
+    """
+    rank = len(offsets.shape) - 2
     landmarks = offsets.shape[-1] // rank
-    background = channels - landmarks
-    if not probabilities.shape[:-1].is_fully_defined() or not offsets.shape.is_fully_defined():
+
+    def heatmap_grid(grid: list) -> list:
+        return [size + 2 * margin for size in grid] if margin else grid
+
+    def entries(votes: Votes, grid: list) -> tuple:
+        return _shares(votes, heatmap_grid(grid), interpolation, margin)
+
+    def voters(probabilities: Tensor, heatmaps: Tensor) -> Tensor:
+        batch, *_, channels = shape = sizes(probabilities)
+        cells = math.prod(heatmap_grid(shape[1:-1]))
+        empty = ops.sum(ops.reshape(heatmaps, [batch, cells, landmarks]), 1) == 0
+        lift = ops.pad(ops.cast(empty, "float32"), [[0, 0], [channels - landmarks, 0]])
+        return probabilities + ops.reshape(lift, [batch, *[1] * rank, channels])
+
+    batch, *grid, _ = sizes(offsets)
+    shape = [batch, *heatmap_grid(grid), landmarks]
+    table_shape = math.prod(shape[:-1]), landmarks
+    table = _sum_entries(entries, table_shape, threshold, [probabilities, offsets], voters)
+    return ops.reshape(table, shape)
+
+
+@backend.as_one_step
+def spread_around(
+    points: Tensor, probabilities: Tensor, offsets: Tensor, *, threshold: float
+) -> Tensor:
+    """For B images of one landmark, the votes' weighted RMS distance from the (B, D) points."""
+
+    def entries(votes: Votes, _: list, point: Tensor) -> tuple:
+        misses = ops.cast(votes.voter, "float32") + votes.offset - point
+        terms = ops.stack([votes.weight * ops.sum(ops.square(misses), 0), votes.weight])
+        return votes.image, _column(2), terms
+
+    sums = _sum_entries(entries, (sizes(points)[0], 2), threshold, [probabilities, offsets, points])
+    return ops.sqrt(sums[:, 0] / ops.maximum(sums[:, 1], 1e-20) + 1e-12)
+
+
+def _sum_entries(
+    entries: Callable,
+    shape: tuple,
+    threshold: float,
+    inputs: list[Tensor],
+    voters: Callable[[Tensor, Tensor], Tensor] = lambda probabilities, _: probabilities,
+) -> Tensor:
+    """The table of `shape` that sums `entries(votes, grid, *further)` over all votes.
+
+    `inputs` are the probabilities, the offsets, and any (B, C) tensors, of which `further` holds
+    each vote's row as (C, N). The gradient visits the votes again instead of storing them. It
+    takes as votes the values of `voters(probabilities, table)` that reach the threshold.
+    """
+    probabilities, offsets, *further = inputs
+    rank = len(offsets.shape) - 2
+    landmarks = offsets.shape[-1] // rank
+    background = probabilities.shape[-1] - landmarks
+    if None in (*probabilities.shape, *offsets.shape):
         # Fails on grids that differ, which would otherwise be read as wrong votes.
-        same = tf.reduce_all(tf.shape(probabilities)[:-1] == tf.shape(offsets)[:-1])
-        guard = tf.debugging.Assert(same, ["Probabilities and offsets must share batch and grid."])
-        with tf.control_dependencies([guard]):
-            offsets = tf.identity(offsets)
-    table = tf.reshape(probabilities, [-1, channels])
-    voxel, landmark = _search(tf.stop_gradient(table), background, threshold)
-    real = tf.range(tf.size(voxel)) < tf.size(voxel) - 1
+        same = ops.stack(sizes(probabilities)[:-1]) == ops.stack(sizes(offsets)[:-1])
+        offsets = primitives.checked(offsets, same, SAME_GRID)
 
-    weight = _look_up(table, voxel, landmark + background)
-    offset_table = tf.reshape(offsets, [-1, rank * landmarks])
-    offset = tf.stack(
-        [_look_up(offset_table, voxel, axis * landmarks + landmark) for axis in range(rank)], 1
-    )
-    usable = tf.abs(offset) < MAX_OFFSET
-    voter = []
-    for size in reversed(sizes(offsets)[1:-1]):
-        voter.append(voxel % size)
-        voxel //= size
-    return Votes(
-        image=voxel,
-        landmark=landmark,
-        voter=tf.stack(voter[::-1], 1),
-        offset=tf.where(usable, offset, 0.0),
-        weight=tf.where(real & is_finite(weight) & tf.reduce_all(usable, 1), weight, 0.0),
-    )
+    def visit(inputs: Sequence, chosen: Tensor, shapes: list, use: Callable) -> list[Tensor]:
+        grid, tables = sizes(inputs[1])[1:-1], [_as_table(tensor) for tensor in inputs]
 
+        def chunk(voxel: Tensor, landmark: Tensor, real: Tensor) -> list[tuple]:
+            image, voter = _unravel(voxel, grid)
+            cells = [(voxel, landmark + background), (voxel, _column(rank, landmarks) + landmark)]
+            cells += [(image, _column(table.shape[1])) for table in tables[2:]]
 
-def sum_votes(votes: Votes, shape: list, interpolation: str, margin: int) -> tf.Tensor:
-    """Heatmaps of `shape` (B, *S, K), in which the voters' grid starts at index `margin`."""
-    rank, grid = len(shape) - 2, tf.stack(shape[1:-1])
-    weight = tf.expand_dims(votes.weight, 1)
-    if interpolation == "nearest":
-        corners = tf.zeros([1, rank], tf.int32)
-        whole = tf.floor(votes.offset + 0.5)
-    else:
-        corners = tf.constant(list(itertools.product((0, 1), repeat=rank)))
-        whole = tf.floor(votes.offset)
-    start = votes.voter + tf.cast(whole, tf.int32) + margin
+            def from_values(weight: Tensor, offset: Tensor, *further: Tensor) -> tuple:
+                usable = ops.abs(offset) < MAX_OFFSET
+                weight = ops.where(real & is_finite(weight) & ops.all(usable, 0), weight, 0.0)
+                votes = Votes(image, landmark, voter, ops.where(usable, offset, 0.0), weight)
+                return entries(votes, grid, *further)
 
-    voxel = tf.expand_dims(votes.image, 1)
-    for axis in range(rank):
-        cell = start[:, axis : axis + 1] + corners[:, axis]
-        if interpolation == "linear":
-            fraction = votes.offset[:, axis : axis + 1] - whole[:, axis : axis + 1]
-            upper = tf.cast(corners[:, axis], tf.float32)
-            weight *= fraction * (2 * upper - 1) + (1 - upper)
-        # Runtimes treat an index out of range differently, so use a valid cell and no weight.
-        clipped = tf.minimum(tf.maximum(cell, 0), grid[axis] - 1)
-        weight *= tf.cast(clipped == cell, tf.float32)
-        voxel = voxel * grid[axis] + clipped
+            values = [backend.look_up(x, *at) for x, at in zip(tables, cells, strict=True)]
+            return use(from_values, values, cells)
 
-    landmark = tf.expand_dims(votes.landmark, 1) + tf.zeros_like(voxel)
-    table_shape = tf.cast(tf.stack([math.prod(shape[:-1]), shape[-1]]), tf.int64)
-    table = tf.scatter_nd(_wide_index(voxel, landmark), tf.reshape(weight, [-1]), table_shape)
-    return tf.reshape(table, shape)
+        return backend.sum_over_votes(_as_table(chosen), background, threshold, chunk, shapes)
+
+    def forward(*inputs: Tensor) -> Tensor:
+        return visit(inputs, inputs[0], [shape], lambda term, values, _: [term(*values)])[0]
+
+    def backward(inputs: Sequence, table: Tensor, upstream: Tensor) -> list[Tensor]:
+        def pull(term: Callable, values: list, cells: list) -> list[tuple]:
+            pulled = backend.pull_back(term, values, upstream)
+            return [(*at, gradient) for at, gradient in zip(cells, pulled, strict=True)]
+
+        shapes = [sizes(_as_table(tensor)) for tensor in inputs]
+        tables = visit(inputs, voters(inputs[0], table), shapes, pull)
+        return [ops.reshape(x, sizes(like)) for x, like in zip(tables, inputs, strict=True)]
+
+    return backend.with_gradient(forward, backward)(probabilities, offsets, *further)
 
 
-def _search(table: tf.Tensor, background: int, threshold: float) -> tuple[tf.Tensor, tf.Tensor]:
-    """The voxel and landmark of every vote in a (voxels, channels) table, then a dummy (0, 0)."""
-    voxels, channels = sizes(table)
-    run = VECTOR_WIDTH // math.gcd(VECTOR_WIDTH, channels) if channels < VECTOR_WIDTH else 1
-    row_length = ROW_DEPTH * run
-    rows = voxels // row_length
-    # A slice from the start shares its buffer; padding the table would copy it.
-    whole_rows = tf.reshape(table[: rows * row_length], [rows, ROW_DEPTH, run * channels])
-    is_landmark = tf.constant([channel >= background for channel in range(channels)])
-    # Testing "not below" also keeps a row whose maximum is NaN.
-    reached = ~(tf.reduce_max(whole_rows, 1) < threshold) & tf.tile(is_landmark, [run])
-    busy = tf.cast(tf.reshape(tf.where(tf.reduce_any(reached, 1)), [-1]), tf.int32)
-    # Add the last, partial row and the dummy, unless the batch is empty, as a replica's may be.
-    spare = tf.minimum(voxels, 1)
-    busy = tf.concat([busy, tf.fill([spare], rows)], 0)
+def _shares(votes: Votes, grid: list, interpolation: str, margin: int) -> tuple:
+    """The voxel, landmark and weight of each vote, or of its share in each of 2^D corners."""
+    rank, linear = len(grid), interpolation == "linear"
+    whole = ops.floor(votes.offset if linear else votes.offset + 0.5)
+    cells = votes.voter + ops.cast(whole, "int32")
+    cells = ops.expand_dims(cells + margin if margin else cells, 1)  # (D, corners, N)
+    if linear:
+        cells = ops.concatenate([cells, cells + 1], 1)
+    # Runtimes treat an index out of range differently, so use a valid cell and no weight.
+    clipped = ops.minimum(ops.maximum(cells, 0), ops.reshape(ops.array(grid), [rank, 1, 1]) - 1)
+    shares = ops.cast(clipped == cells, "float32")
+    if linear:
+        fraction = votes.offset - whole
+        shares = shares * ops.stack([1 - fraction, fraction], 1)
 
-    candidates = tf.reshape(tf.expand_dims(busy * row_length, 1) + tf.range(row_length), [-1])
-    values = tf.gather(table, tf.minimum(candidates, voxels - 1))
-    hits = (values >= threshold) & is_landmark & tf.expand_dims(candidates < voxels, 1)
-    found = tf.concat(
-        [tf.cast(tf.where(hits), tf.int32), tf.tile([[0, background]], [spare, 1])], 0
-    )
-    return tf.minimum(tf.gather(candidates, found[:, 0]), voxels - 1), found[:, 1] - background
-
-
-def _look_up(table: tf.Tensor, voxel: tf.Tensor, channel: tf.Tensor) -> tf.Tensor:
-    return tf.gather_nd(table, _wide_index(voxel, channel))
+    voxel, weight, count = votes.image, votes.weight, 1
+    for size, cell, share in zip(grid, ops.unstack(clipped), ops.unstack(shares), strict=True):
+        if linear and count > 1:
+            voxel, weight = ops.expand_dims(voxel, 1), ops.expand_dims(weight, 1)
+        voxel, weight, count = voxel * size + cell, weight * share, count * (1 + linear)
+        if count > 2:
+            shape = [count, sizes(votes.weight)[0]]
+            voxel, weight = ops.reshape(voxel, shape), ops.reshape(weight, shape)
+    return voxel, votes.landmark, weight
 
 
-def _wide_index(voxel: tf.Tensor, channel: tf.Tensor) -> tf.Tensor:
-    # Voxels times channels can pass 2^31, and kernels compute in the type of their indices.
-    return tf.cast(tf.stack([tf.reshape(voxel, [-1]), tf.reshape(channel, [-1])], 1), tf.int64)
+def _unravel(voxel: Tensor, grid: list) -> tuple[Tensor, Tensor]:
+    """A flat index into (B, *grid) -> the image (N,) and the position in it (D, N)."""
+    position = []
+    for size in reversed(grid):
+        outer = voxel // size
+        position.append(voxel - outer * size)
+        voxel = outer
+    return voxel, ops.stack(position[::-1])
+
+
+def _as_table(tensor: Tensor) -> Tensor:
+    return ops.reshape(tensor, [-1, tensor.shape[-1]])
+
+
+def _column(count: int, step: int = 1) -> Tensor:
+    return ops.convert_to_tensor(np.arange(count, dtype="int32")[:, None] * step)

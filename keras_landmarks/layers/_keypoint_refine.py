@@ -1,8 +1,9 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
+from keras_landmarks._backend import Tensor
 from keras_landmarks._geometry.grids import cells_to_xy, xy_to_cells
 from keras_landmarks._ops.peaks import mean_shift
 from keras_landmarks.layers._base import Float32Layer, register
@@ -38,17 +39,17 @@ class KeypointRefine(Float32Layer):
         self.bandwidth = bandwidth
         self.start_mass = start_mass
 
-    def call(self, detections: dict[str, tf.Tensor], heatmaps: tf.Tensor) -> dict[str, tf.Tensor]:
+    def call(self, detections: dict[str, Tensor], heatmaps: Tensor) -> dict[str, Tensor]:
         keypoints = detections["keypoints"]
         cells = mean_shift(
             heatmaps,
             xy_to_cells(keypoints[..., :2], self.stride),
-            bandwidth=self.bandwidth,
-            start_mass=self.start_mass,
+            bandwidth=float(self.bandwidth),
+            start_mass=float(self.start_mass),
         )
-        real = tf.cast(detections["classes"] >= 0, tf.float32)
-        points = cells_to_xy(cells, self.stride) * tf.expand_dims(tf.expand_dims(real, -1), -1)
-        return {**detections, "keypoints": tf.concat([points, keypoints[..., 2:]], -1)}
+        real = ops.cast(detections["classes"] >= 0, "float32")
+        points = cells_to_xy(cells, self.stride) * ops.expand_dims(ops.expand_dims(real, -1), -1)
+        return {**detections, "keypoints": ops.concatenate([points, keypoints[..., 2:]], -1)}
 
     def compute_output_spec(
         self, detections: dict[str, keras.KerasTensor], heatmaps: keras.KerasTensor

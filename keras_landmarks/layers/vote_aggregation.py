@@ -1,9 +1,7 @@
 from typing import Any, ClassVar
 
-import tensorflow as tf
-
-from keras_landmarks._ops.tensors import sizes
-from keras_landmarks._ops.votes import count_landmarks, find_votes, sum_votes
+from keras_landmarks._backend import Tensor
+from keras_landmarks._ops.votes import count_landmarks, sum_votes
 from keras_landmarks.layers._base import Float32Layer, Shape, register
 
 
@@ -30,15 +28,16 @@ class BaseVoteAggregation(Float32Layer):
         self.threshold = threshold
         self.interpolation = interpolation
         self.margin = margin
-        # The number of votes depends on the data, which XLA cannot compile.
-        self.supports_jit = False
 
-    def call(self, probabilities: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
-        landmarks = count_landmarks(probabilities.shape, offsets.shape, self.rank)
-        batch, *grid, _ = sizes(probabilities)
-        shape = [batch, *(size + 2 * self.margin for size in grid), landmarks]
-        votes = find_votes(probabilities, offsets, self.threshold)
-        return sum_votes(votes, shape, self.interpolation, self.margin)
+    def call(self, probabilities: Tensor, offsets: Tensor) -> Tensor:
+        count_landmarks(probabilities.shape, offsets.shape, self.rank)
+        return sum_votes(
+            probabilities,
+            offsets,
+            threshold=float(self.threshold),
+            interpolation=self.interpolation,
+            margin=int(self.margin),
+        )
 
     def compute_output_shape(self, probabilities_shape: Shape, offsets_shape: Shape) -> Shape:
         landmarks = count_landmarks(probabilities_shape, offsets_shape, self.rank)
@@ -54,6 +53,9 @@ class VoteAggregation3D(BaseVoteAggregation):
     offset points to. Weight that falls outside the heatmap is dropped, and so is a vote whose
     probability or offset is not finite.
 
+    Only the votes that are cast have a gradient, unless a heatmap is empty. That heatmap has the
+    gradient it would have with a threshold of zero, so a network that does not vote yet can learn.
+
     Args:
         threshold: The lowest probability that casts a vote.
         interpolation: "linear" shares a vote among the surrounding voxels, and is differentiable
@@ -68,7 +70,8 @@ class VoteAggregation3D(BaseVoteAggregation):
     Example:
         >>> probabilities, offsets = np.ones((1, 1, 1, 3, 1)), np.zeros((1, 1, 1, 3, 3))
         >>> offsets[..., 2] = [1, 0, -0.5]
-        >>> VoteAggregation3D()(probabilities, offsets).numpy().ravel().tolist()
+        >>> heatmaps = VoteAggregation3D()(probabilities, offsets)
+        >>> keras.ops.convert_to_numpy(heatmaps).ravel().tolist()
         [0.0, 2.5, 0.5]
     """
 
@@ -85,8 +88,8 @@ class VoteAggregation2D(BaseVoteAggregation):
         Returns heatmaps (B, H, W, K).
 
     Example:
-        >>> VoteAggregation2D()(np.ones((1, 4, 5, 2)), np.zeros((1, 4, 5, 4))).shape
-        TensorShape([1, 4, 5, 2])
+        >>> tuple(VoteAggregation2D()(np.ones((1, 4, 5, 2)), np.zeros((1, 4, 5, 4))).shape)
+        (1, 4, 5, 2)
     """
 
     rank = 2

@@ -2,13 +2,14 @@ import math
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
-from keras_landmarks._backend import primitives
+from keras_landmarks._backend import Tensor, primitives
+from keras_landmarks._backend import votes as backend
 from keras_landmarks._geometry.grids import cells_to_voxels
 from keras_landmarks._ops.peaks import cells_within
 from keras_landmarks._ops.tensors import sizes
-from keras_landmarks._ops.votes import count_landmarks, find_votes
+from keras_landmarks._ops.votes import count_landmarks, spread_around
 from keras_landmarks.layers._base import Float32Layer, Shape, register
 from keras_landmarks.layers.vote_aggregation import VoteAggregation2D, VoteAggregation3D
 from keras_landmarks.layers.vote_peaks import VotePeaks
@@ -40,7 +41,7 @@ class VoteDecode(Float32Layer):
     Example:
         >>> votes = {"probabilities": np.zeros((1, 20, 20, 1)), "offsets": np.zeros((1, 20, 20, 2))}
         >>> votes["probabilities"][0, 10, 2] = 1
-        >>> VoteDecode(radius=6, stride=4)(votes)["points"].numpy().tolist()
+        >>> keras.ops.convert_to_numpy(VoteDecode(radius=6, stride=4)(votes)["points"]).tolist()
         [[[41.5, 9.5]]]
     """
 
@@ -76,26 +77,35 @@ class VoteDecode(Float32Layer):
         aggregation = VoteAggregation2D if self.rank == 2 else VoteAggregation3D
         self.aggregation = aggregation(threshold=self.threshold, margin=MARGIN)
 
-    def call(self, votes: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    def call(self, votes: dict[str, Tensor]) -> dict[str, Tensor]:
         probabilities, offsets = votes["probabilities"], votes["offsets"]
         landmarks = count_landmarks(probabilities.shape, offsets.shape, self.rank)
         batch, *grid, channels = sizes(probabilities)
         cells = batch * math.prod(size + 2 * MARGIN for size in grid)
-        group = tf.minimum(tf.maximum(CELLS_AT_ONCE // tf.maximum(cells, 1), 1), landmarks)
+        group = _landmarks_at_once(cells, landmarks)
 
-        def decode_group(index: tf.Tensor) -> tf.Tensor:
-            chosen = tf.expand_dims(tf.minimum(index * group + tf.range(group), landmarks - 1), 1)
+        def decode_group(index: Tensor | int) -> Tensor:
+            chosen = ops.expand_dims(
+                ops.minimum(index * group + ops.arange(group, dtype="int32"), landmarks - 1), 1
+            )
             return self._decode_single(
                 _as_images(probabilities, chosen + channels - landmarks),
-                _as_images(offsets, chosen + tf.range(self.rank) * landmarks),
+                _as_images(offsets, chosen + ops.arange(self.rank) * landmarks),
             )
 
         width = self.rank + 2
-        rows = primitives.map_rows(
-            decode_group, (landmarks + group - 1) // group, [group, batch, width]
-        )
-        rows = tf.transpose(tf.reshape(rows, [-1, batch, width])[:landmarks], [1, 0, 2])
-        rows = tf.reshape(rows, [batch, landmarks, width])
+        if isinstance(batch, int) and batch == 0:
+            return self._outputs(ops.zeros((0, landmarks, width), "float32"))
+        groups = (landmarks + group - 1) // group
+        if isinstance(groups, int) and groups == 1:
+            rows = decode_group(0)
+        else:
+            rows = primitives.map_rows(decode_group, groups, [group, batch, width])
+        rows = ops.reshape(rows, [groups * group, batch, width])
+        rows = ops.transpose(rows[:landmarks], [1, 0, 2])
+        return self._outputs(ops.reshape(rows, [batch, landmarks, width]))
+
+    def _outputs(self, rows: Tensor) -> dict[str, Tensor]:
         return {
             "points": cells_to_voxels(rows[:, :, : self.rank], self.stride),
             "scores": rows[:, :, self.rank],
@@ -103,30 +113,26 @@ class VoteDecode(Float32Layer):
             "found": rows[:, :, self.rank] >= self.min_score,
         }
 
-    def _decode_single(self, probabilities: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
+    def _decode_single(self, probabilities: Tensor, offsets: Tensor) -> Tensor:
         """N images of one landmark each -> (N, D + 2): point, score and spread, in cells."""
         count, *grid, _ = shape = sizes(probabilities)
-        flat = tf.reshape(probabilities, [count, -1])
-        flat = tf.where(flat > 0, flat, 0.0)
-        highest = tf.stop_gradient(tf.reduce_max(flat, 1))
+        flat = ops.reshape(probabilities, [count, math.prod(grid)])
+        flat = ops.where(flat > 0, flat, 0.0)
+        highest = ops.stop_gradient(ops.max(flat, 1))
         # If no cell reaches the threshold, scale the probabilities up to still get an estimate.
-        lift = tf.maximum(1.25 * self.threshold / tf.maximum(highest, 1e-20), 1.0)
-        lift = tf.where(highest < self.threshold, lift, 1.0)
-        probabilities = tf.reshape(flat * tf.expand_dims(lift, 1), shape)
+        lift = ops.maximum(1.25 * self.threshold / ops.maximum(highest, 1e-20), 1.0)
+        lift = ops.where(highest < self.threshold, lift, 1.0)
+        probabilities = ops.reshape(flat * ops.expand_dims(lift, 1), shape)
 
         peaks = self.peaks(self.aggregation(probabilities, offsets))
-        points = tf.reshape(peaks["points"], [count, self.rank]) - MARGIN
-        mass = tf.reshape(peaks["mass"], [count])
-        points = tf.where(tf.expand_dims(mass > 0, 1), points, 0.0)
-        perfect = tf.maximum(cells_within(points, self.radius / self.stride, grid), 1.0)
-        scores = tf.where(highest < self.threshold, 0.0, tf.minimum(mass / perfect, 1.0))
+        points = ops.reshape(peaks["points"], [count, self.rank]) - MARGIN
+        mass = ops.reshape(peaks["mass"], [count])
+        points = ops.where(ops.expand_dims(mass > 0, 1), points, 0.0)
+        perfect = ops.maximum(cells_within(points, self.radius / self.stride, grid), 1.0)
+        scores = ops.where(highest < self.threshold, 0.0, ops.minimum(mass / perfect, 1.0))
 
-        cast = find_votes(probabilities, offsets, self.threshold)
-        misses = tf.cast(cast.voter, tf.float32) + cast.offset - tf.gather(points, cast.image)
-        terms = tf.stack([cast.weight * tf.reduce_sum(tf.square(misses), 1), cast.weight], 1)
-        sums = tf.scatter_nd(tf.expand_dims(cast.image, 1), terms, [count, 2])
-        spread = tf.sqrt(sums[:, 0] / tf.maximum(sums[:, 1], 1e-20) + 1e-12)
-        return tf.concat([points, tf.stack([scores, spread], 1)], 1)
+        spread = spread_around(points, probabilities, offsets, threshold=float(self.threshold))
+        return ops.concatenate([points, ops.stack([scores, spread], 1)], 1)
 
     def compute_output_spec(self, votes: dict[str, Any]) -> dict[str, keras.KerasTensor]:
         shape = votes["offsets"].shape
@@ -139,8 +145,16 @@ class VoteDecode(Float32Layer):
         }
 
 
-def _as_images(tensor: tf.Tensor, channels: tf.Tensor) -> tf.Tensor:
+def _landmarks_at_once(cells: Tensor | int, landmarks: int) -> Tensor | int:
+    if isinstance(cells, int):
+        return min(max(CELLS_AT_ONCE // max(cells, 1), 1), landmarks)
+    if backend.needs_fixed_sizes():
+        return landmarks
+    return ops.minimum(ops.maximum(CELLS_AT_ONCE // ops.maximum(cells, 1), 1), landmarks)
+
+
+def _as_images(tensor: Tensor, channels: Tensor) -> Tensor:
     """(B, *S, C) and (G, W) channel numbers -> (G * B, *S, W)."""
     _, *grid, depth = sizes(tensor)
-    picked = tf.gather(tf.reshape(tensor, [-1, depth]), channels, axis=1)
-    return tf.reshape(tf.transpose(picked, [1, 0, 2]), [-1, *grid, channels.shape[1]])
+    picked = primitives.gather(ops.reshape(tensor, [-1, depth]), channels, axis=1)
+    return ops.reshape(ops.transpose(picked, [1, 0, 2]), [-1, *grid, channels.shape[1]])

@@ -1,8 +1,9 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
+from keras_landmarks._backend import Tensor
 from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import Float32Layer, Shape, register
 
@@ -26,8 +27,8 @@ class VoteHead(Float32Layer):
         Offsets are in cells of the features' grid, with channel = axis * K + landmark.
 
     Example:
-        >>> VoteHead(5, radius=4)(np.ones((1, 8, 6, 4, 16)))["offsets"].shape
-        TensorShape([1, 8, 6, 4, 15])
+        >>> tuple(VoteHead(5, radius=4)(np.ones((1, 8, 6, 4, 16)))["offsets"].shape)
+        (1, 8, 6, 4, 15)
     """
 
     def __init__(self, num_landmarks: int, *, radius: float, **kwargs: Any) -> None:
@@ -55,14 +56,14 @@ class VoteHead(Float32Layer):
         )
         self.offset_bias = self.add_weight(widths[1:], "zeros", name="offset_bias")
 
-    def call(self, features: tf.Tensor) -> dict[str, tf.Tensor]:
+    def call(self, features: Tensor) -> dict[str, Tensor]:
         *grid, channels = sizes(features)
-        cells = tf.reshape(features, [-1, channels])
-        logits = tf.matmul(cells, self.probability_kernel) + self.probability_bias
-        offsets = (tf.matmul(cells, self.offset_kernel) + self.offset_bias) * self.radius
+        cells = ops.reshape(features, [-1, channels])
+        logits = ops.matmul(cells, self.probability_kernel) + self.probability_bias
+        offsets = (ops.matmul(cells, self.offset_kernel) + self.offset_bias) * self.radius
         return {
-            "probabilities": tf.reshape(tf.sigmoid(logits), [*grid, logits.shape[-1]]),
-            "offsets": tf.reshape(offsets, [*grid, offsets.shape[-1]]),
+            "probabilities": ops.reshape(ops.sigmoid(logits), [*grid, logits.shape[-1]]),
+            "offsets": ops.reshape(offsets, [*grid, offsets.shape[-1]]),
         }
 
     def compute_output_shape(self, features_shape: Shape) -> dict[str, Shape]:

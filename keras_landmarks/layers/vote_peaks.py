@@ -1,7 +1,6 @@
 from typing import Any
 
-import tensorflow as tf
-
+from keras_landmarks._backend import Tensor
 from keras_landmarks._ops.peaks import heaviest_window
 from keras_landmarks.layers._base import Float32Layer, Shape, register
 
@@ -21,7 +20,7 @@ class VotePeaks(Float32Layer):
     Example:
         >>> heatmaps = np.zeros((1, 5, 6, 1))
         >>> heatmaps[0, 2, 3:5, 0] = [3, 1]
-        >>> VotePeaks()(heatmaps)["points"].numpy().tolist()
+        >>> keras.ops.convert_to_numpy(VotePeaks()(heatmaps)["points"]).tolist()
         [[[2.0, 3.25]]]
     """
 
@@ -31,9 +30,9 @@ class VotePeaks(Float32Layer):
             raise ValueError(f"window must be positive. Received: {window}")
         self.window = window
 
-    def call(self, heatmaps: tf.Tensor) -> dict[str, tf.Tensor]:
+    def call(self, heatmaps: Tensor) -> dict[str, Tensor]:
         self.compute_output_shape(tuple(heatmaps.shape))
-        points, mass = heaviest_window(heatmaps, self.window)
+        points, mass = heaviest_window(heatmaps, window=int(self.window))
         return {"points": points, "mass": mass}
 
     def compute_output_shape(self, heatmaps_shape: Shape) -> dict[str, Shape]:

@@ -2,14 +2,22 @@ import math
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
-from keras_landmarks._backend import primitives
+from keras_landmarks._backend import Tensor, primitives
+from keras_landmarks._backend import votes as backend
 from keras_landmarks._geometry.grids import voxels_to_cells
+from keras_landmarks._ops.point_labels import is_labelled, points_in
 from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import register
 
 EPSILON = 1e-7
+# How far rounding may take a probability past 0 or 1.
+TOLERANCE = 1e-5
+NOT_PROBABILITIES = (
+    "VoteLoss takes probabilities in [0, 1], but these look like logits. "
+    "Apply a sigmoid or a softmax first, or use VoteHead."
+)
 
 
 @register
@@ -28,6 +36,8 @@ class VoteLoss(keras.losses.Loss):
         y_true: points (B, K, D) in input voxels, or {"points": ...}. NaN marks an unlabelled
             point, which is ignored. A point outside the image is trained as absent.
         y_pred: `VoteHead`'s dictionary, or one of its two tensors for that tensor's term alone.
+            Logits in place of the probabilities are an error.
+        sample_weight: (B,). An example of weight zero counts as unlabelled.
 
     For `fit`, give the dictionary the labels' key: `keras.Model(images, {"points": votes})`, with
     `loss={"points": VoteLoss(...)}`. `keras.Model(images, votes)` passes the tensors one by one,
@@ -49,40 +59,60 @@ class VoteLoss(keras.losses.Loss):
         self.stride = stride
         self.offset_weight = offset_weight
 
-    def call(self, y_true: Any, y_pred: Any) -> tf.Tensor:
-        points = y_true["points"] if isinstance(y_true, dict) else y_true
+    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
+        points = points_in(y_true)
+        if sample_weight is not None:
+            sample_weight = ops.cast(ops.convert_to_tensor(sample_weight), "float32")
+            if any(size != 1 for size in tuple(sample_weight.shape)[1:]):
+                raise ValueError(
+                    "VoteLoss takes one sample weight for each example. To leave out one point, "
+                    f"make it NaN. Received sample_weight of shape {tuple(sample_weight.shape)}"
+                )
+            sample_weight = ops.reshape(sample_weight, [-1]) * ops.ones_like(points[:, 0, 0])
+            # Otherwise its cells would still count among the voters that divide the batch's loss.
+            points = ops.where(ops.reshape(sample_weight, [-1, 1, 1]) != 0, points, math.nan)
+        return super().__call__(points, y_pred, sample_weight)
+
+    def call(self, y_true: Any, y_pred: Any) -> Tensor:
+        points = points_in(y_true)
         votes = _by_name(y_pred, points)
         batch, *grid, _ = sizes(next(iter(votes.values())))
         _, landmarks, rank = sizes(points)
         reach = self.radius / self.stride
 
-        labelled = tf.reduce_all(tf.math.is_finite(points), -1, keepdims=True)
-        targets = voxels_to_cells(tf.where(labelled, points, 0.0), self.stride)
-        cells = tf.stack(tf.meshgrid(*[tf.range(size) for size in grid], indexing="ij"), -1)
-        cells = tf.cast(tf.reshape(cells, [-1, rank, 1]), tf.float32)
-        wanted = tf.expand_dims(tf.linalg.matrix_transpose(targets), 1) - cells  # (B, V, D, K)
-        counts = tf.cast(tf.linalg.matrix_transpose(labelled), tf.float32)  # (B, 1, K)
-        near = counts * tf.cast(tf.reduce_sum(tf.square(wanted), 2) <= reach**2, tf.float32)
+        labelled = ops.expand_dims(is_labelled(points), -1)
+        targets = voxels_to_cells(ops.where(labelled, points, 0.0), self.stride)
+        axes = [ops.arange(size, dtype="int32") for size in grid]
+        cells = ops.stack(ops.meshgrid(*axes, indexing="ij"), -1)
+        cells, count = ops.cast(ops.reshape(cells, [-1, rank, 1]), "float32"), math.prod(grid)
+        wanted = ops.expand_dims(ops.transpose(targets, [0, 2, 1]), 1) - cells  # (B, V, D, K)
+        counts = ops.transpose(labelled, [0, 2, 1])  # (B, 1, K)
+        near = counts & (ops.sum(ops.square(wanted), 2) <= reach**2)
 
         losses = 0.0
         if "probabilities" in votes:
-            said = tf.reshape(votes["probabilities"][..., -landmarks:], [batch, -1, landmarks])
-            losses -= counts * tf.math.log(tf.where(near > 0, said, 1 - said) + EPSILON)
+            said = ops.reshape(votes["probabilities"][..., -landmarks:], [batch, count, landmarks])
+            # NaN passes, so that a run that has diverged is reported as such.
+            valid = ~ops.any(ops.abs(said - 0.5) > 0.5 + TOLERANCE)
+            said = backend.checked_probabilities(said, valid, NOT_PROBABILITIES)
+            right = ops.where(near, said, 1 - said)
+            right = ops.where(counts & ~(right < 0), right, 0.0)
+            losses = ops.where(counts, -ops.log(right + EPSILON), 0.0)
         if "offsets" in votes:
-            miss = tf.reshape(votes["offsets"], [batch, -1, rank, landmarks]) - wanted
-            distance = tf.sqrt(tf.reduce_sum(tf.square(miss), 2) + EPSILON)
-            losses += near * distance * (self.offset_weight / reach)
+            miss = ops.reshape(votes["offsets"], [batch, count, rank, landmarks]) - wanted
+            distance = ops.sqrt(ops.sum(ops.square(miss), 2) + EPSILON)
+            losses = losses + ops.where(near, distance * (self.offset_weight / reach), 0.0)
         one_ball = math.pi * reach**rank * (1 if rank == 2 else 4 / 3)
         voters = (
-            tf.maximum(primitives.batch_total(near), max(one_ball, 1.0))
+            ops.maximum(primitives.batch_total(ops.cast(near, "float32")), max(one_ball, 1.0))
             / primitives.replica_count()
         )
-        return tf.reduce_sum(losses, [1, 2]) * tf.cast(batch, tf.float32) / voters
+        return ops.sum(losses, [1, 2]) * ops.cast(batch, "float32") / voters
 
 
-def _by_name(predicted: Any, points: tf.Tensor) -> dict[str, tf.Tensor]:
+def _by_name(predicted: Any, points: Tensor) -> dict[str, Tensor]:
     """The tensors to score, checked against the labels' shape."""
-    if points.shape.rank != 3 or None in points.shape[1:]:
+    if len(points.shape) != 3 or None in tuple(points.shape)[1:]:
         raise ValueError(f"Expected points (batch, landmarks, axes). Received: {points.shape}")
     _, landmarks, rank = points.shape
     channels = {"probabilities": (landmarks, landmarks + 1), "offsets": (rank * landmarks,)}
@@ -92,7 +122,7 @@ def _by_name(predicted: Any, points: tf.Tensor) -> dict[str, tf.Tensor]:
         is_offsets = predicted.shape[-1] in channels["offsets"]
         votes = {"offsets" if is_offsets else "probabilities": predicted}
     for name, tensor in votes.items():
-        if tensor.shape.rank != rank + 2 or tensor.shape[-1] not in channels[name]:
+        if len(tensor.shape) != rank + 2 or tensor.shape[-1] not in channels[name]:
             raise ValueError(
                 f"Labels of {landmarks} landmarks in {rank}D do not fit the {name}. "
                 f"Received points {points.shape} and {name} {tensor.shape}"

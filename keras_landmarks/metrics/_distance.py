@@ -3,7 +3,11 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
+
+from keras_landmarks._backend import Tensor
+from keras_landmarks._ops.point_labels import is_labelled, points_in
+from keras_landmarks._ops.tensors import sizes
 
 
 class DistanceMetric(keras.metrics.Mean):
@@ -13,20 +17,21 @@ class DistanceMetric(keras.metrics.Mean):
         super().__init__(**{**kwargs, "dtype": "float32"})
         self.spacing = np.asarray(spacing, float).tolist()
 
-    def score(self, distances: tf.Tensor) -> tf.Tensor:
+    def score(self, distances: Tensor) -> Tensor:
         raise NotImplementedError
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        true, found = (
-            tf.cast(points["points"] if isinstance(points, dict) else points, tf.float32)
-            for points in (y_true, y_pred)
-        )
-        if not true.shape.is_compatible_with(found.shape):
-            raise ValueError(f"Points differ in shape. Received: {true.shape} and {found.shape}")
-        labelled = tf.reduce_all(tf.math.is_finite(true), -1)
-        misses = (found - true) * tf.constant(self.spacing, tf.float32)
-        distances = tf.where(labelled, tf.norm(misses, axis=-1), 0.0)
-        weights = tf.cast(labelled, tf.float32)
+        true, found = points_in(y_true), points_in(y_pred)
+        shapes = tuple(true.shape), tuple(found.shape)
+        if len(shapes[0]) != len(shapes[1]) or any(
+            None not in pair and pair[0] != pair[1] for pair in zip(*shapes, strict=True)
+        ):
+            raise ValueError(f"Points differ in shape. Received: {shapes[0]} and {shapes[1]}")
+        weights = ops.cast(is_labelled(true), "float32")
         if sample_weight is not None:
-            weights *= tf.reshape(tf.cast(sample_weight, tf.float32), [tf.shape(weights)[0], -1])
+            given = ops.cast(ops.convert_to_tensor(sample_weight), "float32")
+            missing = len(weights.shape) - len(given.shape)
+            weights = weights * ops.reshape(given, [*sizes(given), *[1] * missing])
+        misses = (found - true) * ops.array(self.spacing, "float32")
+        distances = ops.where(weights != 0, ops.sqrt(ops.sum(ops.square(misses), -1)), 0.0)
         super().update_state(self.score(distances), weights)

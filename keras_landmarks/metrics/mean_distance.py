@@ -1,8 +1,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-import tensorflow as tf
-
+from keras_landmarks._backend import Tensor
 from keras_landmarks._internals import METRIC_DIRECTION
 from keras_landmarks.layers._base import register
 from keras_landmarks.metrics._distance import DistanceMetric
@@ -31,5 +30,5 @@ class MeanDistance(DistanceMetric):
         super().__init__(spacing=spacing, name=name, **kwargs)
         setattr(self, METRIC_DIRECTION, "down")
 
-    def score(self, distances: tf.Tensor) -> tf.Tensor:
+    def score(self, distances: Tensor) -> Tensor:
         return distances

@@ -1,8 +1,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import tensorflow as tf
+from keras import ops
 
+from keras_landmarks._backend import Tensor
 from keras_landmarks._internals import METRIC_DIRECTION
 from keras_landmarks.layers._base import register
 from keras_landmarks.metrics._distance import DistanceMetric
@@ -36,5 +37,5 @@ class SuccessRate(DistanceMetric):
         self.radius = radius
         setattr(self, METRIC_DIRECTION, "up")
 
-    def score(self, distances: tf.Tensor) -> tf.Tensor:
-        return tf.cast(distances <= self.radius, tf.float32)
+    def score(self, distances: Tensor) -> Tensor:
+        return ops.cast(distances <= self.radius, "float32")

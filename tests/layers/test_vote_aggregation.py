@@ -1,10 +1,11 @@
+import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
 from keras_landmarks.layers import VoteAggregation2D, VoteAggregation3D
+from tests.backends import gradients, to_numpy
 from tests.layer_check import check_layer
 from tests.vote_references import random_votes, sum_votes
 
@@ -59,29 +60,27 @@ def test_every_runtime_drops_what_falls_outside(rank, interpolation, expected, r
 def test_matches_numpy(grid, landmarks, background, interpolation, density, seed):
     rng = np.random.default_rng(seed)
     votes = random_votes(rng, grid, landmarks, background=background, density=density)
-    heatmaps = LAYERS[len(grid)](interpolation=interpolation)(*votes)
+    heatmaps = to_numpy(LAYERS[len(grid)](interpolation=interpolation)(*votes))
     np.testing.assert_allclose(heatmaps, sum_votes(*votes, 0.5, interpolation), atol=1e-5)
 
 
 def test_a_nan_probability_hides_no_other_vote(rng):
     probabilities, offsets = random_votes(rng, (9, 10, 11), 1, density=0.01)
     probabilities[probabilities < 0.1] = np.nan
-    heatmaps = VoteAggregation3D()(probabilities, offsets)
+    heatmaps = to_numpy(VoteAggregation3D()(probabilities, offsets))
     np.testing.assert_allclose(heatmaps, sum_votes(probabilities, offsets), atol=1e-5)
 
 
 def test_gradients_match_finite_differences(rng):
     votes = random_votes(rng, (4, 5), 2, batch=1, density=0.3)
     weights = rng.normal(size=(1, 4, 5, 2))
-    tensors = [tf.constant(array) for array in votes]
-    with tf.GradientTape() as tape:
-        tape.watch(tensors)
-        loss = tf.reduce_sum(VoteAggregation2D()(*tensors) * weights)
-    for index, gradient in enumerate(tape.gradient(loss, tensors)):
+    layer, pull = VoteAggregation2D(), keras.ops.array(weights, "float32")
+    found = gradients(lambda *tensors: keras.ops.sum(layer(*tensors) * pull), *votes)
+    for index, gradient in enumerate(found):
         step = rng.normal(size=votes[index].shape) * 1e-6
         moved = [array + step if i == index else array for i, array in enumerate(votes)]
         change = np.sum((sum_votes(*moved) - sum_votes(*votes)) * weights)
-        assert np.sum(tf.convert_to_tensor(gradient) * step) == pytest.approx(change, rel=1e-2)
+        assert np.sum(gradient * step) == pytest.approx(change, rel=1e-2)
 
 
 def test_indices_past_the_precision_of_float32_stay_exact():
@@ -89,17 +88,27 @@ def test_indices_past_the_precision_of_float32_stay_exact():
     offsets = np.zeros((1, 300, 300, 300, 3), "float32")
     probabilities[0, 299, 298, 297] = 1
     offsets[0, 299, 298, 297] = -1, 1, 2
-    heatmaps = VoteAggregation3D()(probabilities, offsets).numpy()
+    heatmaps = to_numpy(VoteAggregation3D()(probabilities, offsets))
     assert heatmaps[0, 298, 299, 299, 0] == heatmaps.sum() == 1
 
 
+@pytest.mark.tensorflow
 def test_tensors_past_two_to_the_31_are_indexed_in_64_bits():
+    import tensorflow as tf
+
     specs = [tf.TensorSpec((3, 300, 300, 300, channels)) for channels in (33, 96)]
     traced = tf.function(VoteAggregation3D()).get_concrete_function(*specs)
     assert traced.structured_outputs.shape == (3, 300, 300, 300, 32)
-    indexing = [op for op in traced.graph.get_operations() if op.type in ("ScatterNd", "GatherNd")]
-    assert indexing
-    assert all(op.get_attr("Tindices") == tf.int64 for op in indexing)
+    graph = traced.graph.as_graph_def()
+    nodes = [*graph.node, *(node for each in graph.library.function for node in each.node_def)]
+    scatters = [node for node in nodes if node.op == "ScatterNd"]
+    assert scatters
+    assert all(node.attr["Tindices"].type == tf.int64 for node in scatters)
+    sizes = {3 * 300**3 * 33, 3 * 300**3 * 96}
+    gathers = [op for op in traced.graph.get_operations() if op.type == "GatherV2"]
+    reads = [op for op in gathers if op.inputs[0].shape.num_elements() in sizes]
+    assert len(reads) >= 2
+    assert all(op.inputs[1].dtype == tf.int64 for op in reads if op.inputs[0].shape.rank == 1)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +124,10 @@ def test_mismatched_shapes_are_named(offsets, message):
         VoteAggregation3D()(np.zeros((1, 4, 5, 6, 2)), np.zeros(offsets))
 
 
+@pytest.mark.tensorflow
 def test_mismatched_grids_are_refused_when_sizes_were_unknown():
+    import tensorflow as tf
+
     specs = [tf.TensorSpec((None, None, None, channels)) for channels in (1, 2)]
     traced = tf.function(VoteAggregation2D(), input_signature=specs)
     with pytest.raises(tf.errors.InvalidArgumentError, match="share batch and grid"):

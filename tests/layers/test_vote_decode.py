@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from keras_landmarks.layers import VoteDecode, vote_decode
+from tests.backends import to_numpy
 from tests.layer_check import check_layer
 from tests.vote_references import perfect_votes
 
@@ -24,7 +25,7 @@ def test_shared_check(rng, tmp_path):
 def test_perfect_votes_decode_exactly_between_voxels_at_the_edge_and_side_by_side(stride):
     points = [(10.25, 12.5, 8.75), (10, 12, 9), (0, 0, 0), (-0.5, 23.4, 3)]
     grid = tuple(size // stride for size in (20, 24, 16))
-    decoded = VoteDecode(radius=6, stride=stride)(perfect_votes(points, grid, 6, stride))
+    decoded = to_numpy(VoteDecode(radius=6, stride=stride)(perfect_votes(points, grid, 6, stride)))
     np.testing.assert_allclose(decoded["points"][0], points, atol=1e-3)
     np.testing.assert_allclose(decoded["scores"], 1, atol=1e-4)
     np.testing.assert_allclose(decoded["spread"], 0, atol=1e-3)
@@ -35,7 +36,7 @@ def test_score_is_the_share_of_perfect_mass_and_spread_is_in_input_voxels():
     votes = perfect_votes([(20.3, 17.1)], (20, 21), 7, stride=2)
     votes["probabilities"] *= 0.7
     votes["offsets"][..., 0] += np.where(np.indices((20, 21)).sum(0) % 2, 0.25, -0.25)
-    decoded = VoteDecode(radius=7, stride=2)(votes)
+    decoded = to_numpy(VoteDecode(radius=7, stride=2)(votes))
     np.testing.assert_allclose(decoded["scores"], 0.7, atol=0.03)
     np.testing.assert_allclose(decoded["spread"], 0.5, atol=0.01)
 
@@ -43,7 +44,7 @@ def test_score_is_the_share_of_perfect_mass_and_spread_is_in_input_voxels():
 def test_a_point_that_is_not_found_keeps_its_best_estimate():
     votes = perfect_votes([(5.5, 7.25)], (12, 13), 3)
     votes["probabilities"] *= 0.05
-    decoded = VoteDecode(radius=3)(votes)
+    decoded = to_numpy(VoteDecode(radius=3)(votes))
     assert not decoded["found"][0, 0]
     np.testing.assert_allclose(decoded["points"][0, 0], (5.5, 7.25), atol=1e-3)
 
@@ -56,5 +57,5 @@ def test_many_landmarks_are_decoded_a_few_heatmaps_at_a_time(monkeypatch, rng):
     decoder, held = VoteDecode(radius=3), []
     find_peaks = decoder.peaks.call
     decoder.peaks.call = lambda heatmaps: held.append(len(heatmaps)) or find_peaks(heatmaps)
-    np.testing.assert_allclose(decoder(votes)["points"][0], points, atol=1e-3)
+    np.testing.assert_allclose(to_numpy(decoder(votes))["points"][0], points, atol=1e-3)
     assert max(held) == 4

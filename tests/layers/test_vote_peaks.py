@@ -3,7 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keras_landmarks.layers import VotePeaks
+from tests.backends import BACKEND, compiled, to_numpy
 from tests.layer_check import check_layer
+
+# JAX would compile each op by itself for each new shape.
+quickly = compiled if BACKEND == "jax" else lambda layer: layer
 
 
 def test_shared_check(rng, tmp_path):
@@ -18,7 +22,7 @@ def test_shared_check(rng, tmp_path):
 )
 def test_matches_numpy(grid, window, seed):
     heatmaps = np.random.default_rng(seed).uniform(size=(2, *grid, 2)) ** 4
-    peaks = VotePeaks(window=window)(heatmaps)
+    peaks = to_numpy(quickly(VotePeaks(window=window))(heatmaps))
     for image, landmark in np.ndindex(2, 2):
         heatmap = heatmaps[image, ..., landmark]
         starts = np.ndindex(*(np.array(grid) - window + 1))
@@ -30,6 +34,6 @@ def test_matches_numpy(grid, window, seed):
 
 
 def test_an_empty_heatmap_gives_a_finite_point_of_no_mass():
-    peaks = VotePeaks()(np.zeros((1, 4, 5, 2)))
+    peaks = to_numpy(VotePeaks()(np.zeros((1, 4, 5, 2))))
     assert np.isfinite(peaks["points"]).all()
     assert not np.any(peaks["mass"])

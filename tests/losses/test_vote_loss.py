@@ -1,10 +1,10 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from keras_landmarks.layers import VoteHead
 from keras_landmarks.losses import VoteLoss
+from tests.backends import gradients
 from tests.vote_references import perfect_votes
 
 
@@ -21,12 +21,14 @@ def test_perfect_votes_cost_nothing_and_a_miss_costs_its_length(stride):
 @pytest.mark.parametrize(("point", "teaches"), [(np.nan, False), (500.0, True)])
 def test_unlabelled_and_absent_landmarks_give_finite_loss_and_gradients(point, teaches, rng):
     head, features = VoteHead(1, radius=3), rng.normal(size=(2, 5, 6, 7, 4))
-    with tf.GradientTape() as tape:
-        value = VoteLoss(radius=3)(np.full((2, 1, 3), point), head(features))
-    gradients = tape.gradient(value, head.trainable_weights)
-    assert np.isfinite(value)
-    assert all(np.isfinite(gradient).all() for gradient in gradients)
-    assert any(np.any(gradient) for gradient in gradients) == teaches
+
+    def loss():
+        return VoteLoss(radius=3)(np.full((2, 1, 3), point), head(features))
+
+    assert np.isfinite(float(loss()))
+    found = gradients(loss, weights=head.trainable_weights)
+    assert all(np.isfinite(gradient).all() for gradient in found)
+    assert any(np.any(gradient) for gradient in found) == teaches
 
 
 def test_a_plain_keras_model_gets_the_same_loss(rng):
