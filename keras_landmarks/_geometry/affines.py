@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -87,3 +88,7 @@ def best_fit(source: np.ndarray, target: np.ndarray, *, scale: bool = False) -> 
     if scale and centred.any():
         matrix *= singular @ signs / np.square(centred).sum()
     return compose(matrix, target_centre - matrix @ source_centre)
+
+
+def centre_of(shape: Any) -> Any:
+    return (shape - 1) / 2

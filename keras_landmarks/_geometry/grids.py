@@ -13,10 +13,6 @@ def voxels_to_cells(voxels: Any, stride: Any) -> Any:
     return (voxels - (stride - 1) / 2) / stride
 
 
-def centre_of(shape: Any) -> Any:
-    return (shape - 1) / 2
-
-
 def cells_to_xy(cells: tf.Tensor, stride: int) -> tf.Tensor:
     """(..., 2) as (row, column), where an integer is a cell's centre -> (..., 2) as (x, y)."""
     return cells_to_voxels(_swapped(cells), stride) + 0.5

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from keras_landmarks._geometry.grids import centre_of
+from keras_landmarks._geometry.affines import centre_of
 
 
 def multiply(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:

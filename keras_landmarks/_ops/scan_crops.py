@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
+from keras_landmarks._geometry.affines import centre_of
 from keras_landmarks._geometry.anatomy import MAX_SEARCHED_TILT, Anatomy
-from keras_landmarks._geometry.grids import centre_of
 from keras_landmarks._geometry.tensor_affines import (
     apply_matrix,
     centred_grid,

@@ -4,7 +4,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_landmarks._geometry.grids import centre_of
+from keras_landmarks._geometry.affines import centre_of
 from keras_landmarks._geometry.tensor_affines import apply_matrix, centred_grid, multiply
 from keras_landmarks._ops.augmentation import Augmentation
 from keras_landmarks._ops.draws import Draws

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_landmarks._geometry.affines import compose, index_to_mm
-from keras_landmarks._geometry.grids import centre_of
+from keras_landmarks._geometry.affines import centre_of, compose, index_to_mm
 from keras_landmarks.io import Landmarks, Scan, write_landmarks, write_scan
 
 # Lengths are in half-widths of the field of view. The specimen has no mirror symmetry.

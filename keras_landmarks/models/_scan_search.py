@@ -10,8 +10,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_landmarks._geometry.affines import centre_of
 from keras_landmarks._geometry.anatomy import MAX_SEARCH_SIDE, Anatomy
-from keras_landmarks._geometry.grids import centre_of
 from keras_landmarks._geometry.tensor_affines import (
     centred_grid,
     depth_inside,

@@ -3,8 +3,7 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
-from keras_landmarks._geometry.affines import mm_to_index
-from keras_landmarks._geometry.grids import centre_of
+from keras_landmarks._geometry.affines import centre_of, mm_to_index
 from keras_landmarks.io import Scan
 
 PANEL = 160

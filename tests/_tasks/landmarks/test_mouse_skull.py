@@ -5,6 +5,7 @@ import pytest
 import SimpleITK as sitk
 
 import keras_landmarks
+from keras_landmarks._geometry.affines import index_to_mm
 from keras_landmarks._tasks.landmarks.locating import locate, model_inputs
 from keras_landmarks._tasks.landmarks.recipe import LandmarksData
 from keras_landmarks._training.recipes import read_recipe
@@ -13,7 +14,7 @@ from keras_landmarks._workflows.zoo import zoo_folders
 from keras_landmarks.io import Scan, read_scan
 from keras_landmarks.io.scan_folders import find_scans
 from keras_landmarks.layers import VoteAggregation3D
-from tests.spoilt_scans import AIR, filled
+from tests.spoilt_scans import AIR, filled, region
 
 
 def test_the_model_votes_in_its_graph_at_the_sizes_of_its_recipe():
@@ -54,7 +55,10 @@ def test_padding_and_metal_move_no_point_and_nothing_holds_none(shared_data, rng
     found, expected = find(filled(filled(plain, "round", -3024), "pin", 30000)), find(plain)
     both = found["found"] & expected["found"]
     assert both.sum() >= expected["found"].sum() - 1 >= 40
-    # The pin replaces the bone around a few of the landmarks.
-    moved = np.linalg.norm(found["points_mm"] - expected["points_mm"], axis=2)[both]
-    assert np.median(moved) < 0.02 and moved.max() < 0.5
+    moved = np.linalg.norm(found["points_mm"] - expected["points_mm"], axis=2)
+    pin = index_to_mm(np.argwhere(region("pin", scan.shape)), scan.affine)
+    in_pin = np.linalg.norm(expected["points_mm"][:, :, None] - pin, axis=3).min(2) < 0.2
+    assert np.median(moved[both]) < 0.02 and moved[both & ~in_pin].max() < 0.2
+    # Where the pin has replaced the bone, the model is far less sure.
+    assert in_pin.sum() == 2 and (found["radius_mm"] > 2 * expected["radius_mm"])[in_pin].all()
     assert not find(filled(rng.normal(AIR, 20, scan.shape), "round", -3024))["found"].any()
