@@ -6,7 +6,7 @@ import numpy as np
 from keras import ops
 
 from keras_landmarks._backend import Tensor, scans
-from keras_landmarks._geometry.grids import centre_of
+from keras_landmarks._geometry.affines import centre_of
 
 
 def floats(values: Any) -> Tensor:

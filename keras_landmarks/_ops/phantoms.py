@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_landmarks._geometry.affines import compose, index_to_mm
-from keras_landmarks._geometry.grids import centre_of
+from keras_landmarks._geometry.affines import centre_of, compose, index_to_mm
 
 # Lengths are in half-widths of the field of view. The specimen has no mirror symmetry.
 SEMI_AXES = np.array([0.60, 0.78, 0.52])

@@ -11,8 +11,8 @@ import numpy as np
 from keras import ops
 
 from keras_landmarks._backend import Tensor, primitives, scans
+from keras_landmarks._geometry.affines import centre_of
 from keras_landmarks._geometry.anatomy import MAX_SEARCH_SIDE, Anatomy
-from keras_landmarks._geometry.grids import centre_of
 from keras_landmarks._geometry.tensor_affines import (
     centred_grid,
     depth_inside,
