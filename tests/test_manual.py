@@ -64,6 +64,7 @@ def votes():
 GIVEN = {
     "README.md": readme,
     "docs/backbones.md": dict,
+    "docs/backends.md": dict,
     "docs/files.md": scan_files,
     "docs/nms.md": yolo_network,
     "docs/patches.md": dict,

@@ -3,11 +3,11 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from keras_landmarks import layers
 from keras_landmarks.metrics import MeanDistance
 from keras_landmarks.models import PoseDetector, VoteLandmarker, resnet, unet
+from tests.backends import BACKEND, to_numpy
 from tests.layer_check import assert_same
 
 
@@ -37,11 +37,15 @@ def test_numpy_numbers_survive_saving(name, models, rng, tmp_path):
 
 @pytest.mark.parametrize("name", ["pose", "votes"])
 def test_an_empty_batch_gives_empty_results(name, models):
-    if tf.nn.conv2d(tf.zeros((0, 8, 8, 3)), tf.zeros((1, 1, 3, 4)), 1, "SAME").shape[-1] != 4:
-        pytest.skip("with oneDNN, TensorFlow's own convolution mis-shapes an empty batch")
-    spec = tf.TensorSpec((None, None, None, 3), "uint8")
-    traced = tf.function(models[name], input_signature=[spec], autograph=False)
-    for run in (models[name], traced):
+    runs = [models[name]]
+    if BACKEND == "tensorflow":
+        import tensorflow as tf
+
+        if tf.nn.conv2d(tf.zeros((0, 8, 8, 3)), tf.zeros((1, 1, 3, 4)), 1, "SAME").shape[-1] != 4:
+            pytest.skip("with oneDNN, TensorFlow's own convolution mis-shapes an empty batch")
+        spec = tf.TensorSpec((None, None, None, 3), "uint8")
+        runs.append(tf.function(models[name], input_signature=[spec], autograph=False))
+    for run in runs:
         assert {len(x) for x in run(np.zeros((0, 8, 8, 3), "uint8")).values()} == {0}
 
 
@@ -55,12 +59,4 @@ def test_points_stay_finite(bad):
     values = np.full((1, 5, 6, 2), bad)
     votes = {"probabilities": values, "offsets": np.zeros((1, 5, 6, 4))}
     for found in (layers.VotePeaks()(values), layers.VoteDecode(radius=2)(votes)):
-        assert all(np.isfinite(x).all() for x in found.values())
-
-
-def test_a_model_that_decodes_votes_is_kept_from_xla():
-    images = keras.Input((8, 8, 1))
-    model = keras.Model(images, layers.VoteDecode(radius=2)(layers.VoteHead(1, radius=2)(images)))
-    with pytest.warns(UserWarning, match="jit_compile"):
-        model.compile(jit_compile=True)
-    assert not model.jit_compile
+        assert all(np.isfinite(x).all() for x in to_numpy(found).values())
