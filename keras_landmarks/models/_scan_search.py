@@ -3,6 +3,7 @@
 An alignment is the affine (4, 4) that lays the mean shape on the specimen, in millimetres.
 """
 
+import dataclasses
 import itertools
 from typing import Any, NamedTuple
 
@@ -29,16 +30,20 @@ from keras_landmarks._ops.alignment import (
     fit_alignment_robustly,
     quaternion_rotation,
 )
+from keras_landmarks._ops.crop_votes import (
+    VIEW_DIRECTIONS,
+    VIEW_TILT,
+    Estimate,
+    average_views,
+    own_votes,
+)
 from keras_landmarks._ops.scans import Volume, compress, noise_level, shows_nothing, working_volumes
 from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import Float32Layer
+from keras_landmarks.models._config import saved_arguments
 from keras_landmarks.models.vote_landmarker import VoteLandmarker
 
 ORIGIN = (0, 0, 0)
-#: The fine network sees four views, each tilted about one of these axes and shifted by one voxel.
-VIEW_DIRECTIONS = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]], "f") / 3**0.5
-#: The tangent of half the angle of that tilt, which is about 9 degrees.
-VIEW_TILT = 0.08
 #: The budget of fine crops for comparing candidate alignments. Few landmarks fit a wrong alignment
 #: more easily, and the same budget then covers more candidates.
 CROPS_EXAMINED = 64
@@ -59,13 +64,6 @@ NUM_ERROR_FEATURES = 4
 #: The loop over scans returns one tensor, in which each output takes this many columns.
 COLUMNS = {"points": 3, "points_mm": 3, "scores": 1, "spread": 1, "found": 1}
 COLUMNS["error_features"] = NUM_ERROR_FEATURES
-
-
-class Estimate(NamedTuple):
-    points: Tensor  # (K, 3) mm
-    scores: Tensor  # (K,)
-    spread: Tensor  # (K,) mm
-    noise: Tensor | None = None  # (K,) around each point, relative to the specimen's intensity
 
 
 class ShapeFit(NamedTuple):
@@ -128,6 +126,15 @@ class ScanSearch(Float32Layer):
         specs = {key: keras.KerasTensor((*each, 3)) for key in ("points", "points_mm")}
         specs |= {key: keras.KerasTensor(each) for key in ("scores", "spread", "radius_mm")}
         return specs | {"found": keras.KerasTensor(each, "bool")}
+
+    def get_config(self) -> dict[str, Any]:
+        stages = {"coarse": self.coarse, "fine": self.fine}
+        config = {key: keras.saving.serialize_keras_object(x) for key, x in stages.items()}
+        return {"name": self.name, **config, "anatomy": dataclasses.asdict(self.anatomy)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "ScanSearch":
+        return cls(**saved_arguments(config) | {"anatomy": Anatomy(**config["anatomy"])})
 
     def _search(self, raw: Volume) -> dict[str, Tensor]:
         anatomy, shape = self.anatomy, scans.shape_vector(raw.values)
@@ -270,29 +277,4 @@ class ScanSearch(Float32Layer):
             spread = found["spread"] * length(axes[0])
             return ops.concatenate([points, found["scores"], spread, noise_level(crops)], 1)
 
-        return _average_views(scans.map_rows(vote, views, [count, 6]))
-
-
-@scans.compiled
-def _average_views(views: Tensor) -> Estimate:
-    """(V, K, 6) rows of point, score, spread and noise. Views weigh by their squared score."""
-    weights = ops.square(views[:, :, 3:4]) + 1e-6
-    weights /= ops.sum(weights, 0)
-    points = ops.sum(weights * views[:, :, :3], 0)
-    deviations = ops.concatenate([views[:, :, :3] - points, views[:, :, 4:5]], 2)
-    spread = ops.sqrt(ops.sum(weights * ops.square(deviations), (0, 2)))
-    means = ops.mean(views, 0)
-    return Estimate(points, means[:, 3], spread, means[:, 5])
-
-
-@scans.compiled
-def own_votes(votes: dict[str, Tensor], landmarks: Tensor) -> dict[str, Tensor]:
-    """Keeps, in each crop, only the votes for the landmark (N,) that the crop was cut around."""
-    count, *grid, total = sizes(votes["probabilities"])
-    chosen = ops.expand_dims(ops.one_hot(landmarks, total, dtype="float32"), 1)
-
-    def pick(tensor: Tensor) -> Tensor:
-        picked = ops.sum(ops.reshape(tensor, [count, -1, total]) * chosen, 2)
-        return ops.reshape(picked, [count, *grid, tensor.shape[-1] // total])
-
-    return {key: pick(tensor) for key, tensor in votes.items()}
+        return average_views(scans.map_rows(vote, views, [count, 6]))

@@ -1,4 +1,3 @@
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,13 +8,14 @@ from keras_landmarks._backend import Tensor, scans
 from keras_landmarks._geometry.anatomy import Anatomy
 from keras_landmarks._geometry.tensor_affines import floats, transform
 from keras_landmarks._ops.augmentation import ScanAugmentation
+from keras_landmarks._ops.crop_votes import own_votes
 from keras_landmarks._ops.draws import Draws
 from keras_landmarks._ops.scan_crops import Crops, coarse_crops, fine_crops
 from keras_landmarks._ops.scans import Volume, working_volumes
 from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import register
 from keras_landmarks.models._config import HasMetadata
-from keras_landmarks.models._scan_search import ScanSearch, own_votes
+from keras_landmarks.models._scan_search import ScanSearch
 from keras_landmarks.models._task_model import TaskModel
 from keras_landmarks.models.vote_landmarker import VoteLandmarker
 
@@ -150,13 +150,8 @@ class ScanLandmarker(HasMetadata, TaskModel):
         return {key: ops.reshape(value, [-1, *value.shape[2:]]) for key, value in crops.items()}
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "coarse": keras.saving.serialize_keras_object(self.coarse),
-            "fine": keras.saving.serialize_keras_object(self.fine),
-            "anatomy": dataclasses.asdict(self.anatomy),
-            "metadata": self._assigned_metadata(),
-        }
+        search = self.get_layer("search").get_config()
+        return search | {"name": self.name, "metadata": self._assigned_metadata()}
 
 
 def _points_mm(inputs: Any, labels: dict[str, Tensor]) -> Tensor:

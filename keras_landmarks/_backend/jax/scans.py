@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import keras
 import numpy as np
 
+from keras_landmarks._backend import scans_eager
 from keras_landmarks._backend.scans_eager import (
     cond,
-    fori_loop,
     map_examples,
     map_rows,
     mixed_seed,
@@ -23,7 +23,6 @@ from keras_landmarks._backend.scans_eager import (
 
 __all__ = [
     "cond",
-    "fori_loop",
     "map_examples",
     "map_rows",
     "new_seed",
@@ -35,6 +34,16 @@ __all__ = [
 SIZE_STEP = 64
 
 _layer_calls: weakref.WeakKeyDictionary[keras.Layer, Callable] = weakref.WeakKeyDictionary()
+
+
+def fori_loop(start: int, stop: jax.Array, body: Callable, state: Any) -> Any:
+    # This is the first place where a search needs a value in Python.
+    if isinstance(stop, jax.core.Tracer):
+        raise ValueError(
+            "ScanLandmarker cannot run under `jax.jit`, because a scan's voxel spacing decides "
+            "the sizes of its working volumes. Call it as it is: it compiles its own steps."
+        )
+    return scans_eager.fori_loop(start, stop, body, state)
 
 
 def compiled(function: Callable) -> Callable:

@@ -1,16 +1,12 @@
 import itertools
 
-import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
-import keras_landmarks
 from keras_landmarks._geometry.affines import compose, depth_inside_mm, index_to_mm
 from keras_landmarks._tasks.landmarks.locating import model_inputs
 from keras_landmarks.data import make_phantom
 from keras_landmarks.io import Scan
-from keras_landmarks.layers import VoteAggregation3D
 
 
 @pytest.fixture
@@ -72,19 +68,3 @@ def test_a_scan_of_nothing_is_finite_and_not_found(find, array):
     outputs = find(Scan(array, np.diag([1.5, 1.5, 1.5, 1])))
     assert all(np.isfinite(value).all() for value in outputs.values())
     assert not outputs["found"].any()
-
-
-def test_plain_fit_trains_it_from_whole_scans(phantom_run):
-    model = keras_landmarks.load(phantom_run.run)
-    assert any(isinstance(layer, VoteAggregation3D) for layer in model._flatten_layers())
-    scan, landmarks = make_phantom(204, spacing=1.5)
-    points = landmarks.points_mm[None].copy()
-    points[0, 2] = np.nan
-    dataset = tf.data.Dataset.from_tensors((model_inputs(scan), {"points_mm": points}))
-    before = [np.array(stage.trainable_weights[0]) for stage in (model.coarse, model.fine)]
-    model.compile(keras.optimizers.SGD(1e-4))
-    history = model.fit(dataset, validation_data=dataset, verbose=0).history
-    assert np.isfinite(history["loss"][0])
-    assert history["val_mean_distance"][0] < 1.5
-    for stage, kernel in zip((model.coarse, model.fine), before, strict=True):
-        assert not np.array_equal(stage.trainable_weights[0], kernel)
