@@ -1,15 +1,19 @@
-"""`VoteAggregation3D` beside NumPy and the memory floor, with and without the reusing allocator.
+"""`VoteAggregation3D` beside NumPy and PyTorch's `index_put_`, on the backend in KERAS_BACKEND.
 
-python benchmarks/votes.py
+python benchmarks/votes.py             times, first call included
+python benchmarks/votes.py --dense     memory when every voxel of 200^3 votes
+
+It needs only Keras, NumPy and the backend, and runs on a GPU if the backend finds one.
 """
 
 import argparse
 import os
 import subprocess
 import sys
-import timeit
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from figures import OURS, record, resident_gb
@@ -17,6 +21,7 @@ from figures import OURS, record, resident_gb
 LANDMARKS = 3
 # (side, votes): the main case, a tenth of its voxels, and ten times its votes.
 CASES = [(300, 50_000), (139, 50_000), (300, 500_000)]
+INTERPOLATIONS = ("nearest", "linear")
 
 
 def make_votes(side: int, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -46,69 +51,150 @@ def numpy_votes(probabilities: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return heatmaps[None]
 
 
-def milliseconds(function: Callable, *inputs: object) -> float:
-    function(*inputs)
-    return 1000 * float(np.median(timeit.repeat(lambda: function(*inputs), number=1, repeat=7)))
+def torch_votes(probabilities: Any, offsets: Any) -> Any:
+    import torch
+
+    *voters, landmark = (probabilities[0, ..., 1:] >= 0.5).nonzero(as_tuple=True)
+    moves = [offsets[(0, *voters, axis * LANDMARKS + landmark)] for axis in range(3)]
+    targets = torch.stack(voters) + (torch.stack(moves) + 0.5).floor().long()
+    inside = ((targets >= 0) & (targets < probabilities.shape[1])).all(0)
+    heatmaps = probabilities.new_zeros((*probabilities.shape[1:-1], LANDMARKS))
+    weights = probabilities[(0, *voters, 1 + landmark)]
+    heatmaps.index_put_((*targets[:, inside], landmark[inside]), weights[inside], accumulate=True)
+    return heatmaps[None]
 
 
-def peak_megabytes(function: Callable, *inputs: object) -> float:
-    """What one call adds to the process, its output included."""
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = resident_gb("VmRSS")
-    function(*inputs)
-    return 1000 * (resident_gb() - before)
+def as_deployed(layer: Callable) -> Callable:
+    """The layer in a TensorFlow graph, under `jax.jit`, or as it is on PyTorch."""
+    import keras
+
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        return tf.function(layer, autograph=False)
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.jit(layer)
+    return layer
 
 
-def run_cases() -> None:
-    import tensorflow as tf
+def finish(result: Any) -> None:
+    """Waits for a device that works asynchronously, without copying the result from it."""
+    if hasattr(result, "block_until_ready"):
+        result.block_until_ready()
+    elif not isinstance(result, np.ndarray):
+        float(result[(0,) * len(result.shape)])
+
+
+def milliseconds(function: Callable, *inputs: Any, repeats: int = 7) -> tuple[float, float]:
+    """The first call's time, and the median of the later ones."""
+    times = []
+    for _ in range(1 + repeats):
+        start = time.perf_counter()
+        finish(function(*inputs))
+        times.append(1000 * (time.perf_counter() - start))
+    return times[0], float(np.median(times[1:]))
+
+
+def measure(cases: Sequence[tuple[int, int]] = CASES) -> list[dict[str, Any]]:
+    """Rows of "job", "method", "first_ms" and "ms". Our methods' names start with `OURS`."""
+    import keras
 
     from keras_landmarks.layers import VoteAggregation3D
 
-    specs = [tf.TensorSpec([None] * 4 + [size]) for size in (1 + LANDMARKS, 3 * LANDMARKS)]
-    nearest, linear = (
-        tf.function(VoteAggregation3D(interpolation=name), input_signature=specs)
-        for name in ("nearest", "linear")
-    )
-
-    @tf.function(input_signature=specs[:1])
-    def floor(probabilities: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        shape = tf.concat([tf.shape(probabilities)[:-1], [LANDMARKS]], 0)
-        return tf.reduce_max(probabilities), tf.zeros(shape)
-
-    linear(*make_votes(20, 100))
-    print(
-        "| grid | votes | NumPy | nearest | linear | floor | NumPy / nearest |\n" + "|---" * 7 + "|"
-    )
-    memory = ""
-    for side, count in CASES:
+    rows = []
+    for side, count in cases:
         arrays = make_votes(side, count)
-        tensors = [tf.constant(array) for array in arrays]
+        tensors = [keras.ops.convert_to_tensor(array) for array in arrays]
+        methods = {
+            f"{OURS}, {name}": as_deployed(VoteAggregation3D(interpolation=name))
+            for name in INTERPOLATIONS
+        }
+        if keras.backend.backend() == "torch":
+            methods["index_put_"] = torch_votes
+        for tensor in tensors:
+            finish(tensor)
+        times = {name: milliseconds(method, *tensors) for name, method in methods.items()}
+        times["NumPy"] = milliseconds(numpy_votes, *arrays, repeats=5)
+        expected = numpy_votes(*arrays)
+        for name in methods.keys() - {f"{OURS}, linear"}:
+            found = keras.ops.convert_to_numpy(methods[name](*tensors))
+            differ = found != expected
+            np.testing.assert_allclose(found[differ], expected[differ], rtol=1e-4, err_msg=name)
         job = f"{count:,} votes in {side}^3"
-        if not memory:
-            ours, theirs = peak_megabytes(linear, *tensors), peak_megabytes(numpy_votes, *arrays)
-            record(job, "added memory, MB", {OURS: ours, "NumPy": theirs})
-            output = side**3 * LANDMARKS * 4 / 1e6
-            memory = f"At {side}^3, {ours - output:.0f} MB beyond the {output:.0f} MB output."
-        np.testing.assert_allclose(nearest(*tensors), numpy_votes(*arrays), rtol=1e-4)
-        times = [milliseconds(numpy_votes, *arrays)]
-        times += [milliseconds(nearest, *tensors), milliseconds(linear, *tensors)]
-        times.append(milliseconds(floor, tensors[0]))
-        record(job, "ms", {OURS: times[1], "NumPy": times[0]})
-        cells = " | ".join(f"{time:.1f}" for time in times)
-        votes = np.count_nonzero(arrays[0][..., 1:] >= 0.5)
-        print(f"| {side}^3 | {votes:,} | {cells} | {times[0] / times[1]:.1f} |", flush=True)
-    print(memory)
+        rows += [
+            {"job": job, "method": name, "first_ms": first, "ms": later}
+            for name, (first, later) in times.items()
+        ]
+    return rows
+
+
+def added_megabytes(function: Callable, *inputs: Any) -> tuple[float, Any]:
+    """What one call adds to the process's peak memory on the host, and its result."""
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = resident_gb("VmRSS")
+    result = function(*inputs)
+    finish(result["points"] if isinstance(result, dict) else result)
+    return 1000 * (resident_gb() - before), result
+
+
+def dense_case(name: str, side: int) -> None:
+    """Every voxel votes for the centre. Allocators keep memory, so run one case a process."""
+    import keras
+
+    from keras_landmarks.layers import VoteAggregation3D, VoteDecode
+
+    probabilities = np.full((1, side, side, side, LANDMARKS), 0.7, np.float32)
+    to_centre = side / 2 - np.stack(np.indices([side] * 3, np.float32), -1)
+    arrays = probabilities, np.repeat(to_centre, LANDMARKS, -1)[None]
+    tensors = [keras.ops.convert_to_tensor(array) for array in arrays]
+    finish(tensors[1])
+    if name == "VoteDecode":
+        layer = VoteDecode(radius=6)
+        run = as_deployed(lambda *votes: layer({"probabilities": votes[0], "offsets": votes[1]}))
+    else:
+        run = as_deployed(VoteAggregation3D(interpolation=name))
+    start = time.perf_counter()
+    added, result = added_megabytes(run, *tensors)
+    seconds, inputs = time.perf_counter() - start, sum(x.nbytes for x in arrays) / 1e6
+    if name == "VoteDecode":
+        error = f"{np.abs(keras.ops.convert_to_numpy(result['points']) - side / 2).max():.0e} voxel"
+    else:
+        heatmaps = keras.ops.convert_to_numpy(result)
+        added -= heatmaps.nbytes / 1e6
+        error = f"{heatmaps.sum(dtype=float) / probabilities.sum(dtype=float) - 1:.4%}"
+    print(f"| {name} | {added:.0f} | {added / inputs:.2f} | {error} | {seconds:.1f} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--here", action="store_true", help="only with the environment as it is")
-    if parser.parse_args().here:
-        return run_cases()
-    for reusing in ("true", "false"):
-        print(f"\nTF_CPU_ALLOCATOR_USE_BFC={reusing}, median milliseconds", flush=True)
-        settings = {"TF_CPU_ALLOCATOR_USE_BFC": reusing, "TF_CPP_MIN_LOG_LEVEL": "3"}
-        subprocess.run([sys.executable, __file__, "--here"], env=os.environ | settings, check=True)
+    names = [*INTERPOLATIONS, "VoteDecode"]
+    parser.add_argument("--dense", nargs="?", const="all", choices=["all", *names])
+    parser.add_argument("--side", type=int, default=200, help="of the grid, with --dense")
+    options = parser.parse_args()
+    os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if options.dense == "all":
+        print("| layer | MB beyond inputs and output | over the inputs | error | first call, s |")
+        print("|---" * 5 + "|", flush=True)
+        for name in names:
+            command = [sys.executable, __file__, "--dense", name, "--side", str(options.side)]
+            subprocess.run(command, check=True)
+        return None
+    if options.dense:
+        return dense_case(options.dense, options.side)
+
+    rows = measure()
+    times = {(row["job"], row["method"]): row["ms"] for row in rows}
+    print("| job | method | first call, ms | median, ms | NumPy / method |\n" + "|---" * 5 + "|")
+    for row in rows:
+        job, numpy = row["job"], times[row["job"], "NumPy"]
+        figures = f"{row['first_ms']:.0f} | {row['ms']:.1f} | {numpy / row['ms']:.1f}"
+        print(f"| {job} | {row['method']} | {figures} |")
+        if row["method"] == f"{OURS}, nearest":
+            record(job, "ms", {OURS: row["ms"], "NumPy": numpy})
+    return None
 
 
 if __name__ == "__main__":

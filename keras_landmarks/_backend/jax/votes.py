@@ -11,6 +11,8 @@ import numpy as np
 from keras_landmarks._backend import votes_compiled
 from keras_landmarks._backend.jax import primitives
 
+_IN_RANGE = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+
 
 def as_one_step(function: Callable) -> Callable:
     """Outside `jax.jit`, a loop would otherwise be compiled again at each call."""
@@ -48,19 +50,8 @@ def sum_over_votes(
 ) -> list[jax.Array]:
     if not table.size:
         return [jnp.zeros(shape, "float32") for shape in shapes]
-    kernels = votes_compiled.Kernels(jax.lax.population_count, primitives.gather, _add_entries)
+    kernels = votes_compiled.Kernels(jax.lax.population_count, _gather, look_up, _scatter_into)
     return votes_compiled.sum_over_votes(kernels, table, background, threshold, entries, shapes)
-
-
-_IN_RANGE = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
-
-
-def _add_entries(sums: jax.Array, entries: tuple) -> jax.Array:
-    row, column, values = entries
-    before = look_up(sums, row, column)
-    sums = sums.at[row, column].set(0.0, **_IN_RANGE)
-    sums = sums.at[row, column].add(values, **_IN_RANGE)
-    return sums.at[row, column].set(before + look_up(sums, row, column), **_IN_RANGE)
 
 
 def checked_probabilities(values: jax.Array, valid: jax.Array, problem: str) -> jax.Array:
@@ -74,3 +65,14 @@ def checked_probabilities(values: jax.Array, valid: jax.Array, problem: str) -> 
     one = jnp.float32(1)
     on_host = functools.partial(jax.pure_callback, refuse, one, vmap_method="sequential")
     return values * jax.lax.cond(valid, lambda _: one, on_host, valid)
+
+
+def _gather(values: jax.Array, indices: jax.Array) -> jax.Array:
+    return values.at[indices].get(**_IN_RANGE)
+
+
+def _scatter_into(
+    sums: jax.Array, row: jax.Array, column: jax.Array, values: jax.Array, add: bool
+) -> jax.Array:
+    cells = sums.at[row, column]
+    return (cells.add if add else cells.set)(values, **_IN_RANGE)

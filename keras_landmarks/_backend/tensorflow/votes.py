@@ -18,12 +18,12 @@ from keras_landmarks._internals import is_compiling_with_xla
 
 # Voxels are grouped into rows, and a row is searched only if its maximum reaches the threshold.
 # A row is ROW_DEPTH runs of at least VECTOR_WIDTH values, a shape whose maximum vectorises.
-ROW_DEPTH = 16
+ROW_DEPTH = 32
 VECTOR_WIDTH = 16
 # The votes whose entries are held at once.
 CHUNK = 2**19
-# The float32 sum of this many votes in one cell is right to 0.08%.
-SAFE_TO_SUM = 2**15
+# The float32 sum of this many votes in one cell is right to 0.1%.
+SAFE_TO_SUM = 45_000
 # A tape around a compiled function traces its gradient later, and XLA then compiles that too.
 _FORWARD_WAS_COMPILED = contextvars.ContextVar("forward_was_compiled", default=False)
 
@@ -79,7 +79,7 @@ def sum_over_votes(
     if table.shape[0] == 0:
         return [tf.zeros(shape) for shape in shapes]
     if needs_fixed_sizes():
-        kernels = votes_compiled.Kernels(_count_bits, primitives.gather, _add_entries)
+        kernels = votes_compiled.Kernels(_count_bits, primitives.gather, look_up, _scatter_into)
         return votes_compiled.sum_over_votes(kernels, table, background, threshold, entries, shapes)
 
     channels = table.shape[1]
@@ -182,10 +182,8 @@ def _count_bits(words: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.raw_ops.PopulationCount(x=words), tf.int32)
 
 
-def _add_entries(sums: tf.Tensor, entries: tuple) -> tf.Tensor:
-    row, column, values = entries
+def _scatter_into(
+    sums: tf.Tensor, row: tf.Tensor, column: tf.Tensor, values: tf.Tensor, add: bool
+) -> tf.Tensor:
     cells = tf.stack([row + tf.zeros_like(column), column + tf.zeros_like(row)], -1)
-    before = tf.gather_nd(sums, cells)
-    sums = tf.tensor_scatter_nd_update(sums, cells, tf.zeros_like(values))
-    sums = tf.tensor_scatter_nd_add(sums, cells, values)
-    return tf.tensor_scatter_nd_update(sums, cells, before + tf.gather_nd(sums, cells))
+    return (tf.tensor_scatter_nd_add if add else tf.tensor_scatter_nd_update)(sums, cells, values)

@@ -1,6 +1,7 @@
 """Voting, as `tensorflow/votes.py` describes it."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,14 @@ import torch
 
 from keras_landmarks._backend.torch import primitives
 
-# A row is searched only if its maximum reaches the threshold.
-ROW_DEPTH = 16
-RUN = 16
-# Few enough that their float32 sum in one cell is right to 0.08%.
-CHUNK = 2**15
+# The table is read as blocks of DEPTH lines, whose width is a multiple of VECTOR_WIDTH. A block's
+# column is searched only if its maximum, which vectorises at that width, reaches the threshold.
+DEPTH = 32
+VECTOR_WIDTH = 32
+# The votes whose entries are held at once.
+CHUNK = 2**17
+# The float32 sum of this many votes in one cell is right to 0.07%.
+SAFE_TO_SUM = 2**15
 
 
 def as_one_step(function: Callable) -> Callable:
@@ -54,24 +58,21 @@ def pull_back(
 
 
 def look_up(table: torch.Tensor, row: torch.Tensor, column: torch.Tensor) -> torch.Tensor:
-    return table.take(_flat_index(table, row, column))
+    index = _flat_index(table, row, column)
+    return table.reshape(-1).index_select(0, index.reshape(-1)).view(index.shape)
 
 
 def sum_over_votes(
     table: torch.Tensor, background: int, threshold: float, entries: Callable, shapes: Sequence
 ) -> list[torch.Tensor]:
-    channels = table.shape[1]
     sums = [_zeros(shape, table.device) for shape in shapes]
-    for places in _places(table, background, threshold).split(CHUNK):
-        voxel = places // channels
-        landmark = (places - voxel * channels).int() - background
-        found = entries(voxel.int(), landmark, torch.ones_like(places, dtype=torch.bool))
+    for turn, (voxel, landmark) in enumerate(_search(table, background, threshold)):
+        found = entries(voxel, landmark, torch.ones_like(voxel, dtype=torch.bool))
         for total, (row, column, values) in zip(sums, found, strict=True):
-            cells, index = total.view(-1), _flat_index(total, row, column).view(-1)
-            # The chunk is summed by itself first, because a large float32 drops small additions.
-            before = cells.take(index)
-            cells.index_fill_(0, index, 0).scatter_add_(0, index, values.reshape(-1))
-            cells.scatter_(0, index, before + cells.take(index))
+            index = _flat_index(total, row, column)
+            parts = zip(index.split(SAFE_TO_SUM, -1), values.split(SAFE_TO_SUM, -1), strict=True)
+            for part, (cells, added) in enumerate(parts):
+                _add(total.view(-1), cells.reshape(-1), added.reshape(-1), turn == part == 0)
     return sums
 
 
@@ -79,22 +80,37 @@ def checked_probabilities(values: torch.Tensor, valid: torch.Tensor, problem: st
     return primitives.checked(values, valid, problem)
 
 
-def _places(table: torch.Tensor, background: int, threshold: float) -> torch.Tensor:
-    """The flat index of each vote."""
+def _search(table: torch.Tensor, background: int, threshold: float) -> Iterator[tuple]:
+    """The voxel and landmark of each vote, for a chunk of votes at a time."""
     voxels, channels = table.shape
-    rows = voxels // (ROW_DEPTH * RUN)
-    is_landmark = torch.arange(channels, device=table.device) >= background
-    whole, tail = table.split([rows * ROW_DEPTH * RUN, voxels % (ROW_DEPTH * RUN)])
-    whole = whole.reshape(rows, ROW_DEPTH, RUN * channels)
-    mask = is_landmark.repeat(RUN)
-    # Testing "not below" also keeps a row whose maximum is NaN.
-    (busy,) = (~(whole.amax(1) < threshold) & mask).any(1).nonzero(as_tuple=True)
-    (found,) = ((whole.index_select(0, busy) >= threshold) & mask).view(-1).nonzero(as_tuple=True)
-    length = ROW_DEPTH * RUN * channels
-    moves = (busy - torch.arange(len(busy), device=busy.device)) * length
-    found += moves.take(found // length)
-    (last,) = ((tail >= threshold) & is_landmark).reshape(-1).nonzero(as_tuple=True)
-    return torch.cat([found, last + whole.numel()])
+    run = VECTOR_WIDTH // math.gcd(VECTOR_WIDTH, channels)
+    blocks, width = voxels // (DEPTH * run), run * channels
+    whole, tail = table.split([blocks * DEPTH * run, voxels % (DEPTH * run)])
+    whole = whole.reshape(blocks, DEPTH, width)
+    is_landmark = torch.arange(width, device=table.device) % channels >= background
+    # Testing "not below" also keeps a column whose maximum is NaN.
+    block, column = (~(whole.amax(1) < threshold) & is_landmark).nonzero(as_tuple=True)
+    tail = torch.nn.functional.pad(tail, [0, 0, 0, DEPTH * run - len(tail)], value=-1.0)
+    (last,) = is_landmark.nonzero(as_tuple=True)
+    hits = [whole[block, :, column] >= threshold, tail.view(DEPTH, width).T[last] >= threshold]
+
+    block, column = torch.cat([block, torch.full_like(last, blocks)]), torch.cat([column, last])
+    first_voxel = (block * (DEPTH * run) + column // channels).int()
+    landmark = (column % channels - background).int()
+    for place in torch.cat(hits).view(-1).nonzero().view(-1).split(CHUNK):
+        owner = place.div(DEPTH, rounding_mode="trunc")
+        line = (place - owner * DEPTH).int()
+        yield first_voxel.index_select(0, owner) + line * run, landmark.index_select(0, owner)
+
+
+def _add(sums: torch.Tensor, index: torch.Tensor, values: torch.Tensor, is_empty: bool) -> None:
+    """Sums the values by themselves first, because a large float32 drops small additions."""
+    if is_empty:
+        sums.scatter_add_(0, index, values)
+    else:
+        before = sums.index_select(0, index)
+        sums.index_fill_(0, index, 0).scatter_add_(0, index, values)
+        sums.scatter_(0, index, before + sums.index_select(0, index))
 
 
 def _flat_index(table: torch.Tensor, row: torch.Tensor, column: torch.Tensor) -> torch.Tensor:
