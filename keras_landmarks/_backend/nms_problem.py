@@ -17,7 +17,7 @@ Named = Mapping[str, Tensor]
 
 
 class Shortlist(NamedTuple):
-    """Candidates in the order of their indices. Padding has the score SUPPRESSED and no extent.
+    """Some candidates of each image. Padding has the score SUPPRESSED and corners of zero.
 
     In a shortlist that enters the greedy loop, column 0 of every image is padding. The best score
     of an image with no candidates left is therefore in column 0.
@@ -27,6 +27,15 @@ class Shortlist(NamedTuple):
     scores: Tensor  # (B, M)
     classes: Tensor | None  # (B, M), or None if there is only one class
     corners: Tensor  # (4, B, M)
+
+
+class Rivalry(NamedTuple):
+    """The two steps from the best candidate of each image to those that it suppresses."""
+
+    #: From one flat position in the shortlist for each image, (B, 1), to that candidate's values.
+    look_up: Callable[[Tensor], list[Tensor]]
+    #: From those values to a (1, B, M) mask.
+    suppressed_by: Callable[[list[Tensor]], Tensor]
 
 
 class Problem(Protocol):
@@ -42,8 +51,8 @@ class Problem(Protocol):
     def shortlist(self, indices: Tensor, filled: Tensor) -> Shortlist:
         """Reads the anchors at `indices`. What is not `filled`, or no candidate, is padding."""
 
-    def suppression(self, shortlist: Shortlist) -> Callable[[Tensor], Tensor]:
-        """From one flat position for each image, (B, 1), to a (1, B, M) mask of what it drops."""
+    def rivalry(self, shortlist: Shortlist) -> Rivalry:
+        """Prepares what every iteration of the loop needs."""
 
     def plain_iou_threshold(self, shortlist: Shortlist) -> Tensor | float | None:
         """The threshold, if the IoU of the boxes alone decides what is suppressed."""

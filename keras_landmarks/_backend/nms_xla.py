@@ -7,8 +7,7 @@ tracing. It is a constant by the time that XLA compiles.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import partial, reduce
 
 import keras
 import numpy as np
@@ -20,6 +19,9 @@ from keras_landmarks._backend.nms_problem import SUPPRESSED, Job, Named, Problem
 WIDTHS = (64, 512, 2048, 8192)
 #: The anchors whose flags share an int32.
 WORD = 32
+#: XLA's argmax takes one value at a time on a CPU. A wide shortlist is therefore folded into this
+#: many rows, whose maximum is vectorised. Candidates run down the columns of the fold.
+FOLDS = 16
 #: If no image has more detections than this, only so many rows of the output are read.
 FEW_DETECTIONS = 32
 
@@ -62,19 +64,17 @@ def _select(problem: Problem, platform: Platform) -> Tensor:
     ends = ops.cumsum(counts, 1)
 
     def of_images(problem: Problem, images: Tensor, rows: Callable[[Tensor], Tensor]) -> Tensor:
-        def among(pack: Callable[[], tuple[Tensor, Tensor]]) -> Tensor:
-            columns, filled = pack()
-            return _greedy(problem, columns + images * ops.shape(above)[1], filled)
+        def among(width: int | None) -> Tensor:
+            folds = 1 if width == WIDTHS[0] else FOLDS
+            ranks = _ranks(width or ops.shape(words)[1] * WORD, folds)
+            found, filled = _find_bits(rows(words), rows(ends), ranks, platform.count_bits)
+            return _greedy(problem, found + images * ops.shape(above)[1], filled, folds)
 
-        def few(width: int) -> tuple[Tensor, Tensor]:
-            return _pack(rows(words), rows(ends), width, platform.count_bits)
-
-        packs = [*(partial(few, width) for width in widths), lambda: _every_anchor(rows(above))]
         if not widths:
-            return among(packs[0])
+            return among(None)
         most = ops.max(rows(ends)[:, -1], initial=0)
         choice = ops.sum(most >= np.array(widths, "int32"))
-        return ops.switch(choice, [partial(among, pack) for pack in packs])
+        return ops.switch(choice, [partial(among, width) for width in (*widths, None)])
 
     if not platform.is_cpu or above.shape[0] in (0, 1):
         return of_images(problem, _row_numbers(above), lambda values: values)
@@ -84,35 +84,58 @@ def _select(problem: Problem, platform: Platform) -> Tensor:
             return ops.expand_dims(primitives.gather(values, image), 0)
 
         found = of_images(problem.of_image(image), image, row)
-        return image + 1, _with_block(kept, (image, 0), found)
+        return image + 1, ops.slice_update(kept, (image, 0), found)
 
     start = (ops.zeros((), "int32"), ops.zeros((batch, problem.limit), "int32"))
-    return ops.while_loop(lambda image, _: image < batch, next_image, start)[1]
+    return _loop(lambda image, _: image < batch, next_image, start)[1]
 
 
-def _greedy(problem: Problem, indices: Tensor, filled: Tensor) -> Tensor:
+def _greedy(problem: Problem, indices: Tensor, filled: Tensor, folds: int) -> Tensor:
     """Each iteration selects the best remaining candidate of every row."""
     shortlist = problem.shortlist(indices, filled)
-    suppressed_by = problem.suppression(shortlist)
-    batch, width = ops.shape(indices)
-    starts = _row_numbers(indices) * width
+    rivalry = problem.rivalry(shortlist)
+    batch = ops.shape(indices)[0]
 
-    def best_of(scores: Tensor) -> Tensor:
-        return ops.expand_dims(primitives.argmax(scores, 1), 1)
+    def best_of(scores: Tensor) -> list[Tensor]:
+        # Its values cross the loop's boundary, or XLA would look them up again for every rival.
+        best = _argmax(scores, folds)
+        return [best, *rivalry.look_up(best + _row_numbers(scores) * ops.shape(scores)[1])]
 
-    def goes_on(turn: Tensor, best: Tensor, *_: Tensor) -> Tensor:
+    def goes_on(turn: Tensor, _: Tensor, __: Tensor, best: Tensor, *___: Tensor) -> Tensor:
         return (turn < problem.limit) & ops.any(best > 0)
 
-    def iteration(turn: Tensor, best: Tensor, scores: Tensor, selected: Tensor) -> tuple:
+    def iteration(
+        turn: Tensor, selected: Tensor, scores: Tensor, best: Tensor, *chosen: Tensor
+    ) -> tuple[Tensor, ...]:
         columns = ops.arange(ops.shape(scores)[1], dtype="int32")
-        removed = ops.squeeze(suppressed_by(best + starts), 0) | (columns == best)
-        scores = ops.reshape(ops.where(removed, SUPPRESSED, scores), ops.shape(scores))
-        return turn + 1, best_of(scores), scores, _with_block(selected, (0, turn), best)
+        removed = ops.squeeze(rivalry.suppressed_by(list(chosen)), 0) | (columns == best)
+        scores = ops.where(removed, SUPPRESSED, scores)
+        return turn + 1, ops.slice_update(selected, (0, turn), best), scores, *best_of(scores)
 
-    nothing = ops.zeros((batch, problem.limit), "int32")
-    start = (ops.zeros((), "int32"), best_of(shortlist.scores), shortlist.scores, nothing)
-    selected = ops.while_loop(goes_on, iteration, start)[3]
+    start = (ops.zeros((), "int32"), ops.zeros((batch, problem.limit), "int32"), shortlist.scores)
+    selected = _loop(goes_on, iteration, (*start, *best_of(shortlist.scores)))[1]
     return ops.where(selected > 0, _take(indices, selected), -1)
+
+
+def _ranks(width: int | Tensor, folds: int) -> Tensor:
+    """Which of an image's candidates each column holds. Column 0 is padding, and gets -1."""
+    ranks = ops.reshape(ops.arange(width, dtype="int32") - 1, (-1, folds))
+    return ops.reshape(ops.transpose(ranks), (-1,))
+
+
+def _argmax(scores: Tensor, folds: int) -> Tensor:
+    """(B, M) -> (B, 1). A tie goes to the lower of the `_ranks`."""
+
+    def first_best(values: Tensor) -> Tensor:
+        return ops.expand_dims(primitives.argmax(values, 1), 1)
+
+    if folds == 1:
+        return first_best(scores)
+    length = ops.shape(scores)[1] // folds
+    column = first_best(reduce(ops.maximum, ops.split(scores, folds, 1)))
+    return column + length * first_best(
+        _take(scores, column + length * ops.arange(folds, dtype="int32"))
+    )
 
 
 def _as_words(mask: Tensor) -> Tensor:
@@ -123,30 +146,32 @@ def _as_words(mask: Tensor) -> Tensor:
     return ops.sum(ops.where(ops.reshape(mask, (batch, anchors // WORD + 1, WORD)), bits, 0), 2)
 
 
-def _pack(
-    words: Tensor, ends: Tensor, width: int, count_bits: Callable[[Tensor], Tensor]
+def _find_bits(
+    words: Tensor, ends: Tensor, ranks: Tensor, count_bits: Callable[[Tensor], Tensor]
 ) -> tuple[Tensor, Tensor]:
-    """The anchors (B, width) of the set bits, from column 1 on, and which columns hold one.
+    """The positions (B, M) of each row's set bits of these `ranks`, and which of them exist.
 
     `ends` counts the set bits up to each word's end. A running sum over the anchors themselves
     would take longer than all the rest of NMS.
     """
-    ranks = ops.arange(width, dtype="int32") - 1
     filled = (ranks >= 0) & (ranks < ends[:, -1:])
-    passed = ops.expand_dims(ends[:, :-1], 2) <= ranks
-    positions = ops.sum(passed, 1)
-    word = _take(words, positions)
-    ranks = ranks - _take(ends, positions) + count_bits(word)
-    bit = ops.zeros_like(word)
-    for step in (16, 8, 4, 2, 1):
-        lower = word & (ops.left_shift(ops.ones_like(word), bit + step) - 1)
-        bit = ops.where(count_bits(lower) <= ranks, bit + step, bit)
-    return ops.where(filled, positions * WORD + bit, 0), filled
+    ranks = ops.where(filled, ranks, 0)
+    position = _bisect(lambda at: _take(ends, at - 1), ranks, ops.shape(words)[1])
+    word = _take(words, position)
+    ranks = ranks - _take(ends, position) + count_bits(word)
+    bit = _bisect(lambda at: count_bits(ops.left_shift(word, WORD - at)), ranks, WORD)
+    return ops.where(filled, position * WORD + bit, 0), filled
 
 
-def _every_anchor(mask: Tensor) -> tuple[Tensor, Tensor]:
-    filled = ops.pad(mask, [(0, 0), (1, 0)])
-    return ops.where(filled, ops.arange(ops.shape(filled)[1], dtype="int32") - 1, 0), filled
+def _bisect(count_before: Callable[[Tensor], Tensor], ranks: Tensor, size: int | Tensor) -> Tensor:
+    """For each rank, the last of `size` positions that has at most so many before it."""
+
+    def halve(size: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
+        middle = first + size // 2
+        return size - size // 2, ops.where(count_before(middle) <= ranks, middle, first)
+
+    start = (ops.convert_to_tensor(size, "int32"), ops.zeros_like(ranks))
+    return _loop(lambda size, _: size > 1, halve, start)[1]
 
 
 def _take(values: Tensor, columns: Tensor) -> Tensor:
@@ -158,6 +183,10 @@ def _row_numbers(values: Tensor) -> Tensor:
     return ops.expand_dims(ops.arange(ops.shape(values)[0], dtype="int32"), 1)
 
 
-def _with_block(values: Tensor, corner: tuple[Any, Any], block: Tensor) -> Tensor:
-    # A TensorFlow loop has to see that the shape stays the same.
-    return ops.reshape(ops.slice_update(values, corner, block), ops.shape(values))
+def _loop(goes_on: Callable[..., Tensor], step: Callable[..., tuple], start: tuple) -> tuple:
+    def same_shapes(*state: Tensor) -> tuple:
+        # TensorFlow has to see that they do not change.
+        pairs = zip(step(*state), state, strict=True)
+        return tuple(ops.reshape(new, ops.shape(old)) for new, old in pairs)
+
+    return ops.while_loop(goes_on, same_shapes, start)

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from keras_landmarks._backend import Tensor
-from keras_landmarks._backend.nms_problem import SUPPRESSED, Named, Problem, Shortlist
+from keras_landmarks._backend.nms_problem import SUPPRESSED, Named, Problem, Rivalry, Shortlist
 from keras_landmarks._ops import overlap
 from keras_landmarks._ops.array_ops import ops_for
 from keras_landmarks._ops.candidates import Candidates
@@ -80,7 +80,7 @@ class Suppression:
         scores = ops.where(usable, scores, SUPPRESSED)
         return Shortlist(indices, scores, classes, ops.where(usable, corners, 0.0))
 
-    def suppression(self, shortlist: Shortlist) -> Callable[[Tensor], Tensor]:
+    def rivalry(self, shortlist: Shortlist) -> Rivalry:
         ops = ops_for(shortlist.indices)
         planes = overlap.signed_corners(shortlist.corners)
         area = overlap.box_area(planes)
@@ -94,12 +94,15 @@ class Suppression:
         table = ops.reshape(ops.concatenate([planes, area]), (count + 1, -1))
         classes, limit = self._rival_classes(shortlist), _by_image(self.max_overlap, 2)
 
-        def suppressed_by(best: Tensor) -> Tensor:
-            chosen = ops.split_sizes(ops.gather(table, best, 1), (count, 1))
-            close = measure((planes, area), chosen) > limit
-            return close if classes is None else close & (classes == _take(classes, best))
+        def look_up(best: Tensor) -> list[Tensor]:
+            chosen = list(ops.split_sizes(ops.gather(table, best, 1), (count, 1)))
+            return chosen if classes is None else [*chosen, _take(classes, best)]
 
-        return suppressed_by
+        def suppressed_by(chosen: list[Tensor]) -> Tensor:
+            close = measure((planes, area), chosen[:2]) > limit
+            return close if classes is None else close & (classes == chosen[2])
+
+        return Rivalry(look_up, suppressed_by)
 
     def plain_iou_threshold(self, shortlist: Shortlist) -> Threshold | None:
         is_plain = self.rules.metric == "iou" and self._rival_classes(shortlist) is None

@@ -17,7 +17,7 @@ import tensorflow as tf
 from keras import ops
 
 from keras_landmarks._backend import nms_xla
-from keras_landmarks._backend.nms_problem import SUPPRESSED, Job, Named, Problem, Shortlist
+from keras_landmarks._backend.nms_problem import SUPPRESSED, Job, Named, Problem, Rivalry, Shortlist
 from keras_landmarks._internals import is_compiling_with_xla
 
 # M is a multiple of this, so that TensorFlow can split (B, M) planes apart without copying them.
@@ -104,7 +104,7 @@ def _select(problem: Problem, shortlist: Shortlist) -> tf.Tensor:
     max_overlap = problem.plain_iou_threshold(shortlist)
 
     def by_loop() -> tf.Tensor:
-        return _select_by_loop(scores, problem.suppression(shortlist), problem.limit)
+        return _select_by_loop(scores, problem.rivalry(shortlist), problem.limit)
 
     def by_kernel() -> tf.Tensor:
         # There is only one threshold. Reshaping it fails in LiteRT, which prepares both branches.
@@ -120,16 +120,15 @@ def _select(problem: Problem, shortlist: Shortlist) -> tf.Tensor:
     return tf.reshape(selected, [batch, -1])
 
 
-def _select_by_loop(
-    scores: tf.Tensor, suppressed_by: Callable[[tf.Tensor], tf.Tensor], limit: int
-) -> tf.Tensor:
+def _select_by_loop(scores: tf.Tensor, rivalry: Rivalry, limit: int) -> tf.Tensor:
     batch, width = ops.shape(scores)
     columns, starts = tf.range(width), tf.expand_dims(tf.range(batch) * width, 1)
 
     def iteration(_: tf.Tensor, scores: tf.Tensor, selected: tf.Tensor) -> tuple[tf.Tensor, ...]:
         # Columns keep the candidates' order, so a tie goes to the lower index.
         best = tf.expand_dims(tf.argmax(scores, 1, tf.int32), 1)
-        removed = tf.squeeze(suppressed_by(best + starts), 0) | (columns == best)
+        chosen = rivalry.look_up(best + starts)
+        removed = tf.squeeze(rivalry.suppressed_by(chosen), 0) | (columns == best)
         scores = tf.where(removed, SUPPRESSED, scores)
         return tf.reduce_max(scores) > SUPPRESSED, scores, tf.concat([selected, best], 1)
 

@@ -4,7 +4,7 @@ Most of the time goes into launching small ops. On a CPU, and if no gradient is 
 code therefore runs on NumPy views of the tensors, whose ops start several times as fast.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from keras_landmarks._backend import Tensor
-from keras_landmarks._backend.nms_problem import SUPPRESSED, Job, Named, Problem
+from keras_landmarks._backend.nms_problem import SUPPRESSED, Job, Named, Problem, Rivalry
 
 #: An accelerator is asked only after so many iterations whether any candidate is left, because
 #: the host has to wait for the answer.
@@ -55,8 +55,8 @@ def _detect(problem: Problem, library: Any, per_check: int) -> Named:
     """`library` is `torch` or `numpy`, which spell everything used here alike."""
     shortlist = problem.shortlist(*_pack(problem.above_threshold(), library))
     with torch.no_grad():
-        suppressed_by = problem.suppression(shortlist)
-        selected = _select(shortlist.scores, suppressed_by, problem.limit, library, per_check)
+        rivalry = problem.rivalry(shortlist)
+        selected = _select(shortlist.scores, rivalry, problem.limit, library, per_check)
 
     def pad(rows: Tensor) -> Tensor:
         padded = library.zeros((len(rows), problem.limit, *rows.shape[2:]), dtype=rows.dtype)
@@ -78,13 +78,7 @@ def _pack(mask: Tensor, library: Any) -> tuple[Tensor, Tensor]:
     return indices, (columns > 0) & (columns <= counts)
 
 
-def _select(
-    scores: Tensor,
-    suppressed_by: Callable[[Tensor], Tensor],
-    limit: int,
-    library: Any,
-    per_check: int,
-) -> Tensor:
+def _select(scores: Tensor, rivalry: Rivalry, limit: int, library: Any, per_check: int) -> Tensor:
     """The selected columns as (B, iterations), best first, and 0 once an image has none left."""
     batch, width = scores.shape
     scores = scores * 1  # A copy, in both libraries.
@@ -93,7 +87,8 @@ def _select(
     selected = [scores.argmax(1)[:, None]]
     while len(selected) < limit:
         best = selected[-1]
-        scores[suppressed_by(best + starts)[0] | (columns == best)] = SUPPRESSED
+        chosen = rivalry.look_up(best + starts)
+        scores[rivalry.suppressed_by(chosen)[0] | (columns == best)] = SUPPRESSED
         best = scores.argmax(1)[:, None]
         if len(selected) % per_check == 0 and not best.any():
             break
