@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from nms import KEYPOINTS, Peer, crowd, tf
+from nms import KEYPOINTS, ULTRALYTICS, Peer, crowd
 from patches import PATCH, best_ms, three_stage_classifier
 from votes import make_votes, numpy_votes
 
@@ -20,6 +20,10 @@ from keras_landmarks._workflows.predictors import open_predictor
 from keras_landmarks.data import make_phantom
 from keras_landmarks.layers import VoteAggregation3D, YoloPoseNMS
 from keras_landmarks.models import to_fully_convolutional
+
+# isort: split
+# The benchmarks above choose the allocator, which has to happen first.
+import tensorflow as tf
 
 #: Sizes, each with the milliseconds of every method.
 Series = Iterator[tuple[int, dict[str, float]]]
@@ -40,8 +44,8 @@ def suppression(peer: Peer) -> Series:
     for people, each in [(2, 5), (5, 10), (30, 10), (30, 60), (200, 42)]:
         raw = crowd(people, each)
         np.save(peer.folder / "raw.npy", raw)
-        ask = partial(peer.ask, "suppress", batch=len(raw), calls=3, clock="perf_counter")
-        theirs = 1000 * min(ask(threads=1) + ask(threads=os.cpu_count()))
+        ask = partial(peer.milliseconds, ULTRALYTICS, 3)
+        theirs = min(ask(1) + ask(os.cpu_count()))
         ours = best_ms(partial(layer, tf.constant(raw)), 3)
         yield people * each, {"YoloPoseNMS": ours, "Ultralytics": theirs}
 

@@ -1,39 +1,46 @@
-"""YoloPoseNMS beside Ultralytics: speed, same detections, first calls, memory, a real network.
+"""YoloPoseNMS beside its peers: speed, same detections, first calls, memory, a real network.
 
-python benchmarks/nms.py --peer-python PYTHON_WITH_ULTRALYTICS
-TF_CPU_ALLOCATOR_USE_BFC=false python benchmarks/nms.py ...    without the reusing allocator
+    KERAS_BACKEND=jax python benchmarks/nms.py [--peer-python PYTHON ...]
+    TF_CPU_ALLOCATOR_USE_BFC=false python benchmarks/nms.py ...    without the reusing allocator
+
+Each PYTHON brings whichever it has of Ultralytics, torchvision, and KerasHub with JAX. Our side
+needs only Keras and its backend. Both sides use a GPU if they find one.
 """
 
 import argparse
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from figures import OURS, record
-from PIL import Image
+from figures import OURS, record, resident_gb
 
 from keras_landmarks._environment import prepare_tensorflow
 
 prepare_tensorflow()
 
-import tensorflow as tf  # noqa: E402
+import keras  # noqa: E402
 
-from keras_landmarks._workflows.add_nms import add_nms  # noqa: E402
 from keras_landmarks.layers import Letterbox, YoloPoseNMS  # noqa: E402
 
+BACKEND = keras.backend.backend()
 BATCH, ANCHORS, KEYPOINTS = 32, 8400, 17
 CHANNELS = 5 + 3 * KEYPOINTS
 LOADS = [(5, 10), (30, 10), (30, 60)]  # People in an image, and candidates for each.
 ROUNDS = 5
+ULTRALYTICS, KERAS_HUB = "Ultralytics", "KerasHub"
+#: The form whose figures go to side_by_side.py. On TensorFlow it is the one that exports have.
+DEPLOYED = {"tensorflow": "any batch", "jax": "jax.jit", "torch": "eager"}[BACKEND]
+
+Call = Callable[[Any], dict[str, Any]]
 
 
 class Peer:
@@ -52,6 +59,22 @@ class Peer:
         print(json.dumps(request), file=self.process.stdin, flush=True)
         return json.loads(self.process.stdout.readline() or sys.exit("The peer has stopped."))
 
+    def milliseconds(self, method: str, calls: int, threads: int) -> list[float]:
+        """Times `method` on raw.npy, and leaves its detections in rows.npz."""
+        return self.ask("suppress", method=method, calls=calls, threads=threads)
+
+
+@contextmanager
+def open_peers(pythons: Sequence[str]) -> Iterator[dict[str, Peer]]:
+    """Each method that one of the Pythons has -> the process that runs it."""
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as processes:
+        peers = {}
+        for python in pythons:
+            peer = Peer(python, Path(folder))
+            processes.enter_context(peer.process)
+            peers |= dict.fromkeys(peer.ask("methods"), peer)
+        yield peers
+
 
 def crowd(people: int, each: int, batch: int = BATCH) -> np.ndarray:
     """A raw output with `each` jittered candidates for every person, at random anchors."""
@@ -68,96 +91,176 @@ def crowd(people: int, each: int, batch: int = BATCH) -> np.ndarray:
     return raw
 
 
-def timed(call: Callable[[], Any], calls: int, clock: str) -> list[float]:
-    now, times = getattr(time, clock), []
+def call_forms(layer: YoloPoseNMS) -> dict[str, Call]:
+    if BACKEND == "jax":
+        import jax
+
+        return {"jax.jit": jax.jit(layer), "eager": layer}
+    if BACKEND == "torch":
+        return {"eager": layer}
+    import tensorflow as tf
+
+    graph = partial(tf.function, layer, autograph=False)
+    return {
+        "jit_compile": graph(jit_compile=True),
+        "eager": layer,
+        "tf.function": graph(),
+        # Exports leave the batch size open, unless they are given an input shape.
+        "any batch": graph(input_signature=[tf.TensorSpec((None, CHANNELS, ANCHORS))]),
+    }
+
+
+def way_to_wait() -> Callable[[Any], Any]:
+    """Returns a function that waits until the device has computed its argument."""
+    if BACKEND == "jax":
+        import jax
+
+        return jax.block_until_ready
+    if BACKEND == "torch":
+        import torch
+
+        is_asynchronous, wait = torch.accelerator.is_available(), torch.accelerator.synchronize
+    else:
+        import tensorflow as tf
+
+        is_asynchronous, wait = (
+            tf.config.list_physical_devices("GPU"),
+            tf.test.experimental.sync_devices,
+        )
+    return lambda _: wait() if is_asynchronous else None
+
+
+def milliseconds(call: Call, tensor: Any, calls: int) -> list[float]:
+    wait, times = way_to_wait(), []
+    wait(tensor)
     for _ in range(calls):
-        start = now()
-        call()
-        times.append(now() - start)
+        start = time.perf_counter()
+        wait(call(tensor))
+        times.append(1000 * (time.perf_counter() - start))
     return times
 
 
-def require_same(found: dict[str, tf.Tensor], folder: Path) -> None:
-    with np.load(folder / "rows.npz") as theirs:
-        for image, rows in enumerate(theirs.values()):
-            assert found["num_detections"][image] == len(rows)
-            keys = ("boxes", "scores", "classes", "keypoints")
-            ours = [found[key].numpy()[image, : len(rows)].reshape(len(rows), -1) for key in keys]
-            np.testing.assert_array_equal(np.hstack(ours), rows)
+def is_same(found: dict[str, Any], peer: Peer) -> bool:
+    """Compares every bit of the peer's last detections, as far as its rows go."""
+    keys = ("scores", "classes", "boxes", "keypoints")
+    found = keras.tree.map_structure(keras.ops.convert_to_numpy, found)
+    ours = np.dstack([found[key].reshape(*found["scores"].shape, -1) for key in keys])
+    with np.load(peer.folder / "rows.npz") as file:
+        images = zip(ours, found["num_detections"], file.values(), strict=True)
+        return all(np.array_equal(x[:count, : rows.shape[1]], rows) for x, count, rows in images)
 
 
-def speed(peer: Peer, threads: int, clock: str) -> None:
-    """Rounds alternate between the two sides. The peer gets its better number of threads."""
-    layer = YoloPoseNMS(KEYPOINTS)
-    # Exports leave the batch size open, unless they are given an input shape.
-    any_batch = tf.function(layer, input_signature=[tf.TensorSpec((None, CHANNELS, ANCHORS))])
-    ways = {"eager": layer, "tf.function": tf.function(layer), "any batch": any_batch}
-    print(f"| batch | people x candidates | Ultralytics ms | {' ms | '.join(ways)} ms |")
-    print("|---|---|---|---|---|---|")
-    for batch in (BATCH, 1):
-        ratios, calls = [], 5 if batch > 1 else 40
-        for load in LOADS:
-            raw = crowd(*load, batch)
-            np.save(peer.folder / "raw.npy", raw)
-            tensor = tf.constant(raw)
-            times: dict[Any, list[float]] = {key: [] for key in (1, threads, *ways)}
-            for _ in range(ROUNDS):
-                for count in {1, threads}:
-                    asked = {"batch": batch, "calls": calls + 1, "threads": count, "clock": clock}
-                    times[count] += peer.ask("suppress", **asked)[1:]
-                time.sleep(0.1)  # The peer's idle threads spin for a while.
-                for name, way in ways.items():
-                    require_same(way(tensor), peer.folder)
-                    times[name] += timed(partial(way, tensor), calls + 1, clock)[1:]
-            ms = {key: 1000 * np.median(values) for key, values in times.items()}
-            theirs = min(ms[1], ms[threads])
-            ratios.append([theirs / ms[name] for name in ways])
-            job = f"NMS, batch of {batch}, {load[0] * load[1]} candidates each"
-            record(job, "ms", {OURS: ms["any batch"], "Ultralytics": theirs})
-            ours = " | ".join(f"{ms[name]:.2f} ({theirs / ms[name]:.1f}x)" for name in ways)
-            print(f"| {batch} | {load[0]} x {load[1]} | {theirs:.2f} | {ours} |")
-        means = " | ".join(f"{mean:.1f}x" for mean in np.exp(np.log(ratios).mean(0)))
-        print(f"| {batch} | geometric mean | | {means} |")
-    print("The detections are identical.\n")
+def measure(
+    peers: dict[str, Peer] | None = None, batches: Sequence[int] = (1, BATCH), rounds: int = ROUNDS
+) -> list[dict[str, Any]]:
+    """Rows of "job", "method", "first_ms" and "ms". Our methods' names start with `OURS`.
+
+    The first call of a batch size compiles. Those of its later loads show that a new count of
+    candidates does not. Rounds alternate between the methods, and a peer gets its better number of
+    threads. A peer's row also says whether its detections are the "same" as ours.
+    """
+    forms, rows = call_forms(YoloPoseNMS(KEYPOINTS)), []
+    for batch in batches:
+        for people, each in LOADS:
+            job = f"NMS, batch of {batch}, {people * each} candidates each"
+            found = _one_load(forms, peers or {}, crowd(people, each, batch), rounds)
+            rows += [{"job": job, "batch": batch, **row} for row in found]
+    return rows
 
 
-def new_counts(clock: str) -> None:
-    # Layers with equal options share a graph, and the other parts have traced the default one.
-    layer = YoloPoseNMS(KEYPOINTS, max_detections=299)
-    for name, way in {"eager": layer, "tf.function": tf.function(layer)}.items():
-        first = timed(partial(way, tf.constant(crowd(2, 3))), 3, clock)[0]
-        ratios = []
-        for load in [(7, 9), (13, 21), (22, 47), (40, 101)]:
-            times = timed(partial(way, tf.constant(crowd(*load))), 6, clock)
-            ratios.append(times[0] / np.median(times[1:]))
-        print(
-            f"{name}: the very first call takes {1000 * first:.0f} ms. A new count of candidates "
-            f"takes at most {max(ratios):.2f} times its steady time."
-        )
+def _one_load(
+    forms: dict[str, Call], peers: dict[str, Peer], raw: np.ndarray, rounds: int
+) -> list[dict[str, Any]]:
+    tensor, calls = keras.ops.convert_to_tensor(raw), 6 if len(raw) > 1 else 41
+    for folder in {peer.folder for peer in peers.values()}:
+        np.save(folder / "raw.npy", raw)
+    runs: dict[str, dict[int, list[list[float]]]] = {}
+    same = {}
+    for turn in range(rounds):
+        for form, call in forms.items():
+            times = milliseconds(call, tensor, calls)
+            runs.setdefault(f"{OURS}, {form}", {0: []})[0].append(times)
+        for method, peer in peers.items():
+            # KerasHub takes seconds, and JAX chooses its threads.
+            if method == KERAS_HUB and turn > 0:
+                continue
+            for threads in [0] if method == KERAS_HUB else {1, os.cpu_count() or 1}:
+                times = peer.milliseconds(method, 3 if method == KERAS_HUB else calls, threads)
+                runs.setdefault(method, {}).setdefault(threads, []).append(times)
+            if turn == 0:
+                same[method] = all(is_same(call(tensor), peer) for call in forms.values())
+            time.sleep(0.05)  # The peer's idle threads spin for a while.
+    return [
+        {
+            "method": method,
+            "first_ms": next(iter(by_threads.values()))[0][0],
+            "ms": min(float(np.median(np.array(x)[:, 1:])) for x in by_threads.values()),
+            **({"same": same[method]} if method in same else {}),
+        }
+        for method, by_threads in runs.items()
+    ]
 
 
-def every_candidate(peer: Peer, clock: str) -> None:
+def speed(peers: dict[str, Peer], batches: Sequence[int], rounds: int) -> None:
+    rows = measure(peers, batches, rounds)
+    loads = " | ".join(f"{people * each} candidates" for people, each in LOADS)
+    print(f"\n{BACKEND}, in ms. In brackets is the speed over Ultralytics'.\n")
+    print(f"| batch | method | first call | {loads} | geometric mean | same detections |")
+    print("|---" * (5 + len(LOADS)) + "|")
+    for batch in batches:
+        methods: dict[str, list[dict[str, Any]]] = {}
+        for row in rows:
+            if row["batch"] == batch:
+                methods.setdefault(row["method"], []).append(row)
+        times = {name: [row["ms"] for row in own] for name, own in methods.items()}
+        times = {name: [*ms, np.exp(np.log(ms).mean())] for name, ms in times.items()}
+        for name, own in methods.items():
+            cells = [f"{ms:.3g}" if ms < 100 else f"{ms:.0f}" for ms in times[name]]
+            if ULTRALYTICS in times and name.startswith(OURS):
+                leads = np.divide(times[ULTRALYTICS], times[name])
+                cells = [f"{cell} ({lead:.1f}x)" for cell, lead in zip(cells, leads, strict=True)]
+            same = "" if name.startswith(OURS) else all(row["same"] for row in own)
+            print(f"| {batch} | {name} | {own[0]['first_ms']:.1f} | {' | '.join(cells)} | {same} |")
+    ours = [row for row in rows if row["method"].startswith(OURS)]
+    later = [
+        row for row in ours if not row["job"].endswith(f" {np.prod(LOADS[0])} candidates each")
+    ]
+    worst = max(row["first_ms"] - row["ms"] for row in later)
+    print(f"\nA new count of candidates adds at most {worst:.1f} ms to one call.")
+    for row in rows:
+        if row["method"] == ULTRALYTICS and not row["same"]:
+            sys.exit(f"{row['job']}: the detections differ from Ultralytics'.")
+        if row["method"] in (f"{OURS}, {DEPLOYED}", ULTRALYTICS):
+            record(row["job"], "ms", {row["method"].split(",")[0]: row["ms"]})
+
+
+def every_candidate(peer: Peer | None) -> None:
     """Runs before the other parts, because the peak of a process never falls."""
     raw = crowd(200, ANCHORS // 200)
-    np.save(peer.folder / "raw.npy", raw)
-    (theirs,) = peer.ask("suppress", batch=BATCH, calls=1, threads=1, clock=clock)
-    tensor, layer = tf.constant(raw), YoloPoseNMS(KEYPOINTS)
+    print(f"All {ANCHORS} anchors are candidates, in a batch of {BATCH}.")
+    if peer:
+        np.save(peer.folder / "raw.npy", raw)
+        print(f"Ultralytics takes {peer.milliseconds(ULTRALYTICS, 1, 1)[0]:.0f} ms.")
+    tensor = keras.ops.convert_to_tensor(raw)
     del raw
-    print(f"All {ANCHORS} candidates, batch {BATCH}: Ultralytics takes {1000 * theirs:.0f} ms.")
-    print(f"With TensorFlow and the input loaded, the process has peaked at {peak_mb()} MB.")
-    for name, way in {"eager": layer, "tf.function": tf.function(layer)}.items():
-        require_same(way(tensor), peer.folder)
-        (seconds,) = timed(partial(way, tensor), 1, clock)
-        print(f"{name}: identical, {1000 * seconds:.0f} ms, peak {peak_mb()} MB.")
-    print()
-
-
-def peak_mb() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 // 10**6
+    print(
+        f"With the backend and the input loaded, the process has peaked at {resident_gb():.2f} GB."
+    )
+    # Layers with equal options share compiled code, and `speed` is to time the first call.
+    for name, call in call_forms(YoloPoseNMS(KEYPOINTS, max_detections=299)).items():
+        found = call(tensor)
+        assert peer is None or is_same(found, peer), f"{name} differs from Ultralytics"
+        (ms,) = milliseconds(call, tensor, 1)
+        print(f"{name}: {ms:.0f} ms, peak {resident_gb():.2f} GB.")
 
 
 def real_network(peer: Peer, network: str, photo: Path | None) -> None:
     """`add-nms --letterbox` against Ultralytics' predictor, on one output of the real network."""
+    import tensorflow as tf
+    from PIL import Image
+
+    from keras_landmarks._workflows.add_nms import add_nms
+
     blocks = np.random.default_rng(0).integers(0, 256, (45, 80, 3), "uint8")
     picture = Image.open(photo) if photo else Image.fromarray(blocks).resize((1280, 720))
     image = np.asarray(picture.convert("RGB"))
@@ -188,31 +291,24 @@ def real_network(peer: Peer, network: str, photo: Path | None) -> None:
 
 
 def main() -> None:
-    parts = ["memory", "speed", "counts", "network"]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer-python", required=True, help="A Python that has Ultralytics.")
+    parts = ["memory", "speed", "network"]
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--peer-python", nargs="+", default=[], metavar="PYTHON")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--batches", nargs="+", type=int, default=[1, BATCH])
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
     parser.add_argument("--network", default="yolo11n-pose.yaml", help="Or a trained .pt file.")
     parser.add_argument("--image", type=Path, help="For that network. Default: made-up blobs.")
-    parser.add_argument(
-        "--busy", action="store_true", help="On a busy machine: CPU time, and one thread each."
-    )
     arguments = parser.parse_args()
-    clock, threads = ("process_time", 1) if arguments.busy else ("perf_counter", os.cpu_count())
-    if arguments.busy:
-        tf.config.threading.set_intra_op_parallelism_threads(1)
-        tf.config.threading.set_inter_op_parallelism_threads(1)
-    with tempfile.TemporaryDirectory() as folder:
-        peer = Peer(arguments.peer_python, Path(folder))
-        with peer.process:
-            if "memory" in arguments.only:
-                every_candidate(peer, clock)
-            if "speed" in arguments.only:
-                speed(peer, threads, clock)
-            if "counts" in arguments.only:
-                new_counts(clock)
-            if "network" in arguments.only:
-                real_network(peer, arguments.network, arguments.image)
+    with open_peers(arguments.peer_python) as peers:
+        if "memory" in arguments.only:
+            every_candidate(peers.get(ULTRALYTICS))
+        if "speed" in arguments.only:
+            speed(peers, arguments.batches, arguments.rounds)
+        if "network" in arguments.only and ULTRALYTICS in peers and BACKEND == "tensorflow":
+            real_network(peers[ULTRALYTICS], arguments.network, arguments.image)
 
 
 if __name__ == "__main__":

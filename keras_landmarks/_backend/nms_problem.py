@@ -57,9 +57,6 @@ class Problem(Protocol):
     def plain_iou_threshold(self, shortlist: Shortlist) -> Tensor | float | None:
         """The threshold, if the IoU of the boxes alone decides what is suppressed."""
 
-    def of_image(self, image: Tensor) -> "Problem":
-        """The same for shortlists of one row, which is this image's."""
-
     def columns(self, shortlist: Shortlist, selected: Tensor) -> Shortlist:
         """The (B, S) `selected` columns of each image."""
 

@@ -1,12 +1,12 @@
 """Exact NMS with fixed shapes, for XLA under JAX and TensorFlow.
 
-The loop is compiled for a few shortlist widths, and the number of candidates chooses among them.
-The widest holds every anchor, so there is no cap. In TensorFlow a size may be a tensor while
-tracing. It is a constant by the time that XLA compiles.
+One loop serves the whole batch. It is compiled for a few widths of the shortlist, and the image
+with the most candidates chooses among them. The widest holds every anchor, so there is no cap.
+
+In TensorFlow a size may be a tensor while tracing. It is a constant by the time XLA compiles.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 
 import keras
@@ -25,19 +25,14 @@ FOLDS = 16
 #: If no image has more detections than this, only so many rows of the output are read.
 FEW_DETECTIONS = 32
 
-
-@dataclass(frozen=True)
-class Platform:
-    count_bits: Callable[[Tensor], Tensor]
-    #: A CPU takes one image at a time, which stays in its cache and needs only its own width and
-    #: iterations. An accelerator pays for each launch, so there one loop serves the whole batch.
-    is_cpu: bool
+#: The number of set bits in each int32. `keras.ops` has no such op.
+CountBits = Callable[[Tensor], Tensor]
 
 
-def suppress(job: Job, inputs: Sequence[Tensor], thresholds: Named, platform: Platform) -> Named:
+def suppress(job: Job, inputs: Sequence[Tensor], thresholds: Named, count_bits: CountBits) -> Named:
     # The loops have no gradient. What they select is read again, with one.
     constants = keras.tree.map_structure(ops.stop_gradient, (list(inputs), dict(thresholds)))
-    kept = _select(job(*constants), platform)
+    kept = _select(job(*constants), count_bits)
     problem = job(inputs, thresholds)
 
     def first(rows: int) -> Named:
@@ -54,47 +49,30 @@ def suppress(job: Job, inputs: Sequence[Tensor], thresholds: Named, platform: Pl
     return ops.cond(many, partial(first, problem.limit), partial(first, FEW_DETECTIONS))
 
 
-def _select(problem: Problem, platform: Platform) -> Tensor:
+def _select(problem: Problem, count_bits: CountBits) -> Tensor:
     """The indices of the detections as (B, limit), best first, and then -1."""
     above = problem.above_threshold()
-    batch, anchors = ops.shape(above)
+    anchors = ops.shape(above)[1]
     widths = [x for x in WIDTHS if not isinstance(anchors, int) or 2 * x <= anchors]
     words = _as_words(above)
-    counts = platform.count_bits(words)
-    ends = ops.cumsum(counts, 1)
+    ends = ops.cumsum(count_bits(words), 1)
 
-    def of_images(problem: Problem, images: Tensor, rows: Callable[[Tensor], Tensor]) -> Tensor:
-        def among(width: int | None) -> Tensor:
-            folds = 1 if width == WIDTHS[0] else FOLDS
-            ranks = _ranks(width or ops.shape(words)[1] * WORD, folds)
-            found, filled = _find_bits(rows(words), rows(ends), ranks, platform.count_bits)
-            return _greedy(problem, found + images * ops.shape(above)[1], filled, folds)
+    def among(width: int | None) -> Tensor:
+        folds = 1 if width == WIDTHS[0] else FOLDS
+        ranks = _ranks(width or ops.shape(words)[1] * WORD, folds)
+        found, filled = _find_bits(words, ends, ranks, count_bits)
+        return _greedy(problem, found + _row_numbers(words) * ops.shape(above)[1], filled, folds)
 
-        if not widths:
-            return among(None)
-        most = ops.max(rows(ends)[:, -1], initial=0)
-        choice = ops.sum(most >= np.array(widths, "int32"))
-        return ops.switch(choice, [partial(among, width) for width in (*widths, None)])
-
-    if not platform.is_cpu or above.shape[0] in (0, 1):
-        return of_images(problem, _row_numbers(above), lambda values: values)
-
-    def next_image(image: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
-        def row(values: Tensor) -> Tensor:
-            return ops.expand_dims(primitives.gather(values, image), 0)
-
-        found = of_images(problem.of_image(image), image, row)
-        return image + 1, ops.slice_update(kept, (image, 0), found)
-
-    start = (ops.zeros((), "int32"), ops.zeros((batch, problem.limit), "int32"))
-    return _loop(lambda image, _: image < batch, next_image, start)[1]
+    if not widths:
+        return among(None)
+    choice = ops.sum(ops.max(ends[:, -1], initial=0) >= np.array(widths, "int32"))
+    return ops.switch(choice, [partial(among, width) for width in (*widths, None)])
 
 
 def _greedy(problem: Problem, indices: Tensor, filled: Tensor, folds: int) -> Tensor:
     """Each iteration selects the best remaining candidate of every row."""
     shortlist = problem.shortlist(indices, filled)
     rivalry = problem.rivalry(shortlist)
-    batch = ops.shape(indices)[0]
 
     def best_of(scores: Tensor) -> list[Tensor]:
         # Its values cross the loop's boundary, or XLA would look them up again for every rival.
@@ -102,7 +80,7 @@ def _greedy(problem: Problem, indices: Tensor, filled: Tensor, folds: int) -> Te
         return [best, *rivalry.look_up(best + _row_numbers(scores) * ops.shape(scores)[1])]
 
     def goes_on(turn: Tensor, _: Tensor, __: Tensor, best: Tensor, *___: Tensor) -> Tensor:
-        return (turn < problem.limit) & ops.any(best > 0)
+        return (turn < problem.limit - 1) & ops.any(best > 0)
 
     def iteration(
         turn: Tensor, selected: Tensor, scores: Tensor, best: Tensor, *chosen: Tensor
@@ -110,10 +88,13 @@ def _greedy(problem: Problem, indices: Tensor, filled: Tensor, folds: int) -> Te
         columns = ops.arange(ops.shape(scores)[1], dtype="int32")
         removed = ops.squeeze(rivalry.suppressed_by(list(chosen)), 0) | (columns == best)
         scores = ops.where(removed, SUPPRESSED, scores)
-        return turn + 1, ops.slice_update(selected, (0, turn), best), scores, *best_of(scores)
+        best, *values = best_of(scores)
+        return turn + 1, ops.slice_update(selected, (0, turn + 1), best), scores, best, *values
 
-    start = (ops.zeros((), "int32"), ops.zeros((batch, problem.limit), "int32"), shortlist.scores)
-    selected = _loop(goes_on, iteration, (*start, *best_of(shortlist.scores)))[1]
+    best, *values = best_of(shortlist.scores)
+    selected = ops.pad(best, [(0, 0), (0, problem.limit - 1)])
+    start = (ops.zeros((), "int32"), selected, shortlist.scores, best, *values)
+    selected = _loop(goes_on, iteration, start)[1]
     return ops.where(selected > 0, _take(indices, selected), -1)
 
 
@@ -147,7 +128,7 @@ def _as_words(mask: Tensor) -> Tensor:
 
 
 def _find_bits(
-    words: Tensor, ends: Tensor, ranks: Tensor, count_bits: Callable[[Tensor], Tensor]
+    words: Tensor, ends: Tensor, ranks: Tensor, count_bits: CountBits
 ) -> tuple[Tensor, Tensor]:
     """The positions (B, M) of each row's set bits of these `ranks`, and which of them exist.
 

@@ -3,7 +3,6 @@
 Indices are (B, M), as `_backend/nms_problem.py` describes them.
 """
 
-import copy
 import math
 from dataclasses import dataclass
 from typing import Protocol
@@ -25,9 +24,6 @@ class Candidates(Protocol):
     def keypoints(self, indices: Tensor) -> Tensor:
         """(B, M, K, 3)"""
 
-    def of_image(self, image: Tensor) -> "Candidates":
-        """The same for indices of one row, which is this image's. Nothing is copied."""
-
 
 class SeparateCandidates:
     """Boxes (B, N, 4), scores (B, N, C) and keypoints (B, N, K, 3)."""
@@ -45,9 +41,6 @@ class SeparateCandidates:
 
     def keypoints(self, indices: Tensor) -> Tensor:
         return _rows(self._keypoints, indices)
-
-    def of_image(self, image: Tensor) -> Candidates:
-        return self
 
 
 @dataclass(frozen=True)
@@ -121,11 +114,6 @@ class YoloCandidates:
         if layout.is_normalized("keypoints"):
             return keypoints * ops.constant(self._to_pixels())
         return keypoints
-
-    def of_image(self, image: Tensor) -> Candidates:
-        twin = copy.copy(self)
-        twin._skipped = image * ((self._layout.channels - 1) * self._step)
-        return twin
 
     def _starts(self, indices: Tensor) -> Tensor:
         """The flat position of each candidate's channel 0. Its channels are `_step` apart."""

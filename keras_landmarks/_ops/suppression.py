@@ -5,7 +5,7 @@ everything else. `_backend/nms_problem.py` describes the methods that it calls.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
@@ -95,26 +95,18 @@ class Suppression:
         classes, limit = self._rival_classes(shortlist), _by_image(self.max_overlap, 2)
 
         def look_up(best: Tensor) -> list[Tensor]:
-            chosen = list(ops.split_sizes(ops.gather(table, best, 1), (count, 1)))
-            return chosen if classes is None else [*chosen, _take(classes, best)]
+            values = ops.gather(table, best, 1)
+            return [values] if classes is None else [values, _take(classes, best)]
 
         def suppressed_by(chosen: list[Tensor]) -> Tensor:
-            close = measure((planes, area), chosen[:2]) > limit
-            return close if classes is None else close & (classes == chosen[2])
+            close = measure((planes, area), ops.split_sizes(chosen[0], (count, 1))) > limit
+            return close if classes is None else close & (classes == chosen[1])
 
         return Rivalry(look_up, suppressed_by)
 
     def plain_iou_threshold(self, shortlist: Shortlist) -> Threshold | None:
         is_plain = self.rules.metric == "iou" and self._rival_classes(shortlist) is None
         return self.max_overlap if is_plain else None
-
-    def of_image(self, image: Tensor) -> Problem:
-        return replace(
-            self,
-            candidates=self.candidates.of_image(image),
-            max_overlap=_of_image(self.max_overlap, image),
-            min_score=_of_image(self.min_score, image),
-        )
 
     def columns(self, shortlist: Shortlist, selected: Tensor) -> Shortlist:
         ops, (indices, scores, classes, corners) = ops_for(selected), shortlist
@@ -161,10 +153,3 @@ def _by_image(threshold: Threshold, rank: int) -> Threshold:
     if isinstance(threshold, float):
         return threshold
     return ops_for(threshold).reshape(threshold, (-1, *[1] * (rank - 1)))
-
-
-def _of_image(threshold: Threshold, image: Tensor) -> Threshold:
-    if isinstance(threshold, float):
-        return threshold
-    ops = ops_for(threshold)
-    return ops.gather(threshold, ops.minimum(image, ops.shape(threshold)[0] - 1))

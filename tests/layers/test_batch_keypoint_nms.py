@@ -213,6 +213,39 @@ def test_is_exact_when_every_candidate_passes(rng):
     assert_same(BatchKeypointNMS()(*case), reference_nms(*case), 0)
 
 
+def test_is_exact_at_the_edges_of_every_compiled_width(rng):
+    """The same compiled code gets 64, 512, 2048 or all 4100 columns, one of which is padding."""
+    options = {"iou_threshold": 0.2, "max_detections": 70}
+    layer = compiled(BatchKeypointNMS(**options))
+    for count in (0, 32, 33, 63, 64, 511, 512, 2047, 2048, 4100):
+        boxes, scores, keypoints = coarse_candidates(rng, 2, 4100, 1, 1)
+        # Few candidates lie apart, so that each is a detection. Many lie on top of each other.
+        boxes += 20 * (np.arange(4100) % (4100 if count < 64 else 3))[:, None]
+        scores = np.maximum(scores, 0.375)
+        for image, passing in enumerate((count // 3, count)):
+            scores[image, rng.permutation(4100)[passing:]] = 0
+        # The last candidate is the one that a shortlist too narrow by one would lose.
+        scores[1, np.flatnonzero(scores[1])[-1:]] = 2
+        case = boxes, scores, keypoints
+        assert_same(layer(*case), reference_nms(*case, **options), 0, f"{count} candidates")
+
+
+def test_keras_compiles_it_for_a_last_batch_of_another_size(rng):
+    case = coarse_candidates(rng, 5, 20, 2)
+    inputs = [keras.Input((None, *x.shape[2:])) for x in case]
+    model = keras.Model(inputs, BatchKeypointNMS(max_detections=8)(*inputs))
+    model.compile(jit_compile=True)
+    assert model.jit_compile
+    expected = reference_nms(*case, max_detections=8)
+    assert_same(model.predict(case, batch_size=3, verbose=0), expected, 0)
+
+
+@pytest.mark.parametrize("trace", [lambda layer: layer, compiled], ids=["eager", "compiled"])
+def test_an_empty_batch_gives_empty_results(rng, trace):
+    found = trace(BatchKeypointNMS(max_detections=8))(*coarse_candidates(rng, 0, 5, 2))
+    assert [tuple(found[name].shape) for name in ("boxes", "num_detections")] == [(0, 8, 4), (0,)]
+
+
 @pytest.mark.tensorflow
 def test_tensorflows_kernel_passes_the_trial():
     """Were it to fail, a lone image would still be right, but slow."""

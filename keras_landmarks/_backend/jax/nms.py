@@ -12,8 +12,7 @@ from keras_landmarks._backend.nms_problem import Job, Named
 
 @partial(jax.jit, static_argnums=0)
 def suppress(job: Job, inputs: Sequence[jax.Array], thresholds: Named) -> Named:
-    platform = nms_xla.Platform(jax.lax.population_count, _on_cpu())
-    return nms_xla.suppress(job, inputs, thresholds, platform)
+    return nms_xla.suppress(job, inputs, thresholds, jax.lax.population_count)
 
 
 def can_skip_keras(value: Any) -> bool:
@@ -22,7 +21,3 @@ def can_skip_keras(value: Any) -> bool:
 
 def split(values: jax.Array, sizes: Sequence[int], axis: int = 0) -> Sequence[jax.Array]:
     return jax.lax.split(values, sizes, axis)
-
-
-def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"

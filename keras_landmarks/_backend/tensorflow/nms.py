@@ -37,7 +37,7 @@ def suppress(job: Job, inputs: Sequence[tf.Tensor], thresholds: Named) -> Named:
         )
         return _graph(job, shapes, tuple(thresholds))(*inputs, *thresholds.values())
     if is_compiling_with_xla():
-        return nms_xla.suppress(job, inputs, thresholds, nms_xla.Platform(_count_bits, _on_cpu()))
+        return nms_xla.suppress(job, inputs, thresholds, _count_bits)
     problem = job(inputs, thresholds)
     shortlist = problem.shortlist(*_pack(problem.above_threshold()))
     selected = _select(problem, shortlist)
@@ -78,10 +78,6 @@ def _graph(job: Job, shapes: tuple[tuple, ...], names: tuple[str, ...]) -> Calla
 
 def _count_bits(words: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.raw_ops.PopulationCount(x=words), tf.int32)
-
-
-def _on_cpu() -> bool:
-    return all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
 
 
 def _pack(mask: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
