@@ -1,10 +1,6 @@
 """Where the cells of each patch lie in a padded image."""
 
-import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
-
-from keras_landmarks._backend import Tensor
 
 
 class Axis(NamedTuple):
@@ -16,19 +12,11 @@ class Axis(NamedTuple):
     stride: int
     dilation: int
 
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
 
-def cell_indices(axes: Sequence[Axis], arange: Any, reshape: Any) -> Tensor:
-    """The flat index of every cell of every patch, in the order (*grid, *size)."""
-    starts, offsets = [], []
-    for index, axis in enumerate(axes):
-        pitch = math.prod(later.length for later in axes[index + 1 :])
-        starts.append(arange(axis.patches) * (axis.stride * pitch))
-        offsets.append(arange(axis.size) * (axis.dilation * pitch))
-    return outer_sum([outer_sum(starts, reshape), outer_sum(offsets, reshape)], reshape)
-
-
-def outer_sum(vectors: Sequence[Tensor], reshape: Any) -> Tensor:
-    total = vectors[0]
-    for vector in vectors[1:]:
-        total = reshape(reshape(total, [-1, 1]) + vector, [-1])
-    return total
+    def tap(self, index: int) -> slice:
+        """The cell with this index in every patch."""
+        start = index * self.dilation
+        return slice(start, start + (self.patches - 1) * self.stride + 1, self.stride)

@@ -33,13 +33,14 @@ def convolve(
     """
     axes = np.broadcast(tuple(kernel.shape[:-2]), strides, dilation)
     mode = 0 if padding == "valid" else padding
-    windows = [Window(int(size), int(stride), int(rate), mode) for size, stride, rate in axes]
-    stacks = len(windows) == 3 and convolution.stacks_planes(inputs)
-    convolve_group = _convolve_stacked if stacks else _convolve_natively
+    windows = tuple(Window(int(size), int(stride), int(rate), mode) for size, stride, rate in axes)
+    is_dilated = any(window.dilation > 1 for window in windows)
+    stacks = len(windows) == 3 and convolution.stacks_planes(inputs, is_dilated)
+    convolve_group = partial(_convolve_stacked if stacks else _convolve_natively, windows=windows)
     if groups == 1:
-        return convolve_group(inputs, kernel, windows)
+        return convolve_group(inputs, kernel)
     parts = zip(ops.split(inputs, groups, -1), ops.split(kernel, groups, -1), strict=True)
-    return ops.concatenate([convolve_group(part, weights, windows) for part, weights in parts], -1)
+    return ops.concatenate([convolve_group(part, weights) for part, weights in parts], -1)
 
 
 def convolve_for_training(inputs: Tensor, kernel: Tensor) -> Tensor:
@@ -47,7 +48,8 @@ def convolve_for_training(inputs: Tensor, kernel: Tensor) -> Tensor:
     return convolution.with_fast_gradient(partial(convolve, padding="same"), inputs, kernel)
 
 
-def _convolve_stacked(volumes: Tensor, kernel: Tensor, windows: list[Window]) -> Tensor:
+@convolution.as_one_program
+def _convolve_stacked(volumes: Tensor, kernel: Tensor, *, windows: Sequence[Window]) -> Tensor:
     """Stacks the planes under the kernel's depth taps into the channels of one Conv2D."""
     along, (*_, channels, filters) = windows[0], kernel.shape
     batch, depth, height, width, _ = sizes(volumes)
@@ -64,12 +66,13 @@ def _convolve_stacked(volumes: Tensor, kernel: Tensor, windows: list[Window]) ->
     cells = ops.concatenate([ops.reshape(tap, [-1, channels]) for tap in taps], -1)
     planes = ops.reshape(cells, [-1, height, width, along.size * channels])
     stacked = ops.reshape(ops.transpose(kernel, [1, 2, 0, 3, 4]), [*kernel.shape[1:3], -1, filters])
-    outputs = _convolve_natively(planes, stacked, windows[1:])
+    outputs = _convolve_natively(planes, stacked, windows=windows[1:])
     # _export/tflite/folding.py looks for a Conv2D that is followed directly by this reshape.
     return ops.reshape(outputs, [batch, (starts - 1) // along.stride + 1, *sizes(outputs)[1:]])
 
 
-def _convolve_natively(inputs: Tensor, kernel: Tensor, windows: list[Window]) -> Tensor:
+@convolution.as_one_program
+def _convolve_natively(inputs: Tensor, kernel: Tensor, *, windows: Sequence[Window]) -> Tensor:
     strides, dilation = [x.stride for x in windows], [x.dilation for x in windows]
     is_strided_and_dilated = max(strides) > 1 and max(dilation) > 1
     padding = "valid"
@@ -85,7 +88,10 @@ def _convolve_natively(inputs: Tensor, kernel: Tensor, windows: list[Window]) ->
     return outputs[(slice(None), *(slice(None, None, stride) for stride in strides))]
 
 
-def pool(inputs: Tensor, combine: Combine, size: Sequence[int], dilation: Sequence[int]) -> Tensor:
+@convolution.as_one_program
+def pool(
+    inputs: Tensor, *, combine: Combine, size: Sequence[int], dilation: Sequence[int]
+) -> Tensor:
     """Reduces every window of (B, *S, C) with `combine`, such as `ops.maximum` or `ops.add`."""
     for axis, (length, step) in enumerate(zip(size, dilation, strict=True), start=1):
         inputs = _pool_axis(inputs, combine, axis, length, step)

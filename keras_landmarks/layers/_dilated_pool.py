@@ -25,10 +25,11 @@ class DilatedPool(keras.layers.Layer):
 
     def call(self, inputs: Tensor) -> Tensor:
         inputs = ops.cast(inputs, self.compute_dtype)
+        window = {"size": tuple(self.size), "dilation": tuple(self.dilation_rate)}
         if self.reduction == "max":
-            return pool(inputs, ops.maximum, self.size, self.dilation_rate)
+            return pool(inputs, combine=ops.maximum, **window)
         # Dividing first keeps a sum within float16's range.
-        return pool(inputs / math.prod(self.size), ops.add, self.size, self.dilation_rate)
+        return pool(inputs / math.prod(self.size), combine=ops.add, **window)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*shrunk(input_shape, self.size, self.dilation_rate), input_shape[-1])

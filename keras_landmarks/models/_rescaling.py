@@ -7,6 +7,8 @@ moves a scale with one axis onto the image's rows. It leaves a scale with three 
 import keras
 import numpy as np
 
+from keras_landmarks._internals import graph_nodes, has_graph
+
 
 def rescaling(scale: np.ndarray, offset: np.ndarray) -> keras.Layer:
     """`scale` and `offset` are numbers, or have one for each channel."""
@@ -14,10 +16,15 @@ def rescaling(scale: np.ndarray, offset: np.ndarray) -> keras.Layer:
 
 
 def keep_channels_last(model: keras.Model) -> None:
-    """Reshapes the scales of a loaded or converted model's own `Rescaling` layers."""
-    for layer in model.layers:
-        if isinstance(layer, keras.layers.Rescaling) and len(layer.input.shape) > 3:
-            layer.scale = _on_last_axis(np.array(layer.scale))
+    """Reshapes the scales of the `Rescaling` layers in a loaded or converted model."""
+    for node in graph_nodes(model):
+        layer = node.operation
+        if has_graph(layer):
+            keep_channels_last(layer)
+        elif isinstance(layer, keras.layers.Rescaling) and np.ndim(layer.scale) == 1:
+            shape = node.input_tensors[0].shape
+            if len(shape) > 3 and len(layer.scale) in (1, shape[-1]):
+                layer.scale = _on_last_axis(np.array(layer.scale))
 
 
 def _on_last_axis(scale: np.ndarray) -> float | list:

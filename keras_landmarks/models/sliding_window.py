@@ -12,20 +12,23 @@ from keras_landmarks.layers._windows import PerAxis
 from keras_landmarks.layers.patch_extract import PatchExtract
 from keras_landmarks.models._config import saved_arguments
 from keras_landmarks.models._dense.pixel_model import (
+    MapModel,
     classify,
     describe,
     padded_images,
     patch_input,
     range_for,
 )
+from keras_landmarks.models._rescaling import keep_channels_last
 
 
 @register
-class SlidingWindow(keras.Model):
+class SlidingWindow(MapModel):
     """Runs any patch classifier at every pixel, inside the graph, a batch of patches at a time.
 
     It gives the same map as `to_fully_convolutional`, also for models with no dense form. Only the
-    image, the map and one batch are in memory. It is for inference, and shares the weights.
+    image, the map and one batch are in memory. It shares the classifier's weights, and
+    always runs it as in inference: without dropout, and with fixed batch statistics.
 
     Args:
         patch_model: A model from a 2D or 3D patch to one vector.
@@ -45,6 +48,8 @@ class SlidingWindow(keras.Model):
         (1, 12, 20, 2)
     """
 
+    cloned_attributes = ("padding", "batch_size", "input_range")
+
     def __init__(
         self,
         patch_model: keras.Model,
@@ -59,7 +64,7 @@ class SlidingWindow(keras.Model):
             raise ValueError(f"batch_size must be positive. Received: {batch_size}")
         patches = patch_input(patch_model, patch_size)
         images, padded = padded_images(patches, padding)
-        loop = _PatchLoop(patch_model, patches, batch_size)
+        loop = _PatchLoop(patch_model, patches.shape[1:-1], batch_size)
         super().__init__(inputs=images, outputs=loop(padded), **kwargs)
         self.padding = padding
         self.batch_size = batch_size
@@ -83,19 +88,22 @@ class SlidingWindow(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "SlidingWindow":
-        return cls(**saved_arguments(config))
+        model = cls(**saved_arguments(config))
+        keep_channels_last(model.patch_model)
+        return model
 
 
 class _PatchLoop(keras.layers.Layer):
     """Saved files find the weights by the names of this class and of `patch_model`. Keep both."""
 
     def __init__(
-        self, patch_model: keras.Model, patches: keras.KerasTensor, batch_size: int
+        self, patch_model: keras.Model, patch_size: Sequence[int], batch_size: int
     ) -> None:
         super().__init__(name="patch_loop", autocast=False)
-        scores = classify(patch_model, patches)
+        scores = classify(patch_model, patch_input(patch_model, patch_size))
         self.patch_model = patch_model
-        self.patch_size = patches.shape[1:-1]
+        self.patch_size = tuple(patch_size)
+        self.batch_size = batch_size
         self.block = _block(batch_size, len(self.patch_size))
         self.classes = scores.shape[-1] if len(scores.shape) > 1 else 1
         self.extract = PatchExtract(self.patch_size, autocast=False)
@@ -117,6 +125,14 @@ class _PatchLoop(keras.layers.Layer):
     def compute_output_spec(self, images: keras.KerasTensor) -> keras.KerasTensor:
         grid = self.extract.compute_output_shape(images.shape)[:-1]
         return keras.KerasTensor((*grid, self.classes), "float32")
+
+    def get_config(self) -> dict[str, Any]:
+        """Only cloning asks for this. A file holds `SlidingWindow`'s arguments instead."""
+        return {name: getattr(self, name) for name in ("patch_model", "patch_size", "batch_size")}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "_PatchLoop":
+        return cls(**{**config, "patch_model": keras.models.clone_model(config["patch_model"])})
 
 
 def _block(batch_size: int, rank: int) -> tuple[int, ...]:

@@ -114,6 +114,32 @@ def test_the_gradient_counts_patches_when_sizes_are_unknown(rank):
     np.testing.assert_array_equal(found, plane if rank == 2 else [plane, 2 * plane, plane])
 
 
+def test_large_patches_of_a_large_image_and_their_gradients(rng):
+    """On PyTorch the result has its own allocator, and JAX adds up this many cells by a scatter."""
+    images, layout = numbered(1, 40, 41, 48), ((5, 4), 1, (1, 2), "same")
+    options = dict(zip(("size", "strides", "dilation_rate", "padding"), layout, strict=True))
+    extract, fold = PatchExtract(**options, flatten=False), PatchFold(**options)
+    patches = patches_of(images, *layout)
+    np.testing.assert_array_equal(to_numpy(extract(images)), patches)
+    weights = rng.integers(9, size=patches.shape).astype("float32")
+    (to_images,) = gradients(lambda x: keras.ops.vdot(extract(x), weights), images)
+    np.testing.assert_array_equal(to_images, folded(weights, images.shape, *layout))
+    (to_patches,) = gradients(lambda x: keras.ops.vdot(fold(x), images), weights)
+    np.testing.assert_array_equal(to_patches, patches)
+
+
+@pytest.mark.skipif(BACKEND != "torch", reason="is about PyTorch's transformations")
+def test_torch_can_map_trace_and_overwrite_large_patches():
+    import torch
+
+    layer, images = PatchExtract(3), torch.rand(2, 1, 40, 40, 96, requires_grad=True)
+    expected = layer(images[:, 0])
+    assert torch.equal(torch.vmap(layer)(images)[:, 0], expected)
+    assert torch.equal(torch.compile(layer.call, backend="aot_eager")(images[:, 0]), expected)
+    expected.mul_(2).sum().backward()
+    assert images.grad.max() == 18
+
+
 def test_one_nan_stays_one_nan_in_each_patch():
     image = np.ones((1, 3, 3, 1), "float32")
     image[0, 1, 1] = np.nan

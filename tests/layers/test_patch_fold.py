@@ -21,6 +21,11 @@ def test_output_size(options, size):
     assert PatchFold(3, strides=2, **options)(np.ones((1, 3, 4, 18))).shape == (1, *size, 2)
 
 
+def test_an_empty_batch_gives_an_empty_batch():
+    patches = PatchExtract(3)(np.ones((0, 5, 6, 2)))
+    assert (patches.shape, PatchFold(3)(patches).shape) == ((0, 3, 4, 18), (0, 5, 6, 2))
+
+
 def test_patches_that_do_not_fit_are_refused():
     with pytest.raises(ValueError, match=r"9 \* channels"):
         PatchFold(3)(np.ones((1, 3, 4, 10)))

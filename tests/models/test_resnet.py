@@ -1,14 +1,16 @@
 import json
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 
 from keras_landmarks import InputError
-from keras_landmarks.models import VoteLandmarker, resnet
+from keras_landmarks.models import VoteLandmarker, resnet, unet
 from tests.backends import to_numpy
 from tests.conftest import skip_unless_required
-from tests.layer_check import assert_same, every_runtime
+from tests.layer_check import assert_same, channels_first, every_runtime
+from tests.model_check import check_model
 
 # The mean feature that timm 1.0.32 gives at strides 4 to 32: see benchmarks/resnet_parity.py.
 TIMM_MEANS = {
@@ -34,6 +36,18 @@ def test_serves_as_a_landmarkers_backbone(stem_stride):
     model = VoteLandmarker(backbone, 2, radius=6)
     assert model.stride == 2 * stem_stride
     assert model(np.zeros((1, 9, 16, 11, 1)))["points"].shape == (1, 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("backbone", "grid"),
+    [(partial(resnet, blocks=(0, 1)), (7, 6)), (partial(unet, blocks=0), (5, 6, 4))],
+)
+def test_model_check(backbone, grid, rng, tmp_path):
+    def make():
+        return backbone((*[None] * len(grid), 2), widths=(4, 4), stride=2 if len(grid) == 3 else 4)
+
+    features = rng.random(make().compute_output_shape((2, *grid, 2)), "float32")
+    check_model(make, rng.random((2, *grid, 2), "float32"), features, tmp_path, loss="mse")
 
 
 @pytest.fixture
@@ -90,6 +104,14 @@ def test_a_folder_loads_and_runs_everywhere(checkpoint, rng, tmp_path):
         for name, runtime in runtimes.items():
             expected = reference_first_stage(image, arrays)[None]
             assert_same(runtime({"images": image[None]}), expected, where=name)
+
+
+def test_pretrained_weights_ignore_a_global_channels_first(checkpoint, rng):
+    folder, arrays = checkpoint
+    image = rng.uniform(0, 255, (16, 21, 3))
+    with channels_first():
+        found = resnet(weights=folder, stride=4).predict_on_batch(image[None])
+    assert_same(found, reference_first_stage(image, arrays)[None])
 
 
 @pytest.mark.parametrize("name", TIMM_MEANS)

@@ -1,11 +1,13 @@
+import keras
 import numpy as np
 import pytest
-from keras import layers
+from keras import layers, ops
 
 from keras_landmarks.layers import PatchExtract
-from keras_landmarks.models import SlidingWindow
-from tests.backends import to_numpy
+from keras_landmarks.models import SlidingWindow, to_fully_convolutional
+from tests.backends import compiled, gradients, to_numpy
 from tests.layer_check import assert_same, every_runtime
+from tests.model_check import check_model
 from tests.patch_reference import classifier, patch_by_patch, stored_metadata
 
 
@@ -49,3 +51,41 @@ def test_every_runtime_equals_patch_by_patch(size, padding, dtype, rng, tmp_path
             assert_same(runtime({"images": images}), expected, where=name)
     for metadata in stored_metadata(runtimes, tmp_path):
         assert (metadata["padding"], metadata["patch_size"]) == (padding, list(size))
+
+
+def small_classifier():
+    stack = [layers.Conv2D(3, 2, activation="tanh"), layers.Flatten(), layers.Dense(2, "softmax")]
+    return classifier((3, 4, 2), *stack)
+
+
+def test_is_exact_under_xla(rng):
+    model, images = small_classifier(), rng.random((2, 7, 5, 2), "float32")
+    assert_same(compiled(SlidingWindow(model, batch_size=6))(images), patch_by_patch(model, images))
+
+
+def test_has_the_dense_models_gradients(rng):
+    model, images = small_classifier(), rng.random((2, 7, 5, 2), "float32")
+    sliding, dense = (
+        gradients(lambda x, each=each: ops.sum(each(x) ** 2), images, weights=each.weights)
+        for each in (SlidingWindow(model, batch_size=6), to_fully_convolutional(model))
+    )
+    for found, expected in zip(sliding, dense, strict=True):
+        np.testing.assert_allclose(found.ravel(), expected.ravel(), atol=1e-4)
+
+
+def test_a_clone_has_its_own_classifier():
+    sliding = SlidingWindow(small_classifier(), batch_size=6)
+    clone = keras.models.clone_model(sliding)
+    assert not {id(x) for x in clone.weights} & {id(x) for x in sliding.weights}
+    assert clone.batch_size == 6
+
+
+def test_model_check(rng, tmp_path):
+    model = small_classifier()
+    check_model(
+        lambda: SlidingWindow(model, padding="valid", input_range="0,1", batch_size=6),
+        rng.random((2, 7, 6, 2), "float32"),
+        rng.integers(2, size=(2, 5, 3)),
+        tmp_path,
+        loss="sparse_categorical_crossentropy",
+    )

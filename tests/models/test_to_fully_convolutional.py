@@ -5,9 +5,17 @@ from keras import layers, ops
 
 from keras_landmarks.layers import FullyConvHead, PlanarConv, ResidualBlock
 from keras_landmarks.models import to_fully_convolutional
-from tests.backends import to_numpy
+from keras_landmarks.models._rescaling import keep_channels_last
+from tests.backends import compiled, to_numpy
 from tests.layer_check import assert_same, every_runtime
-from tests.patch_reference import classifier, patch_by_patch, randomised, stored_metadata
+from tests.model_check import check_model
+from tests.patch_reference import (
+    classifier,
+    patch_by_patch,
+    patches_of,
+    randomised,
+    stored_metadata,
+)
 
 
 def assert_exact(model, padding="same", size=None):
@@ -284,6 +292,12 @@ def test_every_runtime_agrees_on_two_sizes(rank, rng, tmp_path):
         assert metadata["patch_size"] == [19, 18, 17][:rank]
 
 
+def test_is_exact_under_xla(rng):
+    model = rich_classifier(2)
+    images = rng.integers(256, size=(2, 5, 4, 2), dtype="uint8")
+    assert_same(compiled(to_fully_convolutional(model))(images), patch_by_patch(model, images))
+
+
 @pytest.mark.parametrize("rank", [2, 3])
 def test_trains_further_and_leaves_the_classifier_alone(rank, rng):
     model = rich_classifier(rank)
@@ -296,3 +310,35 @@ def test_trains_further_and_leaves_the_classifier_alone(rank, rng):
     assert losses[-1] < losses[0]
     assert not np.array_equal(dense.weights[0], first)
     assert all(map(np.array_equal, model.get_weights(), before))
+
+
+def test_learns_under_fit_which_pixels_have_a_bright_neighbour(rng):
+    keras.utils.set_random_seed(0)
+    dense = to_fully_convolutional(
+        classifier(
+            (5, 5, 1), layers.Conv2D(8, 2, activation="tanh"), layers.MaxPooling2D(),
+            layers.Flatten(), layers.Dense(2, "softmax"),
+        )
+    )  # fmt: skip
+    images = (rng.random((2, 4, 16, 16, 1)) < 0.1).astype("float32")
+    labels = [patches_of(x, 3, padding="same").max((3, 4, 5)) for x in images]
+    dense.compile(keras.optimizers.Adam(0.05), "sparse_categorical_crossentropy")
+    dense.fit(np.repeat(images[0], 80, 0), np.repeat(labels[0], 80, 0), batch_size=4, verbose=0)
+    assert np.mean(dense.predict_on_batch(images[1]).argmax(-1) == labels[1]) > 0.97
+
+
+def test_model_check(rng, tmp_path):
+    model = classifier(
+        (8, 7, 2), layers.Rescaling([0.5, 2], [0, 1]), layers.Conv2D(3, 2), layers.Cropping2D(1),
+        layers.SpatialDropout2D(0.0), layers.MaxPooling2D(), layers.Flatten(), layers.PReLU(),
+        layers.Dense(3, "softmax"),
+    )  # fmt: skip
+    keep_channels_last(model)  # Or else the classifier itself fails under "channels_first".
+    images, labels = rng.random((2, 5, 4, 2), "float32"), rng.integers(3, size=(2, 5, 4))
+    check_model(
+        lambda: to_fully_convolutional(model, input_range="0,1"),
+        images,
+        labels,
+        tmp_path,
+        loss="sparse_categorical_crossentropy",
+    )

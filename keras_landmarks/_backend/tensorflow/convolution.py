@@ -7,7 +7,7 @@ import tensorflow as tf
 Convolve = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
-def stacks_planes(volumes: tf.Tensor) -> bool:
+def stacks_planes(volumes: tf.Tensor, is_dilated: bool) -> bool:
     """Whether a 3D convolution of `volumes` should run as a 2D one on stacked planes.
 
     On some CPUs the gradient of Conv3D is a hundred times slower than the same sums as a Conv2D,
@@ -65,3 +65,8 @@ def with_fast_gradient(convolve_same: Convolve, inputs: tf.Tensor, kernel: tf.Te
         return outputs, backward
 
     return forward(inputs, tf.convert_to_tensor(kernel))
+
+
+def as_one_program(function: Callable) -> Callable:
+    """JAX would compile each op of an eager call by itself. Keyword arguments are constants."""
+    return function

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from keras_landmarks._backend.patches_layout import Axis, cell_indices, outer_sum
+from keras_landmarks._backend.patches_layout import Axis
 
 #: What the backend's kernels raise for a wrong shape, besides Python's own errors.
 KERNEL_ERRORS: tuple[type[Exception], ...] = (tf.errors.OpError,)
@@ -19,7 +19,7 @@ def extract(padded: tf.Tensor, axes: Sequence[Axis]) -> tf.Tensor:
     """(B, *lengths, C) -> the values of (B, *grid, *size, C), in any shape."""
     batch, *_, channels = ops.shape(padded)
     cells = tf.reshape(padded, [batch, math.prod(axis.length for axis in axes), channels])
-    return tf.gather(cells, cell_indices(axes, *_index_functions()), axis=1)
+    return tf.gather(cells, _cell_indices(axes), axis=1)
 
 
 def fold(patches: tf.Tensor, axes: Sequence[Axis]) -> tf.Tensor:
@@ -28,18 +28,33 @@ def fold(patches: tf.Tensor, axes: Sequence[Axis]) -> tf.Tensor:
     channels = features // math.prod(axis.size for axis in axes)
     lengths = [axis.length for axis in axes]
     cells = math.prod(lengths)
-    arange, reshape = _index_functions()
-    indices = outer_sum([arange(batch) * cells, cell_indices(axes, arange, reshape)], reshape)
+    indices = _outer_sum([_range(batch) * cells, _cell_indices(axes)])
     rows = tf.reshape(patches, [-1, channels])
     summed = tf.scatter_nd(tf.expand_dims(indices, 1), rows, [batch * cells, channels])
     return tf.reshape(summed, [batch, *lengths, channels])
 
 
-def _index_functions() -> tuple[Callable, Callable]:
+def _cell_indices(axes: Sequence[Axis]) -> tf.Tensor:
+    """The flat index of every cell of every patch, in the order (*grid, *size)."""
+    starts, offsets = [], []
+    for index, axis in enumerate(axes):
+        pitch = math.prod(later.length for later in axes[index + 1 :])
+        starts.append(_range(axis.patches) * (axis.stride * pitch))
+        offsets.append(_range(axis.size) * (axis.dilation * pitch))
+    return _outer_sum([_outer_sum(starts), _outer_sum(offsets)])
+
+
+def _range(count: Any) -> tf.Tensor:
     # In eager mode, TensorFlow's index arithmetic would take as long as the gather itself.
-    if tf.executing_eagerly():
-        return lambda count: np.arange(count, dtype="int32"), np.reshape
-    return tf.range, tf.reshape
+    return np.arange(count, dtype="int32") if tf.executing_eagerly() else tf.range(count)
+
+
+def _outer_sum(vectors: Sequence[tf.Tensor]) -> tf.Tensor:
+    reshape = np.reshape if tf.executing_eagerly() else tf.reshape
+    total = vectors[0]
+    for vector in vectors[1:]:
+        total = reshape(reshape(total, [-1, 1]) + vector, [-1])
+    return total
 
 
 def map_blocks(
@@ -54,6 +69,11 @@ def map_blocks(
     """
     result = tf.TensorSpec(shape, tf.float32)
     return tf.map_fn(classify, tf.range(count), fn_output_signature=result, parallel_iterations=1)
+
+
+def laid_out_for_loss(scores: tf.Tensor) -> tf.Tensor:
+    """The same map (B, *S, classes), in the order in memory that Keras's losses need."""
+    return scores
 
 
 def attend(chunks: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:

@@ -6,22 +6,41 @@ from typing import Any
 
 import keras
 
+from keras_landmarks._backend import Tensor
+from keras_landmarks._backend import patches as backend
 from keras_landmarks._errors import InputError
 from keras_landmarks._input_range import INPUT_RANGE, parse_range
 from keras_landmarks._internals import input_structure
 from keras_landmarks.layers._base import register
 from keras_landmarks.layers._patch_margin import PatchMargin
 from keras_landmarks.layers._windows import PerAxis, checked, per_axis
-from keras_landmarks.models._config import HasMetadata
+from keras_landmarks.models._config import ClonesAsItself, HasMetadata
 from keras_landmarks.models._rescaling import keep_channels_last
 
 
+class MapModel(ClonesAsItself, keras.Model):
+    """A functional model that gives a vector for every pixel."""
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Tensor = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> Tensor:
+        scores = keras.tree.map_structure(backend.laid_out_for_loss, y_pred, none_is_leaf=False)
+        return super().compute_loss(x, y, scores, sample_weight, training)
+
+
 @register
-class PixelModel(HasMetadata, keras.Model):
+class PixelModel(HasMetadata, MapModel):
     """A plain functional model that also remembers its `metadata`, such as the patch's size."""
 
+    cloned_attributes = ("_metadata_text",)
+
     def __init__(self, inputs: Any, outputs: Any, name: str | None = None, **kwargs: Any) -> None:
-        metadata = kwargs.pop("metadata")
+        metadata = kwargs.pop("metadata", {})
         super().__init__(inputs=inputs, outputs=outputs, name=name, **kwargs)
         self.metadata = metadata
         keep_channels_last(self)
