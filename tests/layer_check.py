@@ -159,7 +159,9 @@ def _check_gradients(model, case):
     floats = {name: x for name, x in inputs.items() if x.dtype.kind == "f"}
 
     def loss(inputs):
-        outputs = keras.tree.flatten(model(inputs))
+        outputs = keras.tree.flatten(
+            model(keras.tree.map_structure(keras.ops.convert_to_tensor, inputs))
+        )
         outputs = [x for x in outputs if keras.backend.is_float_dtype(x.dtype)]
         return sum(keras.ops.sum(keras.ops.sin(output)) for output in outputs)
 

@@ -2,8 +2,10 @@ import json
 import sys
 from functools import partial
 
+import keras
 import numpy as np
 import pytest
+from keras import ops
 
 from keras_landmarks import InputError
 from keras_landmarks.models import VoteLandmarker, resnet, unet
@@ -38,6 +40,12 @@ def test_serves_as_a_landmarkers_backbone(stem_stride):
     assert model(np.zeros((1, 9, 16, 11, 1)))["points"].shape == (1, 2, 3)
 
 
+@keras.saving.register_keras_serializable("tests")
+def mean_squares(wanted, found):
+    """One value for each example, which is what Keras weights."""
+    return ops.mean((wanted - found) ** 2, tuple(range(1, len(found.shape))))
+
+
 @pytest.mark.parametrize(
     ("backbone", "grid"),
     [(partial(resnet, blocks=(0, 1)), (7, 6)), (partial(unet, blocks=0), (5, 6, 4))],
@@ -47,7 +55,7 @@ def test_model_check(backbone, grid, rng, tmp_path):
         return backbone((*[None] * len(grid), 2), widths=(4, 4), stride=2 if len(grid) == 3 else 4)
 
     features = rng.random(make().compute_output_shape((2, *grid, 2)), "float32")
-    check_model(make, rng.random((2, *grid, 2), "float32"), features, tmp_path, loss="mse")
+    check_model(make, rng.random((2, *grid, 2), "float32"), features, tmp_path, loss=mean_squares)
 
 
 @pytest.fixture

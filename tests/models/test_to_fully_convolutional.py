@@ -196,7 +196,7 @@ REFUSED = {
     ),
     "softmax over rows": lambda x: layers.Softmax(axis=1, name="culprit")(x),
     "slopes by place": lambda x: layers.PReLU(name="culprit")(x),
-    "mirror": lambda x: layers.Lambda(lambda v: v[:, ::-1], name="culprit")(x),
+    "mirror": lambda x: layers.Lambda(lambda v: ops.flip(v, 1), name="culprit")(x),
     "excitation": lambda x: layers.Multiply(name="culprit")(
         [x, layers.GlobalAveragePooling2D(keepdims=True)(x)]
     ),
@@ -342,3 +342,13 @@ def test_model_check(rng, tmp_path):
         tmp_path,
         loss="sparse_categorical_crossentropy",
     )
+
+
+@pytest.mark.parametrize("loss", ["categorical_crossentropy", keras.losses.Dice(axis=(1, 2, 3))])
+def test_a_weight_for_each_image_is_not_taken_for_one_for_each_column(loss, rng):
+    model = classifier((2, 2, 1), layers.Flatten(), layers.Dense(2, "softmax"))
+    dense = to_fully_convolutional(model)
+    dense.compile(loss=loss)
+    images, labels = rng.random((2, 3, 2, 1), "float32"), np.eye(2)[rng.integers(2, size=(2, 3, 2))]
+    weighted = dense.evaluate(images, labels, sample_weight=np.array([2.0, 0.0]), verbose=0)
+    assert weighted == pytest.approx(dense.evaluate(images[:1], labels[:1], verbose=0), rel=1e-5)

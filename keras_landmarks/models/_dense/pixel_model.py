@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+from keras import ops
 
 from keras_landmarks._backend import Tensor
 from keras_landmarks._backend import patches as backend
@@ -30,7 +31,21 @@ class MapModel(ClonesAsItself, keras.Model):
         training: bool = True,
     ) -> Tensor:
         scores = keras.tree.map_structure(backend.laid_out_for_loss, y_pred, none_is_leaf=False)
-        return super().compute_loss(x, y, scores, sample_weight, training)
+        weights = keras.tree.map_structure(
+            lambda each: self._on_leading_axes(each, y, scores), sample_weight, none_is_leaf=False
+        )
+        return super().compute_loss(x, y, scores, weights, training)
+
+    def _on_leading_axes(self, weights: Tensor, labels: Any, scores: Any) -> Tensor:
+        """Keras would lay one weight for each image along the last axis of the pixels' losses."""
+        loss, labels, scores = (keras.tree.flatten(x)[0] for x in (self.loss, labels, scores))
+        weights = ops.convert_to_tensor(weights)
+        if loss is None or len(weights.shape) >= len(scores.shape) - 1:
+            return weights
+        # Some losses, such as Dice, give one value for each image already.
+        loss = keras.losses.get(loss)
+        values = getattr(loss, "call", loss)(ops.cast(labels, scores.dtype), scores)
+        return ops.expand_dims(weights, tuple(range(len(weights.shape), len(values.shape))))
 
 
 @register
