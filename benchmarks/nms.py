@@ -22,16 +22,10 @@ from typing import Any
 
 import numpy as np
 from figures import OURS, record, resident_gb
+from timing import BACKEND, keras, milliseconds
 
-from keras_landmarks._environment import prepare_tensorflow
+from keras_landmarks.layers import Letterbox, YoloPoseNMS
 
-prepare_tensorflow()
-
-import keras  # noqa: E402
-
-from keras_landmarks.layers import Letterbox, YoloPoseNMS  # noqa: E402
-
-BACKEND = keras.backend.backend()
 BATCH, ANCHORS, KEYPOINTS = 32, 8400, 17
 CHANNELS = 5 + 3 * KEYPOINTS
 LOADS = [(5, 10), (30, 10), (30, 60)]  # People in an image, and candidates for each.
@@ -110,36 +104,6 @@ def call_forms(layer: YoloPoseNMS) -> dict[str, Call]:
     }
 
 
-def way_to_wait() -> Callable[[Any], Any]:
-    """Returns a function that waits until the device has computed its argument."""
-    if BACKEND == "jax":
-        import jax
-
-        return jax.block_until_ready
-    if BACKEND == "torch":
-        import torch
-
-        is_asynchronous, wait = torch.accelerator.is_available(), torch.accelerator.synchronize
-    else:
-        import tensorflow as tf
-
-        is_asynchronous, wait = (
-            tf.config.list_physical_devices("GPU"),
-            tf.test.experimental.sync_devices,
-        )
-    return lambda _: wait() if is_asynchronous else None
-
-
-def milliseconds(call: Call, tensor: Any, calls: int) -> list[float]:
-    wait, times = way_to_wait(), []
-    wait(tensor)
-    for _ in range(calls):
-        start = time.perf_counter()
-        wait(call(tensor))
-        times.append(1000 * (time.perf_counter() - start))
-    return times
-
-
 def is_same(found: dict[str, Any], peer: Peer) -> bool:
     """Compares every bit of the peer's last detections, as far as its rows go."""
     keys = ("scores", "classes", "boxes", "keypoints")
@@ -178,7 +142,7 @@ def _one_load(
     same = {}
     for turn in range(rounds):
         for form, call in forms.items():
-            times = milliseconds(call, tensor, calls)
+            times = milliseconds(call, tensor, calls=calls)
             runs.setdefault(f"{OURS}, {form}", {0: []})[0].append(times)
         for method, peer in peers.items():
             # KerasHub takes seconds, and JAX chooses its threads.
@@ -204,7 +168,7 @@ def _one_load(
 def speed(peers: dict[str, Peer], batches: Sequence[int], rounds: int) -> None:
     rows = measure(peers, batches, rounds)
     loads = " | ".join(f"{people * each} candidates" for people, each in LOADS)
-    print(f"\n{BACKEND}, in ms. In brackets is the speed over Ultralytics'.\n")
+    print(f"\n{BACKEND}, in ms. Brackets hold the speed over Ultralytics', if that was run.\n")
     print(f"| batch | method | first call | {loads} | geometric mean | same detections |")
     print("|---" * (5 + len(LOADS)) + "|")
     for batch in batches:
@@ -250,7 +214,7 @@ def every_candidate(peer: Peer | None) -> None:
     for name, call in call_forms(YoloPoseNMS(KEYPOINTS, max_detections=299)).items():
         found = call(tensor)
         assert peer is None or is_same(found, peer), f"{name} differs from Ultralytics"
-        (ms,) = milliseconds(call, tensor, 1)
+        (ms,) = milliseconds(call, tensor, calls=1)
         print(f"{name}: {ms:.0f} ms, peak {resident_gb():.2f} GB.")
 
 

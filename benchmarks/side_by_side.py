@@ -28,7 +28,7 @@ def parts(data: Path, work: Path, peer: str) -> dict[str, list[object]]:
     return {
         "scans": [ours, HERE / "scans.py", "mouse_skull", val, "--changes", "plain"],
         "ants": [peer, HERE / "ants.py", train, val, *at_its_best, "--cache", work / "ants"],
-        "votes": [ours, HERE / "votes.py", "--here"],
+        "votes": [ours, HERE / "votes.py"],
         "pose": [ours, HERE / "pose.py", data / "bee_pose", work, *with_peer, "--model=bee_pose"],
         "nms": [ours, HERE / "nms.py", *with_peer, "--only", "speed"],
         "patches": [ours, HERE / "patches.py", "speed"],

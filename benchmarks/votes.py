@@ -7,7 +7,6 @@ It needs only Keras, NumPy and the backend, and runs on a GPU if the backend fin
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import time
@@ -17,6 +16,9 @@ from typing import Any
 
 import numpy as np
 from figures import OURS, record, resident_gb
+from timing import BACKEND, as_deployed, keras, print_rows, timed, way_to_wait
+
+from keras_landmarks.layers import VoteAggregation3D, VoteDecode
 
 LANDMARKS = 3
 # (side, votes): the main case, a tenth of its voxels, and ten times its votes.
@@ -64,45 +66,8 @@ def torch_votes(probabilities: Any, offsets: Any) -> Any:
     return heatmaps[None]
 
 
-def as_deployed(layer: Callable) -> Callable:
-    """The layer in a TensorFlow graph, under `jax.jit`, or as it is on PyTorch."""
-    import keras
-
-    if keras.backend.backend() == "tensorflow":
-        import tensorflow as tf
-
-        return tf.function(layer, autograph=False)
-    if keras.backend.backend() == "jax":
-        import jax
-
-        return jax.jit(layer)
-    return layer
-
-
-def finish(result: Any) -> None:
-    """Waits for a device that works asynchronously, without copying the result from it."""
-    if hasattr(result, "block_until_ready"):
-        result.block_until_ready()
-    elif not isinstance(result, np.ndarray):
-        float(result[(0,) * len(result.shape)])
-
-
-def milliseconds(function: Callable, *inputs: Any, repeats: int = 7) -> tuple[float, float]:
-    """The first call's time, and the median of the later ones."""
-    times = []
-    for _ in range(1 + repeats):
-        start = time.perf_counter()
-        finish(function(*inputs))
-        times.append(1000 * (time.perf_counter() - start))
-    return times[0], float(np.median(times[1:]))
-
-
 def measure(cases: Sequence[tuple[int, int]] = CASES) -> list[dict[str, Any]]:
     """Rows of "job", "method", "first_ms" and "ms". Our methods' names start with `OURS`."""
-    import keras
-
-    from keras_landmarks.layers import VoteAggregation3D
-
     rows = []
     for side, count in cases:
         arrays = make_votes(side, count)
@@ -111,22 +76,16 @@ def measure(cases: Sequence[tuple[int, int]] = CASES) -> list[dict[str, Any]]:
             f"{OURS}, {name}": as_deployed(VoteAggregation3D(interpolation=name))
             for name in INTERPOLATIONS
         }
-        if keras.backend.backend() == "torch":
+        if BACKEND == "torch":
             methods["index_put_"] = torch_votes
-        for tensor in tensors:
-            finish(tensor)
-        times = {name: milliseconds(method, *tensors) for name, method in methods.items()}
-        times["NumPy"] = milliseconds(numpy_votes, *arrays, repeats=5)
+        job = f"{count:,} votes in {side}^3"
+        rows += [timed(job, name, method, *tensors, calls=15) for name, method in methods.items()]
+        rows.append(timed(job, "NumPy", numpy_votes, *arrays, calls=7))
         expected = numpy_votes(*arrays)
         for name in methods.keys() - {f"{OURS}, linear"}:
             found = keras.ops.convert_to_numpy(methods[name](*tensors))
             differ = found != expected
             np.testing.assert_allclose(found[differ], expected[differ], rtol=1e-4, err_msg=name)
-        job = f"{count:,} votes in {side}^3"
-        rows += [
-            {"job": job, "method": name, "first_ms": first, "ms": later}
-            for name, (first, later) in times.items()
-        ]
     return rows
 
 
@@ -135,21 +94,17 @@ def added_megabytes(function: Callable, *inputs: Any) -> tuple[float, Any]:
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = resident_gb("VmRSS")
     result = function(*inputs)
-    finish(result["points"] if isinstance(result, dict) else result)
+    way_to_wait()(result)
     return 1000 * (resident_gb() - before), result
 
 
 def dense_case(name: str, side: int) -> None:
     """Every voxel votes for the centre. Allocators keep memory, so run one case a process."""
-    import keras
-
-    from keras_landmarks.layers import VoteAggregation3D, VoteDecode
-
     probabilities = np.full((1, side, side, side, LANDMARKS), 0.7, np.float32)
     to_centre = side / 2 - np.stack(np.indices([side] * 3, np.float32), -1)
     arrays = probabilities, np.repeat(to_centre, LANDMARKS, -1)[None]
     tensors = [keras.ops.convert_to_tensor(array) for array in arrays]
-    finish(tensors[1])
+    way_to_wait()(tensors)
     if name == "VoteDecode":
         layer = VoteDecode(radius=6)
         run = as_deployed(lambda *votes: layer({"probabilities": votes[0], "offsets": votes[1]}))
@@ -173,8 +128,6 @@ def main() -> None:
     parser.add_argument("--dense", nargs="?", const="all", choices=["all", *names])
     parser.add_argument("--side", type=int, default=200, help="of the grid, with --dense")
     options = parser.parse_args()
-    os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if options.dense == "all":
         print("| layer | MB beyond inputs and output | over the inputs | error | first call, s |")
         print("|---" * 5 + "|", flush=True)
@@ -186,14 +139,10 @@ def main() -> None:
         return dense_case(options.dense, options.side)
 
     rows = measure()
-    times = {(row["job"], row["method"]): row["ms"] for row in rows}
-    print("| job | method | first call, ms | median, ms | NumPy / method |\n" + "|---" * 5 + "|")
+    print_rows(rows)
     for row in rows:
-        job, numpy = row["job"], times[row["job"], "NumPy"]
-        figures = f"{row['first_ms']:.0f} | {row['ms']:.1f} | {numpy / row['ms']:.1f}"
-        print(f"| {job} | {row['method']} | {figures} |")
-        if row["method"] == f"{OURS}, nearest":
-            record(job, "ms", {OURS: row["ms"], "NumPy": numpy})
+        if row["method"] in (f"{OURS}, nearest", "NumPy"):
+            record(row["job"], "ms", {row["method"].split(",")[0]: row["ms"]})
     return None
 
 

@@ -1,4 +1,5 @@
 import errno
+import gc
 import os
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from hypothesis import HealthCheck, settings
 from keras_landmarks._environment import prepare_tensorflow
 
 prepare_tensorflow()
+# Tracing makes millions of objects, and collecting at the default rate takes much of its time.
+gc.set_threshold(100_000)
 
 # With KERAS_BACKEND=jax or torch, only the tests of these folders run, and need only Keras.
 ON_EVERY_BACKEND = ("_backend", "layers", "losses", "metrics", "models", "_ops")

@@ -53,6 +53,8 @@ def poses():
 
 def votes():
     return {
+        "scans": np.ones((1, 70, 70, 70, 1), "float32"),
+        "true_heatmaps": np.ones((1, 70, 70, 70, 3), "float32"),
         "volumes": np.ones((1, 12, 10, 8, 1), "float32"),
         "points_3d": np.full((1, 5, 3), 4.0),
         "images": np.ones((1, 12, 10, 1), "float32"),
@@ -79,8 +81,9 @@ def test_a_pages_python_runs(page, tmp_path, monkeypatch):
     fit = keras.Model.fit
 
     @functools.wraps(fit)
-    def one_step(model, data, **_):
-        assert np.isfinite(fit(model, data.take(1), verbose=0).history["loss"][0])
+    def one_step(model, data, labels=None, **_):
+        data = data.take(1) if labels is None else data
+        assert np.isfinite(fit(model, data, labels, verbose=0).history["loss"][0])
 
     monkeypatch.setattr(keras.Model, "fit", one_step)
     monkeypatch.chdir(tmp_path)
@@ -88,7 +91,8 @@ def test_a_pages_python_runs(page, tmp_path, monkeypatch):
     blocks = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"))
     assert blocks
     for block in blocks:
-        if "timm/" not in block:  # test_resnet.py has the downloads
+        # test_resnet.py has the downloads, and the layers' tests have the PyTorch modules.
+        if "timm/" not in block and "import torch" not in block:
             exec(compile(block, page, "exec"), names)
 
 

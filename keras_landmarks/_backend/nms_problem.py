@@ -71,5 +71,7 @@ class Job(Protocol):
     def anchor_axis(self) -> int:
         """The axis of N in every input."""
 
+    def __hash__(self) -> int: ...
+
     def __call__(self, inputs: Sequence[Tensor], thresholds: Named) -> Problem:
         """The inputs are float32. So are the thresholds, which are (1,) or (B,)."""

@@ -29,7 +29,8 @@ class ClonesAsItself:
 
 
 def _as_own_class(model: Any, plain: keras.Model) -> keras.Model:
-    clone = type(model).__new__(type(model))
+    cls: Any = type(model)
+    clone = cls.__new__(cls)
     super(ClonesAsItself, clone).__init__(
         input_structure(plain), output_structure(plain), name=plain.name
     )

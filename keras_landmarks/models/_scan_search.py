@@ -134,7 +134,9 @@ class ScanSearch(Float32Layer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "ScanSearch":
-        return cls(**saved_arguments(config) | {"anatomy": Anatomy(**config["anatomy"])})
+        arguments = saved_arguments(config)
+        arguments["anatomy"] = Anatomy(**config["anatomy"])
+        return cls(**arguments)
 
     def _search(self, raw: Volume) -> dict[str, Tensor]:
         anatomy, shape = self.anatomy, scans.shape_vector(raw.values)

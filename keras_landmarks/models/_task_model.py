@@ -156,7 +156,7 @@ class TaskModel(ClonesAsItself, training.Steps, keras.Model):
         inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
         return inputs, dense_labels(labels, pad=self.labels_list_objects), example_weights(weights)
 
-    def _by_output(self, metrics: Any) -> dict[str, Any]:
+    def _by_output(self, metrics: Any) -> dict[Any, Any]:
         keyed = dict(metrics) if isinstance(metrics, Mapping) else {self.measured_output: metrics}
         if not keyed.keys() <= self.output.keys():
             raise ValueError(

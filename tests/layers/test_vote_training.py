@@ -8,7 +8,7 @@ from keras import ops
 from keras_landmarks.layers import VoteAggregation2D, VoteDecode, VoteHead, vote_decode
 from keras_landmarks.losses import VoteLoss
 from tests.backends import BACKEND, gradients, to_numpy
-from tests.vote_references import perfect_votes, random_votes
+from tests.vote_references import perfect_votes, random_votes, sum_votes
 
 
 def spots(rng, count):
@@ -80,6 +80,17 @@ def test_jit_compile_trains_and_predicts_through_the_decoder_like_the_plain_mode
     assert any(step.any() for step in steps)
     for weight, wanted in zip(model.get_weights(), moved, strict=True):
         np.testing.assert_allclose(weight, wanted, atol=1e-4)
+
+
+@pytest.mark.tensorflow
+def test_kerass_own_export_serves_the_heatmaps(rng, tmp_path):
+    import tensorflow as tf
+
+    votes = random_votes(rng, (5, 6), 2, background=True, density=0.3)
+    inputs = [keras.Input(x.shape[1:]) for x in votes]
+    keras.Model(inputs, VoteAggregation2D()(*inputs)).export(tmp_path / "model", verbose=False)
+    served = tf.saved_model.load(tmp_path / "model").serve(list(votes))
+    np.testing.assert_allclose(served, sum_votes(*votes), atol=1e-5)
 
 
 @pytest.mark.tensorflow

@@ -97,7 +97,7 @@ def sum_over_votes(
         return entries(tf.minimum(voxel, last_voxel), landmark, voxel <= last_voxel)
 
     def scattered(found: list[tuple]) -> list[tf.Tensor]:
-        return [_scatter(*each, shape) for each, shape in zip(found, shapes, strict=True)]
+        return [_scatter(shape, *each) for each, shape in zip(found, shapes, strict=True)]
 
     def add_chunk(first: tf.Tensor, sums: list[tf.Tensor]) -> tuple:
         more = scattered(chunk_entries(first))
@@ -157,7 +157,7 @@ def _search(table: tf.Tensor, background: int, threshold: float) -> tuple:
     return tf.concat([busy, [rows]], 0) * row_voxels, length, places
 
 
-def _scatter(row: tf.Tensor, column: tf.Tensor, values: tf.Tensor, shape: Sequence) -> tf.Tensor:
+def _scatter(shape: Sequence, row: tf.Tensor, column: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     """The flat table of the entries' sums.
 
     A large float32 drops small additions, but multiples of `unit` add up exactly. So all but the

@@ -15,7 +15,8 @@ from keras_landmarks.layers._cell_wise import CellWise
 from keras_landmarks.models._dense.dense_map import Call, DenseMap, NoDenseForm, as_floats, dtype_of
 
 # Keras's layers and the backend's kernels report a wrong shape in all of these ways.
-SHAPE_ERRORS = (ValueError, TypeError, IndexError, RuntimeError, *patches.KERNEL_ERRORS)
+SHAPE_ERRORS: tuple[type[Exception], ...] = (ValueError, TypeError, IndexError, RuntimeError)
+SHAPE_ERRORS += patches.KERNEL_ERRORS
 
 
 def cell_wise(call: Call) -> DenseMap:

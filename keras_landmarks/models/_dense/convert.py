@@ -127,7 +127,7 @@ def _graph_inside(call: Call) -> keras.Model | None:
     inputs = [keras.Input(tuple(x.sample.shape[1:]), dtype=dtype_of(x.sample)) for x in call.inputs]
     try:
         return keras.Model(inputs, call.run(inputs, layer.call))
-    except (*SHAPE_ERRORS, AttributeError, NotImplementedError):
+    except CALL_ERRORS:
         return None
 
 
