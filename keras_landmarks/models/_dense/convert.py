@@ -29,6 +29,7 @@ from keras_landmarks.models._dense.dense_map import (
 from keras_landmarks.models._dense.windows import PADS, WINDOW_RULES, pooled
 
 ADVICE = "SlidingWindow gives the same map for any model, more slowly."
+CALL_ERRORS: tuple[type[Exception], ...] = (*SHAPE_ERRORS, AttributeError, NotImplementedError)
 
 
 def convert_graph(model: keras.Model, inputs: list[Traced], path: str = "") -> Any:
