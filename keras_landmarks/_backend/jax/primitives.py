@@ -8,7 +8,10 @@ import numpy as np
 
 
 def gather(values: jax.Array, indices: jax.Array, axis: int = 0) -> jax.Array:
-    return jnp.take(jnp.asarray(values), jnp.asarray(indices), axis, mode="clip")
+    values, indices, axis = jnp.asarray(values), jnp.asarray(indices), axis % np.ndim(values)
+    # From empty values, `take` loses the shape of the indices.
+    shape = (*values.shape[:axis], *indices.shape, *values.shape[axis + 1 :])
+    return jnp.take(values, indices, axis, mode="clip").reshape(shape)
 
 
 def gather_nd(values: jax.Array, indices: jax.Array) -> jax.Array:
