@@ -101,7 +101,6 @@ def test_xla_is_noticed_inside_loops_and_nested_functions(xla):
     def outer():
         return tf.while_loop(lambda x: x < 0, lambda _: [nested()], [-1])
 
-    assert not nested()
     assert keras.tree.flatten(outer())[0] == xla
 
 

@@ -24,8 +24,9 @@ from keras_landmarks.models._labels import dense_labels, example_weights, stack_
 METRIC_ARGUMENTS = ("metrics", "weighted_metrics")
 
 
-def _with_host_labels(method: Callable[..., Any]) -> Callable[..., Any]:
+def _with_host_labels(name: str) -> Callable[..., Any]:
     """Keras's method, with labels from arrays and generators passed through `host_labels`."""
+    method = getattr(keras.Model, name)
 
     @functools.wraps(method)
     def call(self: "TaskModel", *args: Any, **kwargs: Any) -> Any:
@@ -44,7 +45,7 @@ def _with_host_labels(method: Callable[..., Any]) -> Callable[..., Any]:
             given["x"] = prepared(given["x"])
         if "validation_data" in given:
             given["validation_data"] = prepared(given["validation_data"])
-        return method(*bound.args, **bound.kwargs)
+        return getattr(super(TaskModel, self), name)(*bound.args[1:], **bound.kwargs)
 
     return call
 
@@ -84,10 +85,10 @@ class TaskModel(ClonesAsItself, training.Steps, keras.Model):
         """Prepares the labels that `fit` or `evaluate` is given, before Keras batches them."""
         return stack_lists(labels, pad=self.labels_list_objects)
 
-    fit = _with_host_labels(keras.Model.fit)
-    evaluate = _with_host_labels(keras.Model.evaluate)
-    train_on_batch = _with_host_labels(keras.Model.train_on_batch)
-    test_on_batch = _with_host_labels(keras.Model.test_on_batch)
+    fit = _with_host_labels("fit")
+    evaluate = _with_host_labels("evaluate")
+    train_on_batch = _with_host_labels("train_on_batch")
+    test_on_batch = _with_host_labels("test_on_batch")
 
     def build(self, input_shape: Any) -> None:
         super().build(input_shape)

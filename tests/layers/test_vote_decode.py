@@ -59,3 +59,14 @@ def test_many_landmarks_are_decoded_a_few_heatmaps_at_a_time(monkeypatch, rng):
     decoder.peaks.call = lambda heatmaps: held.append(len(heatmaps)) or find_peaks(heatmaps)
     np.testing.assert_allclose(to_numpy(decoder(votes))["points"][0], points, atol=1e-3)
     assert max(held) == 4
+
+
+@pytest.mark.tensorflow
+def test_one_process_can_convert_two_decoders_to_tflite():
+    import tensorflow as tf
+
+    for landmarks in (2, 3):
+        channels = {"probabilities": landmarks, "offsets": 2 * landmarks}
+        specs = {name: tf.TensorSpec((None, None, None, x)) for name, x in channels.items()}
+        graph = tf.function(VoteDecode(radius=3), autograph=False).get_concrete_function(specs)
+        assert tf.lite.TFLiteConverter([graph]).convert()

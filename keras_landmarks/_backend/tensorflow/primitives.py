@@ -40,7 +40,9 @@ def map_rows(
         return index + 1, tf.ensure_shape(tf.reshape(filled, tf.shape(rows)), rows.shape)
 
     empty = tf.zeros([count, tf.reduce_prod(shape)])
-    _, rows = tf.while_loop(lambda index, _: index < count, fill, (0, empty), parallel_iterations=1)
+    # XLA needs the maximum for the gradient.
+    options = {"parallel_iterations": 1, "maximum_iterations": count}
+    _, rows = tf.while_loop(lambda index, _: index < count, fill, (0, empty), **options)
     return tf.reshape(rows, [count, *shape])
 
 

@@ -94,23 +94,29 @@ def sum_over_votes(
         step = rest // channels
         voxel = tf.gather(starts, row) + step
         landmark = rest - step * channels - background
-        return entries(tf.minimum(voxel, last_voxel), landmark, voxel <= last_voxel)
+        found = entries(tf.minimum(voxel, last_voxel), landmark, voxel <= last_voxel)
+        return [_for_scatter(shape, *each) for each, shape in zip(found, shapes, strict=True)]
 
     def scattered(found: list[tuple]) -> list[tf.Tensor]:
-        return [_scatter(shape, *each) for each, shape in zip(found, shapes, strict=True)]
+        return [tf.scatter_nd(*each) for each in found]
 
     def add_chunk(first: tf.Tensor, sums: list[tf.Tensor]) -> tuple:
         more = scattered(chunk_entries(first))
         return first + CHUNK, [tf.reshape(x + y, [-1]) for x, y in zip(sums, more, strict=True)]
 
     def in_chunks() -> list[tf.Tensor]:
-        start = 0, [tf.zeros([1]) for _ in shapes]
+        start = CHUNK, scattered(few)
         free = tf.TensorShape([]), [tf.TensorShape([None]) for _ in shapes]
         return tf.while_loop(lambda first, _: first < count, add_chunk, start, free, 1)[1]
 
     # LiteRT copies all that a branch reads, so the usual branch must not read the inputs.
+    # Both read `few`, in order. Otherwise TFLite's converter rewrites the branches, and inside a
+    # loop that leaves a function behind, on which the process's next conversion fails.
     few = chunk_entries(0)
-    sums = tf.cond(count <= CHUNK, lambda: scattered(few), in_chunks)
+    if table.shape.is_fully_defined() and table.shape.num_elements() < CHUNK:
+        sums = scattered(few)
+    else:
+        sums = tf.cond(count <= CHUNK, lambda: scattered(few), in_chunks)
     return [tf.reshape(flat, shape) for flat, shape in zip(sums, shapes, strict=True)]
 
 
@@ -157,8 +163,8 @@ def _search(table: tf.Tensor, background: int, threshold: float) -> tuple:
     return tf.concat([busy, [rows]], 0) * row_voxels, length, places
 
 
-def _scatter(shape: Sequence, row: tf.Tensor, column: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    """The flat table of the entries' sums.
+def _for_scatter(shape: Sequence, row: tf.Tensor, column: tf.Tensor, values: tf.Tensor) -> tuple:
+    """The arguments from which `tf.scatter_nd` makes the flat table of the entries' sums.
 
     A large float32 drops small additions, but multiples of `unit` add up exactly. So all but the
     first votes are split into such a multiple and a small remainder, which is added first.
@@ -170,7 +176,7 @@ def _scatter(shape: Sequence, row: tf.Tensor, column: tf.Tensor, values: tf.Tens
     index = tf.concat([index[safe:], index], 0)
     values = tf.concat([values[safe:] - coarse, values[:safe], coarse], 0)
     size = tf.cast([shape[0]], tf.int64) * shape[1]
-    return tf.scatter_nd(tf.reshape(index, [-1, 1]), tf.reshape(values, [-1]), size)
+    return tf.reshape(index, [-1, 1]), tf.reshape(values, [-1]), size
 
 
 def _flat_index(columns: int, row: tf.Tensor, column: tf.Tensor) -> tf.Tensor:

@@ -92,6 +92,7 @@ def test_the_zoo_model_finds_no_bee_in_empty_frames(tmp_path):
 def test_predict_honours_exif_and_takes_ids_from_annotations(run, tmp_path):
     file = write_coco(tmp_path, "val")
     image = read_coco(file).images[2]
+    keras_landmarks.predict(run, image.path, tmp_path / "upright")
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.open(image.path).transpose(Image.Transpose.ROTATE_90).save(image.path, exif=exif)
@@ -99,9 +100,9 @@ def test_predict_honours_exif_and_takes_ids_from_annotations(run, tmp_path):
 
     results = read_coco_results(tmp_path / "out" / "results.json")
     assert {result["image_id"] for result in results} == {101, 102}
-    found = np.reshape([r["keypoints"] for r in results if r["image_id"] == 102], (-1, 3, 3))
-    errors = np.abs(found[None, ..., :2] - image.keypoints[:, None]).max(axis=(2, 3))
-    assert errors.min(axis=1).max() < 3
+    upright = [r["keypoints"] for r in read_coco_results(tmp_path / "upright" / "2.pose.json")]
+    assert len(upright) >= len(image.keypoints)
+    np.testing.assert_allclose([r["keypoints"] for r in results if r["image_id"] == 102], upright)
     assert Image.open(tmp_path / "out" / "2.pose.jpg").size == (96, 64)
     assert read_coco_results(tmp_path / "out" / "0.pose.json") == []
 
