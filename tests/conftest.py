@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 from keras_landmarks._environment import prepare_tensorflow
 
 prepare_tensorflow()
+# JAX's tests are of tiny inputs, and take most of their time to compile.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 # Tracing makes millions of objects, and collecting at the default rate takes much of its time.
 gc.set_threshold(100_000)
 
@@ -29,6 +31,26 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def pytest_configure():
+    # Idle threads spin, which takes the cores from the other workers.
+    if ON_TENSORFLOW and "PYTEST_XDIST_WORKER" in os.environ:
+        import tensorflow as tf
+
+        tf.config.threading.set_intra_op_parallelism_threads(1)
+        tf.config.threading.set_inter_op_parallelism_threads(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def collected_graphs():
+    """TensorFlow slows down with every function that is still registered."""
+    yield
+    gc.collect()
 
 
 def pytest_ignore_collect(collection_path):
