@@ -64,10 +64,8 @@ def measure() -> list[dict[str, Any]]:
     features = keras.ops.convert_to_tensor(rng.random((8, 32, 32, 192), np.float32))
     ours = as_deployed(PatchExtract(3, padding="same"))
     name, theirs, laid_out = stock_patches(features)
-    rows = [
-        timed(job, OURS, ours, features, calls=50),
-        timed(job, name, as_deployed(theirs), laid_out, calls=20),
-    ]
+    calls = {OURS: partial(ours, features), name: partial(as_deployed(theirs), laid_out)}
+    rows = timed(job, calls, rounds=5, calls=8)
     # The peers order the values of a patch differently.
     found = ours(features), theirs(laid_out)
     assert np.array_equal(*(np.sort(keras.ops.convert_to_numpy(x), None) for x in found))

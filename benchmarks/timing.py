@@ -58,10 +58,19 @@ def milliseconds(function: Callable, *inputs: Any, calls: int) -> list[float]:
     return times
 
 
-def timed(job: str, method: str, function: Callable, *inputs: Any, calls: int) -> dict[str, Any]:
-    """A row with the first call's time, and the median of `calls` later ones."""
-    first, *later = milliseconds(function, *inputs, calls=1 + calls)
-    return {"job": job, "method": method, "first_ms": first, "ms": float(np.median(later))}
+def timed(job: str, methods: dict[str, Callable], rounds: int, calls: int) -> list[dict[str, Any]]:
+    """For each method, a row with its first call's time and the median of its later ones.
+
+    Rounds alternate between the methods, so that all meet the same changes in the machine's speed.
+    """
+    times: dict[str, list[float]] = {name: [] for name in methods}
+    for _ in range(rounds):
+        for name, method in methods.items():
+            times[name] += milliseconds(method, calls=calls)
+    return [
+        {"job": job, "method": name, "first_ms": first, "ms": float(np.median(later))}
+        for name, (first, *later) in times.items()
+    ]
 
 
 def print_rows(rows: list[dict[str, Any]]) -> None:

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -78,9 +79,9 @@ def measure(cases: Sequence[tuple[int, int]] = CASES) -> list[dict[str, Any]]:
         }
         if BACKEND == "torch":
             methods["index_put_"] = torch_votes
-        job = f"{count:,} votes in {side}^3"
-        rows += [timed(job, name, method, *tensors, calls=15) for name, method in methods.items()]
-        rows.append(timed(job, "NumPy", numpy_votes, *arrays, calls=7))
+        calls = {name: partial(method, *tensors) for name, method in methods.items()}
+        calls["NumPy"] = partial(numpy_votes, *arrays)
+        rows += timed(f"{count:,} votes in {side}^3", calls, rounds=6, calls=4)
         expected = numpy_votes(*arrays)
         for name in methods.keys() - {f"{OURS}, linear"}:
             found = keras.ops.convert_to_numpy(methods[name](*tensors))

@@ -78,6 +78,9 @@ class YoloCandidates:
         self._raw, self._layout, self._ops = raw, layout, ops_for(raw)
         self._flat = _flatten_nonempty(raw, layout.channels)
         self._step, self._skipped = 1, None
+        # One image of a known size is a table with a column for each anchor, and needs no offsets.
+        is_table = layout.channels_first and raw.shape[0] == 1 and raw.shape[2]
+        self._table = self._ops.squeeze(raw, 0) if is_table else None
         if layout.channels_first:
             batch, channels, self._step = self._ops.shape(raw)
             if raw.shape[0] != 1:
@@ -93,8 +96,11 @@ class YoloCandidates:
 
     def corners_and_scores(self, indices: Tensor) -> tuple[Tensor, Tensor]:
         ops, end = self._ops, self._layout.first_keypoint
-        channels = ops.reshape(ops.arange(end), (end, 1, 1))
-        planes = ops.read(self._flat, self._starts(indices) + channels * self._step)
+        if self._table is None:
+            channels = ops.reshape(ops.arange(end), (end, 1, 1))
+            planes = ops.read(self._flat, self._starts(indices) + channels * self._step)
+        else:
+            planes = ops.gather(self._table[:end], indices, 1)
         centres, extents, scores = ops.split_sizes(planes, (2, 2, end - 4))
         if self._layout.is_normalized("boxes"):
             factors = ops.constant(self._to_pixels()[:2, None, None])
@@ -105,10 +111,14 @@ class YoloCandidates:
     def keypoints(self, indices: Tensor) -> Tensor:
         ops, layout = self._ops, self._layout
         shape = (layout.num_keypoints, layout.keypoint_values)
-        channels = ops.reshape(ops.arange(layout.first_keypoint, layout.channels), shape)
-        # The CPU prefetches regular steps, so reading by candidate is twice as fast as by channel.
-        starts = ops.expand_dims(ops.expand_dims(self._starts(indices), 2), 3)
-        keypoints = ops.read(self._flat, starts + channels * self._step)
+        if self._table is None:
+            channels = ops.reshape(ops.arange(layout.first_keypoint, layout.channels), shape)
+            # The CPU prefetches regular steps, so reading by candidate is twice as fast.
+            starts = ops.expand_dims(ops.expand_dims(self._starts(indices), 2), 3)
+            keypoints = ops.read(self._flat, starts + channels * self._step)
+        else:
+            planes = ops.gather(self._table, indices, 1)[layout.first_keypoint :]
+            keypoints = ops.reshape(ops.transpose(planes, (1, 2, 0)), (1, -1, *shape))
         if layout.keypoint_values == 2:
             keypoints = ops.concatenate([keypoints, ops.ones_like(keypoints[:, :, :, :1])], 3)
         if layout.is_normalized("keypoints"):

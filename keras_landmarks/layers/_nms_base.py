@@ -54,7 +54,7 @@ class BaseNMS(Float32Layer):
         # Keras's bookkeeping would take a third of the time for one image, and it is not needed
         # for eager tensors and a layer without weights.
         if self.built and not kwargs and all(map(nms.can_skip_keras, args)):
-            return self.call(*args)
+            return dict(nms.call_directly(self, *args))
         return super().__call__(*args, **kwargs)
 
     def check_counts(self, num_classes: int, num_keypoints: int) -> None:

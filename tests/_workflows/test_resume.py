@@ -140,7 +140,8 @@ def test_a_finished_runs_model_is_restored_from_its_checkpoint(whole, tmp_path, 
 
 
 def test_without_its_checkpoint_a_run_keeps_a_model_that_it_cannot_beat(tmp_path):
-    run = shutil.copytree(FIRST_RELEASE / "landmarks", tmp_path / "copy") / "run"
+    settings = {"training.steps": 100, "training.learning_rate": 0.02}
+    run = keras_landmarks.train(write_task(tmp_path, "pixels"), tmp_path / "run", settings=settings)
     before = (run / "model.keras").read_bytes()
     for name in ("checkpoint.npz", "metrics.json"):
         (run / name).unlink()

@@ -34,14 +34,6 @@ def test_a_resumed_run_finishes_its_schedule_and_keeps_the_best_model(phantom_ru
     assert "Error by landmark" in (run / "report.html").read_text()
 
 
-def test_fine_tuning_starts_from_the_model_and_minutes_become_steps(phantom_run, tmp_path):
-    recipe, run = phantom_run.run / "recipe.toml", tmp_path / "tuned"
-    options = ["--from", phantom_run.run, "--minutes", 0.01, "--set", "training.learning_rate=1e-5"]
-    assert run_cli("train", recipe, "--output", run, *options).exit_code == 0
-    assert tomllib.loads((run / "recipe.toml").read_text())["training"]["steps"] < 10
-    assert json.loads((run / "metrics.json").read_text())["metrics"]["mean_error_mm"] < 2
-
-
 def test_an_existing_run_folder_is_left_alone(phantom_run):
     before = (phantom_run.run / "model.keras").read_bytes()
     result = run_cli("train", phantom_run.unseen, "--output", phantom_run.run)

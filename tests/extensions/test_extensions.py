@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+import tomllib
 from pathlib import Path
 
 import keras
@@ -114,7 +115,9 @@ def test_every_command_works_with_a_new_kind_of_input(phantom_run, phantom_model
         "own.keras"
     )
     succeeds("export", "own.keras", "--format", "tflite", "--output", "a.tflite", "--data", "data")
-    succeeds(
-        "train", "data", "--from", phantom_run.run, "--output", "tuned", "--set", "training.steps=1"
-    )
+    brief = ["--minutes", 0.01, "--set", "training.learning_rate=1e-5"]
+    succeeds("train", "data", "--from", phantom_run.run, "--output", "tuned", *brief)
+    assert tomllib.loads(Path("tuned/recipe.toml").read_text())["training"]["steps"] < 10
+    # Only a run that starts from the model's weights is this good so soon.
+    assert json.loads(Path("tuned/metrics.json").read_text())["metrics"]["mean_error_mm"] < 2
     assert keras_landmarks.load("tuned").metadata["input"] == "scan"

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keras_landmarks.layers import YoloPoseNMS
-from tests.backends import to_numpy
+from tests.backends import BACKEND, gradients, to_numpy
 from tests.layer_check import assert_same, check_layer, every_runtime
 from tests.nms_reference import as_yolo, coarse_candidates, reference_nms
 
@@ -95,6 +95,27 @@ def test_one_anchor_gives_one_box_in_each_declared_form():
     ):
         assert to_numpy(found["num_detections"]) == 1
         np.testing.assert_allclose(to_numpy(found["boxes"])[0, 0], [270, 220, 370, 420])
+
+
+@pytest.mark.parametrize("passing", [40, 500])
+def test_one_image_of_many_anchors_matches_plain_loops_and_has_a_gradient(passing, rng):
+    """Each backend has its own way to read a few candidates of one large image."""
+    boxes, scores, keypoints = coarse_candidates(rng, 1, 12_000)
+    scores[:, rng.permutation(12_000)[passing:]] = 0
+    raw, layer = as_yolo(boxes, scores, keypoints), YoloPoseNMS(2, max_detections=20)
+    expected = reference_nms(boxes, scores, keypoints, max_detections=20)
+    assert_same(layer(raw), expected, 0)
+    (gradient,) = gradients(lambda raw: keras.ops.sum(layer(raw)["keypoints"]), raw)
+    assert gradient[:, 5:].sum() == gradient.sum() == 6 * expected["num_detections"][0] > 0
+
+
+@pytest.mark.skipif(BACKEND != "torch", reason="Hooks belong to PyTorch's modules.")
+def test_a_modules_hooks_run_at_every_call(rng):
+    layer, seen = YoloPoseNMS(2), []
+    layer.register_forward_hook(lambda *call: seen.append(call[2]["scores"]))
+    raw = keras.ops.convert_to_tensor(as_yolo(*coarse_candidates(rng, 1, 9)))
+    found = [layer(raw)["scores"] for _ in range(2)]
+    assert [x is y for x, y in zip(seen, found, strict=True)] == [True, True]
 
 
 def test_leaves_its_input_alone(rng):

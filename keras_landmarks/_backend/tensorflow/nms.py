@@ -13,11 +13,13 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
+import keras
 import tensorflow as tf
 from keras import ops
 
 from keras_landmarks._backend import nms_xla
 from keras_landmarks._backend.nms_problem import SUPPRESSED, Job, Named, Problem, Rivalry, Shortlist
+from keras_landmarks._backend.tensorflow import primitives
 from keras_landmarks._internals import is_compiling_with_xla
 
 # M is a multiple of this, so that TensorFlow can split (B, M) planes apart without copying them.
@@ -25,6 +27,9 @@ COLUMN_MULTIPLE = 16
 #: Given equal scores and an IoU threshold of 0.5, our rules select all of these boxes, in order.
 #: The IoU of the first two is exactly 0.5.
 PROBE_BOXES = [[0.0, 0, 1, 2], *([left, 0, left + 1, 1] for left in range(7))]
+
+#: `primitives.gather`, or a form of it that is faster for the few indices of a shortlist.
+gather = primitives.gather
 
 
 def suppress(job: Job, inputs: Sequence[tf.Tensor], thresholds: Named) -> Named:
@@ -54,6 +59,11 @@ def suppress(job: Job, inputs: Sequence[tf.Tensor], thresholds: Named) -> Named:
 def can_skip_keras(value: Any) -> bool:
     """Whether a layer without weights may take it without the bookkeeping of Keras's `__call__`."""
     return tf.executing_eagerly() and isinstance(value, tf.Tensor)
+
+
+def call_directly(layer: keras.Layer, *inputs: tf.Tensor) -> Named:
+    """Calls the layer without that bookkeeping."""
+    return layer.call(*inputs)
 
 
 def split(values: tf.Tensor, sizes: Sequence[int], axis: int = 0) -> Sequence[tf.Tensor]:

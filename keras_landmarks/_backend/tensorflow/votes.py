@@ -20,6 +20,7 @@ from keras_landmarks._internals import is_compiling_with_xla
 # A row is ROW_DEPTH runs of at least VECTOR_WIDTH values, a shape whose maximum vectorises.
 ROW_DEPTH = 32
 VECTOR_WIDTH = 16
+LARGEST = np.finfo(np.float32).max
 # The votes whose entries are held at once.
 CHUNK = 2**19
 # The float32 sum of this many votes in one cell is right to 0.1%.
@@ -64,7 +65,7 @@ def pull_back(function: Callable, inputs: Sequence[tf.Tensor], upstream: tf.Tens
 
 
 def look_up(table: tf.Tensor, row: tf.Tensor, column: tf.Tensor) -> tf.Tensor:
-    return tf.gather(tf.reshape(table, [-1]), _flat_index(table.shape[1], row, column))
+    return tf.gather(tf.reshape(table, [-1]), _flat_index(table.shape, row, column))
 
 
 def sum_over_votes(
@@ -151,8 +152,9 @@ def _search(table: tf.Tensor, background: int, threshold: float) -> tuple:
     flat, end = tf.reshape(table, [-1]), tf.cast(rows, tf.int64) * length
     whole_rows = tf.reshape(flat[:end], [rows, ROW_DEPTH, run * channels])
     # Testing "not below" also keeps a row whose maximum is NaN.
-    reached = ~(tf.reduce_max(whole_rows, 1) < threshold) & is_landmark[: run * channels]
-    busy = tf.cast(tf.reshape(tf.where(tf.reduce_any(reached, 1)), [-1]), tf.int32)
+    limits = np.where(is_landmark[: run * channels], threshold, LARGEST).astype("float32")
+    is_idle = tf.reduce_all(tf.reduce_max(whole_rows, 1) < limits, 1)
+    busy = tf.cast(tf.reshape(tf.where(~is_idle), [-1]), tf.int32)
 
     # Add the last, partial row and the dummy, unless the batch is empty, as a replica's may be.
     filling = np.where(np.arange(length) == background, np.float32(1), np.float32(-1))
@@ -169,19 +171,21 @@ def _for_scatter(shape: Sequence, row: tf.Tensor, column: tf.Tensor, values: tf.
     A large float32 drops small additions, but multiples of `unit` add up exactly. So all but the
     first votes are split into such a multiple and a small remainder, which is added first.
     """
-    index, unit = _flat_index(shape[1], row, column), CHUNK / 2**24
+    index, unit = _flat_index(shape, row, column), CHUNK / 2**24
     index, values = tf.transpose(index), tf.transpose(values)
     safe = tf.minimum(SAFE_TO_SUM, tf.maximum(tf.shape(values)[0] - 1, 0))
     coarse = tf.floor(values[safe:] / unit + 0.5) * unit
     index = tf.concat([index[safe:], index], 0)
     values = tf.concat([values[safe:] - coarse, values[:safe], coarse], 0)
-    size = tf.cast([shape[0]], tf.int64) * shape[1]
+    size = tf.cast([shape[0]], index.dtype) * shape[1]
     return tf.reshape(index, [-1, 1]), tf.reshape(values, [-1]), size
 
 
-def _flat_index(columns: int, row: tf.Tensor, column: tf.Tensor) -> tf.Tensor:
+def _flat_index(shape: Sequence, row: tf.Tensor, column: tf.Tensor) -> tf.Tensor:
     # Voxels times channels can pass 2^31, and kernels compute in the type of their indices.
-    return tf.cast(row, tf.int64) * columns + tf.cast(column, tf.int64)
+    is_small = isinstance(shape[0], int) and shape[0] * shape[1] < 2**31
+    dtype = tf.int32 if is_small else tf.int64
+    return tf.cast(row, dtype) * shape[1] + tf.cast(column, dtype)
 
 
 def _count_bits(words: tf.Tensor) -> tf.Tensor:

@@ -13,10 +13,15 @@ import torch
 
 from keras_landmarks._backend import Tensor
 from keras_landmarks._backend.nms_problem import SUPPRESSED, Job, Named, Problem, Rivalry
+from keras_landmarks._backend.torch import primitives
 
 #: An accelerator is asked only after so many iterations whether any candidate is left, because
 #: the host has to wait for the answer.
 ITERATIONS_PER_CHECK = 8
+#: For one image with up to so many candidates, the IoU of all pairs takes less time than the loop.
+FEW_CANDIDATES = 384
+
+gather = primitives.gather
 
 
 # Shapes depend on the data, so `torch.compile` compiles what comes before and after this.
@@ -34,8 +39,12 @@ def suppress(job: Job, inputs: Sequence[torch.Tensor], thresholds: Named) -> Nam
 
 
 def can_skip_keras(value: Any) -> bool:
-    """Never, because Keras's `__call__` is also what runs a module's hooks."""
-    return False
+    return isinstance(value, torch.Tensor)
+
+
+def call_directly(layer: keras.Layer, *inputs: torch.Tensor) -> Named:
+    # This runs the module's hooks.
+    return torch.nn.Module.__call__(layer, *inputs)
 
 
 def split(values: torch.Tensor, sizes: Sequence[int], axis: int = 0) -> Sequence[torch.Tensor]:
@@ -54,9 +63,15 @@ def _iterations_per_check(device: torch.device) -> int:
 def _detect(problem: Problem, library: Any, per_check: int) -> Named:
     """`library` is `torch` or `numpy`, which spell everything used here alike."""
     shortlist = problem.shortlist(*_pack(problem.above_threshold(), library))
-    with torch.no_grad():
-        rivalry = problem.rivalry(shortlist)
-        selected = _select(shortlist.scores, rivalry, problem.limit, library, per_check)
+    is_few = (
+        library is np and len(shortlist.scores) == 1 and shortlist.scores.size <= FEW_CANDIDATES
+    )
+    if is_few and problem.plain_iou_threshold(shortlist) is not None:
+        selected = _select_by_pairs(shortlist.scores[0], problem.rivalry(shortlist), problem.limit)
+    else:
+        with torch.no_grad():
+            rivalry = problem.rivalry(shortlist)
+            selected = _select(shortlist.scores, rivalry, problem.limit, library, per_check)
 
     def pad(rows: Tensor) -> Tensor:
         padded = library.zeros((len(rows), problem.limit, *rows.shape[2:]), dtype=rows.dtype)
@@ -70,11 +85,13 @@ def _pack(mask: Tensor, library: Any) -> tuple[Tensor, Tensor]:
     """(B, N) -> the flat indices (B, M) of its true entries, and which of those are not padding."""
     batch, anchors = mask.shape
     (found,) = library.where(mask.reshape(-1))
+    padded = library.concatenate([library.zeros(1, dtype=found.dtype), found])
+    if batch == 1:
+        return padded[None], library.arange(len(padded))[None] > 0
     bounds = library.searchsorted(found, library.arange(batch + 1) * anchors)[:, None]
     counts = bounds[1:] - bounds[:-1]
     columns = library.arange(int(counts.max()) + 1 if batch else 1)
-    found = library.concatenate([library.zeros(1, dtype=found.dtype), found])
-    indices = found[bounds[:-1] + library.minimum(columns, counts)]
+    indices = padded[bounds[:-1] + library.minimum(columns, counts)]
     return indices, (columns > 0) & (columns <= counts)
 
 
@@ -94,3 +111,14 @@ def _select(scores: Tensor, rivalry: Rivalry, limit: int, library: Any, per_chec
             break
         selected.append(best)
     return library.concatenate(selected, 1)
+
+
+def _select_by_pairs(scores: np.ndarray, rivalry: Rivalry, limit: int) -> np.ndarray:
+    """`_select` for one image, from the mask of which candidate suppresses which."""
+    suppresses = rivalry.suppressed_by(rivalry.look_up(np.arange(len(scores))[:, None]))[0]
+    removed, selected = scores == SUPPRESSED, []
+    for column in np.argsort(-scores, kind="stable").tolist():
+        if not removed[column]:
+            selected.append(column)
+            removed |= suppresses[column]
+    return np.array([selected[:limit] or [0]])
