@@ -1,5 +1,7 @@
 """Training through the heatmaps and the decoder, compiled or not."""
 
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
@@ -108,8 +110,14 @@ def test_xla_differentiates_the_decoders_loop_over_landmarks(batch, monkeypatch,
         return ops.sum(ops.sin(decoded["points"])) + ops.sum(decoded["spread"])
 
     specs = [tf.TensorSpec((batch, *x.shape[1:])) for x in votes.values()]
-    under_xla = tf.function(loss, input_signature=specs, jit_compile=True, autograph=False)
-    found, expected = (gradients(function, *votes.values()) for function in (under_xla, loss))
+    compile_ = partial(tf.function, input_signature=specs, jit_compile=True, autograph=False)
+    expected = gradients(loss, *votes.values())
+    if batch is None:
+        found = gradients(compile_(loss), *votes.values())
+    else:
+        # As in `fit`. TensorFlow cannot pass a loop's values to a tape outside the function.
+        step = compile_(lambda *tensors: tf.gradients(loss(*tensors), tensors))
+        found = step(*(x.astype("float32") for x in votes.values()))
     for gradient, wanted in zip(found, expected, strict=True):
         assert wanted.any()
         np.testing.assert_allclose(gradient, wanted, atol=1e-4)
