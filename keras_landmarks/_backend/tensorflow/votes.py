@@ -87,9 +87,9 @@ def sum_over_votes(
     starts, length, places = _search(table, background, threshold)
     count, last_voxel = tf.size(places), tf.shape(table)[0] - 1
 
-    def chunk_entries(first: tf.Tensor | int) -> list[tuple]:
+    def chunk_entries(first: tf.Tensor | int, size: int) -> list[tuple]:
         # LiteRT does not clip a constant slice to the tensor's length.
-        place = places[first : tf.minimum(first + CHUNK, count)]
+        place = places[first : tf.minimum(first + size, count)]
         row = place // length
         rest = place - row * length
         step = rest // channels
@@ -102,8 +102,10 @@ def sum_over_votes(
         return [tf.scatter_nd(*each) for each in found]
 
     def add_chunk(first: tf.Tensor, sums: list[tf.Tensor]) -> tuple:
-        more = scattered(chunk_entries(first))
-        return first + CHUNK, [tf.reshape(x + y, [-1]) for x, y in zip(sums, more, strict=True)]
+        # The first chunk stays in memory, so the later ones are smaller.
+        size = CHUNK // 2
+        more = scattered(chunk_entries(first, size))
+        return first + size, [tf.reshape(x + y, [-1]) for x, y in zip(sums, more, strict=True)]
 
     def in_chunks() -> list[tf.Tensor]:
         start = CHUNK, scattered(few)
@@ -113,7 +115,7 @@ def sum_over_votes(
     # LiteRT copies all that a branch reads, so the usual branch must not read the inputs.
     # Both read `few`, in order. Otherwise TFLite's converter rewrites the branches, and inside a
     # loop that leaves a function behind, on which the process's next conversion fails.
-    few = chunk_entries(0)
+    few = chunk_entries(0, CHUNK)
     if table.shape.is_fully_defined() and table.shape.num_elements() < CHUNK:
         sums = scattered(few)
     else:
