@@ -7,6 +7,7 @@ It needs only Keras, NumPy and the backend, and runs on a GPU if the backend fin
 """
 
 import argparse
+import gc
 import subprocess
 import sys
 import time
@@ -92,6 +93,7 @@ def measure(cases: Sequence[tuple[int, int]] = CASES) -> list[dict[str, Any]]:
 
 def added_megabytes(function: Callable, *inputs: Any) -> tuple[float, Any]:
     """What one call adds to the process's peak memory on the host, and its result."""
+    gc.collect()  # JAX holds the arrays that it has copied until then.
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = resident_gb("VmRSS")
     result = function(*inputs)
