@@ -65,7 +65,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         group = "phantom_run" if "phantom_run" in item.fixturenames else item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))
-        if "server" in item.fixturenames:
+        if {"server", "serving"} & set(item.fixturenames):
             item.add_marker(pytest.mark.mlserver)
 
 
