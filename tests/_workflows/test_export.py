@@ -40,8 +40,7 @@ def test_an_export_gives_the_same_points_alone(name, phantom_run, phantom_model,
     for inputs, served in zip(cases, run_alone(path, cases, tmp_path), strict=True):
         for key, expected in phantom_model[1](inputs).items():
             np.testing.assert_allclose(served[key] * 1.0, expected, atol=0.01, err_msg=key)
-    if path.is_file():  # A SavedModel of scans is slow to open, and the other tasks cover that.
-        assert keras_landmarks.evaluate(path, phantom_run.unseen)["mean_error_mm"] < 1.5
+    assert keras_landmarks.evaluate(path, phantom_run.unseen)["mean_error_mm"] < 1.5
 
 
 @pytest.mark.parametrize(("name", "val"), [("bee_pose", ""), ("nuclei", "val")])

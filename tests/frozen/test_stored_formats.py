@@ -91,10 +91,7 @@ def test_stored_recipes_keep_every_value(folder):
 
 
 @named(RUNS)
-def test_a_stored_checkpoint_trains_on(folder, tmp_path, monkeypatch):
-    if folder.name == "landmarks":
-        # The closing report reads nothing stored, and would trace the search a third time.
-        monkeypatch.setattr("keras_landmarks._workflows.training_run._finish", lambda *_: None)
+def test_a_stored_checkpoint_trains_on(folder, tmp_path):
     run = shutil.copytree(folder, tmp_path / "copy") / "run"
     (run / "metrics.json").unlink()
     steps = read_recipe(run / "recipe.toml", {}).training.steps + 1
