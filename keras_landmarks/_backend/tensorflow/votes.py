@@ -20,7 +20,6 @@ from keras_landmarks._internals import is_compiling_with_xla
 # A row is ROW_DEPTH runs of at least VECTOR_WIDTH values, a shape whose maximum vectorises.
 ROW_DEPTH = 32
 VECTOR_WIDTH = 16
-LARGEST = np.finfo(np.float32).max
 # The votes whose entries are held at once.
 CHUNK = 2**19
 # The float32 sum of this many votes in one cell is right to 0.1%.
@@ -153,8 +152,9 @@ def _search(table: tf.Tensor, background: int, threshold: float) -> tuple:
     # A flat slice from the start shares its buffer; padding the table would copy it.
     flat, end = tf.reshape(table, [-1]), tf.cast(rows, tf.int64) * length
     whole_rows = tf.reshape(flat[:end], [rows, ROW_DEPTH, run * channels])
-    # Testing "not below" also keeps a row whose maximum is NaN.
-    limits = np.where(is_landmark[: run * channels], threshold, LARGEST).astype("float32")
+    # Background gets a limit that it does not reach. A row whose maximum is NaN is not idle.
+    limits = np.full(run * channels, np.finfo(np.float32).max)
+    limits[is_landmark[: run * channels]] = threshold
     is_idle = tf.reduce_all(tf.reduce_max(whole_rows, 1) < limits, 1)
     busy = tf.cast(tf.reshape(tf.where(~is_idle), [-1]), tf.int32)
 
