@@ -181,7 +181,7 @@ def main() -> None:
     prepare_tensorflow()
     _, predictor = open_predictor(arguments.model)
     cases = load_labelled(LandmarksData(path=arguments.data), predictor.metadata["names"]).cases
-    originals = [(read_scan(case.source), case.points_mm) for case in cases]
+    originals = [(read_scan(case.source), case.points) for case in cases]
     print(
         "| scans | mean error (mm) | above 0.5 mm | inside, found | outside, not found "
         "| within radius | mean radius (mm) | seconds |\n" + "|---" * 8 + "|"

@@ -9,6 +9,7 @@ from keras_landmarks._errors import InputError
 if TYPE_CHECKING:
     from keras_landmarks._workflows.add_nms import add_nms
     from keras_landmarks._workflows.check import check
+    from keras_landmarks._workflows.cross_validate import cross_validate
     from keras_landmarks._workflows.densify import densify
     from keras_landmarks._workflows.evaluate import evaluate
     from keras_landmarks._workflows.export import export
@@ -21,6 +22,7 @@ __all__ = [
     "InputError",
     "add_nms",
     "check",
+    "cross_validate",
     "densify",
     "evaluate",
     "export",

@@ -2,16 +2,19 @@
 
 import functools
 import re
+import shutil
 from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from PIL import Image
 
 from docs import build_api
 from keras_landmarks.data import make_phantom
 from keras_landmarks.io import write_landmarks, write_scan
+from tests.drawn_specimens import draw_specimen
 from tests.pose_data import edit_json, write_coco
 
 ROOT = Path(__file__).parents[1]
@@ -30,6 +33,12 @@ def scan_files():
     for name in ("skull.nii.gz", "micro_ct.nii.gz"):
         write_scan(name, scan)
     write_landmarks("skull.fcsv", landmarks)
+    return {}
+
+
+def photographs():
+    shutil.copytree(ROOT / "tests/frozen/format_2/runs/photographs/run", "runs/wings")
+    Image.fromarray(draw_specimen(0)[0]).save("wing.png")
     return {}
 
 
@@ -70,6 +79,7 @@ GIVEN = {
     "docs/files.md": scan_files,
     "docs/nms.md": yolo_network,
     "docs/patches.md": dict,
+    "docs/photographs.md": photographs,
     "docs/pose.md": poses,
     "docs/scans.md": scan_files,
     "docs/votes.md": votes,

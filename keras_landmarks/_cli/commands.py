@@ -14,6 +14,9 @@ PATH = click.Path(path_type=Path)
 FRACTION, COUNT = click.FloatRange(0, 1), click.IntRange(1)
 UNIT = click.Choice(["pixels", "normalized"])
 task_option = click.option("--task", help="Only for a folder that holds data of several tasks.")
+settings_option = click.option(
+    "--set", "settings", metavar="TABLE.KEY=VALUE", multiple=True, help="A recipe value."
+)
 input_range_option = click.option(
     "--input-range",
     metavar="LOW,HIGH",
@@ -87,7 +90,7 @@ def check(data: Path, **options: Any) -> None:
 @click.option("--minutes", type=float, help="Fit the whole run into this time.")
 @click.option("--resume", is_flag=True, help="Go on with the unfinished run in --output.")
 @click.option("--from", "start", metavar="MODEL", help="Fine-tune this model.")
-@click.option("--set", "settings", metavar="TABLE.KEY=VALUE", multiple=True, help="A recipe value.")
+@settings_option
 @task_option
 def train(settings: tuple[str, ...], **options: Any) -> None:
     """Train a model. With no argument, run the demo on phantoms."""
@@ -114,11 +117,28 @@ def predict(**options: Any) -> None:
     help="Also score the examples that the model was trained on.",
 )
 def evaluate(output: Path | None, **options: Any) -> None:
-    """Score a model on labelled data."""
+    """Score a model on labelled data. MODEL may also be a second rater's folder of points."""
+    output = output or free_path(Path("runs") / "evaluation")
+    _show_scores(keras_landmarks.evaluate(output=output, **_given(options)), output)
+
+
+@click.command("cross-validate")
+@click.argument("data", type=PATH)
+@click.option("--output", type=PATH, required=True, help="A new folder, or one to go on with.")
+@click.option("--folds", type=int, default=5, show_default=True, help="How many models to train.")
+@click.option("--minutes", type=float, help="The time for each fold.")
+@settings_option
+@task_option
+def cross_validate(settings: tuple[str, ...], output: Path, **options: Any) -> None:
+    """Score every example by a model that never saw it."""
+    options["settings"] = dict(map(_setting, settings))
+    _show_scores(keras_landmarks.cross_validate(output=output, **_given(options)), output)
+
+
+def _show_scores(scores: dict[str, float], output: Path) -> None:
     from keras_landmarks._reports.page import format_value
 
-    output = output or free_path(Path("runs") / "evaluation")
-    for name, value in keras_landmarks.evaluate(output=output, **_given(options)).items():
+    for name, value in scores.items():
         echo(f"{name:20} {format_value(value)}")
     echo(f"See {output / 'report.html'}", err=True)
 
@@ -250,9 +270,12 @@ def densify(model: str, output: Path, **options: Any) -> None:
     type=click.Choice(["LPS", "RAS"], case_sensitive=False),
     help="For points files that do not state their own.",
 )
-def table(folder: Path, output: Path, coordinate_system: str | None) -> None:
+@click.option(
+    "--details", is_flag=True, help="Add each point's radius, and whether it was corrected."
+)
+def table(folder: Path, output: Path, **options: Any) -> None:
     """Gather a folder of points files into one CSV, or TPS for geomorph."""
-    keras_landmarks.table(folder, output, coordinate_system=coordinate_system)
+    keras_landmarks.table(folder, output, **options)
 
 
-ALL = [list_zoo, check, train, predict, evaluate, export, add_nms, densify, table]
+ALL = [list_zoo, check, train, predict, evaluate, cross_validate, export, add_nms, densify, table]

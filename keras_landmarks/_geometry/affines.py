@@ -1,4 +1,7 @@
-"""Affines in NumPy. An affine (4, 4) maps an array index to LPS millimetres."""
+"""Affines in NumPy. An affine (4, 4) maps an array index to LPS millimetres.
+
+The functions that name no scan also take a photograph's (3, 3) affine, with 2D points.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -11,7 +14,7 @@ _TOWARDS = dict(zip("LPSRAI", np.vstack([np.eye(3), -np.eye(3)]), strict=True))
 
 def index_to_mm(indices: np.ndarray, affine: np.ndarray) -> np.ndarray:
     """(..., 3) array indices -> (..., 3) millimetres."""
-    return np.asarray(indices, float) @ affine[:3, :3].T + affine[:3, 3]
+    return np.asarray(indices, float) @ affine[:-1, :-1].T + affine[:-1, -1]
 
 
 def mm_to_index(points_mm: np.ndarray, affine: np.ndarray) -> np.ndarray:
@@ -21,14 +24,14 @@ def mm_to_index(points_mm: np.ndarray, affine: np.ndarray) -> np.ndarray:
 
 def voxel_spacing(affine: np.ndarray) -> np.ndarray:
     """The length in millimetres of one step along each array axis."""
-    return np.linalg.norm(affine[:3, :3], axis=0)
+    return np.linalg.norm(affine[:-1, :-1], axis=0)
 
 
-def compose(matrix: np.ndarray, origin: np.ndarray | Sequence[float] = (0, 0, 0)) -> np.ndarray:
-    """The affine of a (3, 3) matrix followed by a shift."""
-    affine = np.eye(4)
-    affine[:3, :3] = matrix
-    affine[:3, 3] = origin
+def compose(matrix: np.ndarray, origin: np.ndarray | Sequence[float] | float = 0) -> np.ndarray:
+    """The affine of a square matrix followed by a shift."""
+    affine = np.eye(len(matrix) + 1)
+    affine[:-1, :-1] = matrix
+    affine[:-1, -1] = origin
     return affine
 
 
@@ -43,7 +46,7 @@ def depth_inside_mm(points_mm: np.ndarray, shape: Sequence[int], affine: np.ndar
     indices = mm_to_index(points_mm, affine)
     voxels_inside = np.minimum(indices + 0.5, np.asarray(shape) - 0.5 - indices)
     # In a sheared scan, planes of voxels lie closer together than the voxels of a row.
-    planes_per_mm = np.linalg.norm(np.linalg.inv(affine[:3, :3]), axis=1)
+    planes_per_mm = np.linalg.norm(np.linalg.inv(affine[:-1, :-1]), axis=1)
     return (voxels_inside / planes_per_mm).min(axis=-1)
 
 
@@ -73,17 +76,20 @@ def has_right_angles(affine: np.ndarray) -> bool:
     return bool((np.abs(directions @ directions.T - np.eye(3)) <= 1e-4).all())
 
 
-def best_fit(source: np.ndarray, target: np.ndarray, *, scale: bool = False) -> np.ndarray:
-    """The affine that maps (K, 3) `source` onto `target` with the least squared error.
+def best_fit(
+    source: np.ndarray, target: np.ndarray, *, scale: bool = False, mirror: bool = False
+) -> np.ndarray:
+    """The affine that maps (K, D) `source` onto `target` with the least squared error.
 
-    It rotates and shifts, scales if asked to, and never mirrors. Rows with a NaN are left out.
+    It rotates and shifts, and scales or mirrors if allowed to. Rows with a NaN are left out.
     """
     known = np.isfinite(source + target).all(axis=1)
     source, target = source[known], target[known]
     source_centre, target_centre = source.mean(axis=0), target.mean(axis=0)
     centred = source - source_centre
     left, singular, right = np.linalg.svd((target - target_centre).T @ centred)
-    signs = np.array([1.0, 1.0, np.sign(np.linalg.det(left @ right))])
+    signs = np.ones(len(singular))
+    signs[-1] = 1 if mirror else np.sign(np.linalg.det(left @ right))
     matrix = (left * signs) @ right
     if scale and centred.any():
         matrix *= singular @ signs / np.square(centred).sum()

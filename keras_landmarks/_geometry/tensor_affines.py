@@ -53,12 +53,15 @@ def centred_grid(steps: Tensor, centre: Tensor, shape: Any) -> Tensor:
 
 @scans.compiled
 def invert(affine: Tensor) -> Tensor:
-    """The inverse of (..., 4, 4), by cofactors."""
-    first, second, third = (affine[..., :3, column] for column in range(3))
-    rows = [_cross(second, third), _cross(third, first), _cross(first, second)]
+    """The inverse of (..., 4, 4) or (..., 3, 3), by cofactors."""
+    first, second, *rest = (affine[..., :-1, column] for column in range(affine.shape[-1] - 1))
+    if rest:
+        rows = [_cross(second, rest[0]), _cross(rest[0], first), _cross(first, second)]
+    else:
+        rows = [-_quarter_turn(second), _quarter_turn(first)]
     determinant = ops.sum(first * rows[0], -1, keepdims=True)
     matrix = ops.stack(rows, -2) / ops.expand_dims(determinant, -1)
-    return compose(matrix, -ops.sum(matrix * ops.expand_dims(affine[..., :3, 3], -2), -1))
+    return compose(matrix, -ops.sum(matrix * ops.expand_dims(affine[..., :-1, -1], -2), -1))
 
 
 @scans.compiled
@@ -68,16 +71,20 @@ def length(vectors: Tensor, axis: int = -1) -> Tensor:
 
 @scans.compiled
 def voxel_spacing(affine: Tensor) -> Tensor:
-    return length(affine[..., :3, :3], -2)
+    return length(affine[..., :-1, :-1], -2)
 
 
 @scans.compiled
 def depth_inside(points_mm: Tensor, shape: Tensor, affine: Tensor) -> Tensor:
-    """How far (..., 3) points lie inside a scan of that `shape_vector`, in mm. Negative outside."""
+    """How far (..., D) points lie inside a scan of that `shape_vector`, in mm. Negative outside."""
     to_index = invert(affine)
     half = shape / 2
     from_middle = ops.abs(transform(to_index, points_mm) - centre_of(2 * half))
-    return ops.min((half - from_middle) / length(to_index[:3, :3]), -1)
+    return ops.min((half - from_middle) / length(to_index[:-1, :-1]), -1)
+
+
+def _quarter_turn(vectors: Tensor) -> Tensor:
+    return ops.concatenate([-vectors[..., 1:], vectors[..., :1]], -1)
 
 
 def _cross(left: Tensor, right: Tensor) -> Tensor:

@@ -48,11 +48,16 @@ def cube_rotations() -> np.ndarray:
 
 
 def nearest_rotation(matrices: Tensor) -> Tensor:
-    """The proper rotation nearest to each of (N, 3, 3) matrices.
+    """The proper rotation nearest to each of (N, 3, 3) or (N, 2, 2) matrices.
 
-    Its quaternion q is the leading eigenvector of Horn's matrix. Squaring that matrix repeatedly
-    converges to outer(q, q), for planar and mirrored point sets too.
+    In 3D, its quaternion q is the leading eigenvector of Horn's matrix. Squaring that matrix
+    repeatedly converges to outer(q, q), for planar and mirrored point sets too.
     """
+    if matrices.shape[-1] == 2:
+        cosine = matrices[:, 0, 0] + matrices[:, 1, 1] + 1e-12
+        sine = matrices[:, 1, 0] - matrices[:, 0, 1]
+        norm = ops.sqrt(ops.square(cosine) + ops.square(sine) + 1e-30)
+        return plane_rotation(cosine / norm, sine / norm)
     flat = ops.reshape(matrices, [-1, 9])
     flat = flat / (ops.sqrt(ops.sum(ops.square(flat), 1, keepdims=True)) + 1e-20)
     horn = ops.reshape(ops.matmul(flat, floats(QUATERNION_BASIS)), [-1, 4, 4]) + 2 * identity(4)
@@ -68,6 +73,11 @@ def nearest_rotation(matrices: Tensor) -> Tensor:
     return quaternion_rotation(quaternion)
 
 
+def plane_rotation(cosine: Tensor, sine: Tensor) -> Tensor:
+    """(N,) each -> (N, 2, 2)."""
+    return ops.reshape(ops.stack([cosine, -sine, sine, cosine], 1), [-1, 2, 2])
+
+
 @scans.compiled
 def quaternion_rotation(quaternions: Tensor) -> Tensor:
     """(N, 4) of any length, real part first -> (N, 3, 3)."""
@@ -80,9 +90,9 @@ def quaternion_rotation(quaternions: Tensor) -> Tensor:
 def fit_alignment(
     shape: Tensor, points: Tensor, weights: Tensor, guess: Tensor, stiffness: float
 ) -> Tensor:
-    """The affines (N, 4, 4) that map `shape` (K, 3) onto `points` (N, K, 3), with `weights` (N, K).
+    """The N affines that map `shape` (K, D) onto `points` (N, K, D), with `weights` (N, K).
 
-    `guess` (N, 3, 3) decides rotation and scale where the points cannot, as when there are two.
+    `guess` (N, D, D) decides rotation and scale where the points cannot, as when there are two.
     It weighs as much as points at a mean squared distance of `stiffness` from the centre.
     """
     weights = ops.expand_dims(weights + 1e-9, -1)
@@ -91,7 +101,7 @@ def fit_alignment(
     centre = ops.sum(weights * points, 1, keepdims=True)
     arms = shape - shape_centre
     products = ops.expand_dims(weights * (points - centre), -1) * ops.expand_dims(arms, -2)
-    covariance = ops.sum(products, 1) + guess * (stiffness / 3)
+    covariance = ops.sum(products, 1) + guess * (stiffness / shape.shape[-1])
     rotation = nearest_rotation(covariance)
     size = ops.sum(weights * ops.square(arms), (1, 2), keepdims=True) + stiffness
     scale = ops.sum(rotation * covariance, (1, 2), keepdims=True) / size

@@ -35,8 +35,8 @@ class Augmentation:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScanAugmentation(Augmentation):
-    """Adds the options that only `ScanLandmarker`'s crops have."""
+class SearchAugmentation(Augmentation):
+    """Adds the options for the crops of a model that searches in two stages."""
 
     #: The share of scans that are given thicker slices.
     thick_slices: float = 0.3

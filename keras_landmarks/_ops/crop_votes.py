@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from keras import ops
 
-from keras_landmarks._backend import Tensor, scans
+from keras_landmarks._backend import Tensor, primitives, scans
 from keras_landmarks._ops.tensors import sizes
 
 #: The fine network sees four views, each tilted about one of these axes and shifted by one voxel.
@@ -14,23 +14,34 @@ VIEW_DIRECTIONS = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]], "
 VIEW_TILT = 0.08
 
 
+# A label this far outside a crop teaches the network that the landmark is absent.
+ABSENT = 1e4
+
+Crops = dict[str, Tensor]
+
+
 class Estimate(NamedTuple):
-    points: Tensor  # (K, 3) mm
+    points: Tensor  # (K, D)
     scores: Tensor  # (K,)
-    spread: Tensor  # (K,) mm
+    spread: Tensor  # (K,)
     noise: Tensor | None = None  # (K,) around each point, relative to the specimen's intensity
 
 
 @scans.compiled
-def average_views(views: Tensor) -> Estimate:
-    """(V, K, 6) rows of point, score, spread and noise. Views weigh by their squared score."""
-    weights = ops.square(views[:, :, 3:4]) + 1e-6
+def average_views(views: Tensor, rank: int) -> Estimate:
+    """(V, K, D + 2) rows of point, score and spread, which the noise may follow.
+
+    Views weigh by their squared score.
+    """
+    weights = ops.square(views[:, :, rank : rank + 1]) + 1e-6
     weights /= ops.sum(weights, 0)
-    points = ops.sum(weights * views[:, :, :3], 0)
-    deviations = ops.concatenate([views[:, :, :3] - points, views[:, :, 4:5]], 2)
+    points = ops.sum(weights * views[:, :, :rank], 0)
+    deviations = ops.concatenate([views[:, :, :rank] - points, views[:, :, rank + 1 : rank + 2]], 2)
     spread = ops.sqrt(ops.sum(weights * ops.square(deviations), (0, 2)))
     means = ops.mean(views, 0)
-    return Estimate(points, means[:, 3], spread, means[:, 5])
+    return Estimate(
+        points, means[:, rank], spread, means[:, -1] if views.shape[2] > rank + 2 else None
+    )
 
 
 @scans.compiled
@@ -44,3 +55,9 @@ def own_votes(votes: dict[str, Tensor], landmarks: Tensor) -> dict[str, Tensor]:
         return ops.reshape(picked, [count, *grid, tensor.shape[-1] // total])
 
     return {key: pick(tensor) for key, tensor in votes.items()}
+
+
+def swapped_points(points: Tensor, partners: np.ndarray) -> Tensor:
+    """Each landmark's label in a mirror image: its partner's point, or NaN if it has none."""
+    unlabelled = ops.convert_to_tensor(np.full((1, points.shape[-1]), np.nan, "float32"))
+    return primitives.gather(ops.concatenate([unlabelled, points], 0), partners + 1)

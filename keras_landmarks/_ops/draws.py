@@ -6,7 +6,7 @@ from typing import Any
 from keras import ops
 
 from keras_landmarks._backend import Tensor, scans
-from keras_landmarks._ops.alignment import quaternion_rotation
+from keras_landmarks._ops.alignment import plane_rotation, quaternion_rotation
 
 
 class Draws:
@@ -42,8 +42,8 @@ class Draws:
         labelled = ops.all(ops.isfinite(points), -1)
         return self.choice(count, ops.cast(labelled, "float32") + 1e-9)
 
-    def direction(self, count: int) -> Tensor:
-        vectors = self.normal([count, 3])
+    def direction(self, count: int, rank: int = 3) -> Tensor:
+        vectors = self.normal([count, rank])
         squares = ops.sum(ops.square(vectors), 1, keepdims=True)
         return vectors * ops.rsqrt(ops.maximum(squares, 1e-12))
 
@@ -57,8 +57,7 @@ class Draws:
         """(count, rank, rank) rotations. At 180 degrees, all are equally likely."""
         if rank == 2:
             angle = self.uniform([count], -1, 1) * math.radians(max_degrees)
-            entries = [ops.cos(angle), -ops.sin(angle), ops.sin(angle), ops.cos(angle)]
-            return ops.reshape(ops.stack(entries, 1), [count, 2, 2])
+            return plane_rotation(ops.cos(angle), ops.sin(angle))
         if max_degrees >= 180:
             return quaternion_rotation(self.normal([count, 4]))
         # A uniform draw would give mostly angles near the limit. This keeps small ones common.

@@ -12,10 +12,11 @@ from keras_landmarks._ops.tensors import sizes
 FAR_OUTSIDE = 1e20
 
 
-def sample(image: Tensor, grids: Tensor, shape: list) -> Tensor:
+def sample(image: Tensor, grids: Tensor, shape: list, *, repeat_edge: bool = False) -> Tensor:
     """Interpolates (*S, C) linearly on N grids of `shape` -> (N, *shape, C), with zeros outside.
 
-    `grids` (N, D + 1, D + 1) maps a grid's index to the image's.
+    `grids` (N, D + 1, D + 1) maps a grid's index to the image's. With `repeat_edge`, the nearest
+    pixel stands in for those outside.
     """
     *grid, channels = sizes(image)
     margins = [[1, 2 + scans.spare_room(size)] for size in grid]
@@ -23,12 +24,13 @@ def sample(image: Tensor, grids: Tensor, shape: list) -> Tensor:
     rows = ops.reshape(image, [*grid[:-1], grid[-1] * channels])
     padded = ops.pad(rows, [*margins[:-1], [margin * channels for margin in margins[-1]]])
     extent = [size + sum(margin) for size, margin in zip(grid, margins, strict=True)]
-    return _interpolated(padded, extent, channels, grids, shape)
+    edges = scans.shape_vector(image) if repeat_edge else None
+    return _interpolated(padded, extent, channels, grids, shape, edges)
 
 
 @scans.compiled
 def _interpolated(
-    padded: Tensor, extent: list, channels: int, grids: Tensor, shape: list
+    padded: Tensor, extent: list, channels: int, grids: Tensor, shape: list, edges: Tensor | None
 ) -> Tensor:
     rank, count = len(shape), sizes(grids)[0]
     # Keep NaN out of the indices. Clipping the indices instead is slow, as LiteRT's integers are.
@@ -40,8 +42,9 @@ def _interpolated(
             steps = grids[:, axis, along : along + 1] * _float_range(size)
             position = ops.expand_dims(position, 2) + ops.expand_dims(steps, 1)
             position = ops.reshape(position, [count, -1])
-        last = ops.cast(extent[axis] - 2, "float32")
-        position = ops.minimum(ops.maximum(ops.reshape(position, [-1]), 0.0), last)
+        first = 0.0 if edges is None else 1.0
+        last = ops.cast(extent[axis] - 2, "float32") if edges is None else edges[axis]
+        position = ops.minimum(ops.maximum(ops.reshape(position, [-1]), first), last)
         cell = ops.floor(position)
         fractions.append(position - cell)
         start = start * extent[axis] + ops.cast(cell, "int32")

@@ -16,14 +16,11 @@ from keras_landmarks._geometry.tensor_affines import (
     transform,
 )
 from keras_landmarks._ops.alignment import fit_alignment
-from keras_landmarks._ops.augmentation import ScanAugmentation
+from keras_landmarks._ops.augmentation import SearchAugmentation
+from keras_landmarks._ops.crop_votes import ABSENT, Crops, swapped_points
 from keras_landmarks._ops.draws import Draws
 from keras_landmarks._ops.scans import Volume, compress
 
-Crops = dict[str, Tensor]
-
-# A label this far outside a crop teaches the network that the landmark is absent.
-ABSENT = 1e4
 # The share of crops that are replaced by pure noise.
 NOISE_CHANCE = 0.02
 
@@ -33,7 +30,7 @@ def coarse_crops(
     points_mm: Tensor,
     count: int,
     anatomy: Anatomy,
-    augmentation: ScanAugmentation,
+    augmentation: SearchAugmentation,
     draws: Draws,
 ) -> Crops:
     """{"coarse_crops" (N, S, S, S, 1), "coarse_points" (N, K, 3)}: whole specimens, tilted."""
@@ -55,8 +52,7 @@ def coarse_crops(
     centres += draws.normal([count, 3]) * (size * spacing / 12)
     grids = centred_grid(steps, centres, [size] * 3)
 
-    unlabelled = floats([[float("nan")] * 3])
-    swapped = primitives.gather(ops.concatenate([unlabelled, points_mm], 0), anatomy.partners + 1)
+    swapped = swapped_points(points_mm, anatomy.partners)
     points = transform(invert(grids), ops.where(mirrored > 0, swapped, points_mm))
     crops = volume.crops(grids, [size] * 3)
     crops *= _field_of_view(draws.uniform([count], -0.1, 1.2) * size, size, draws)
@@ -69,7 +65,7 @@ def fine_crops(
     points_mm: Tensor,
     count: int,
     anatomy: Anatomy,
-    augmentation: ScanAugmentation,
+    augmentation: SearchAugmentation,
     draws: Draws,
 ) -> Crops:
     """{"fine_crops", "fine_landmarks" (N,), "fine_points" (N, 1, 3)}: one landmark in each crop."""
@@ -106,7 +102,7 @@ def fine_crops(
 
 
 def with_thicker_slices(
-    volume: Volume, anatomy: Anatomy, augmentation: ScanAugmentation, draws: Draws
+    volume: Volume, anatomy: Anatomy, augmentation: SearchAugmentation, draws: Draws
 ) -> Volume:
     """Sometimes resamples the volume as a coarser scanner would give it, mainly along one axis."""
     thick = identity(3)[draws.choice(1, floats([1, 1, 1]))[0]] * draws.uniform([], 0.3, 1.2)
@@ -149,7 +145,7 @@ def _field_of_view(distances: Tensor, size: int, draws: Draws) -> Tensor:
 
 
 def _vary_intensity(
-    crops: Tensor, augmentation: ScanAugmentation, draws: Draws
+    crops: Tensor, augmentation: SearchAugmentation, draws: Draws
 ) -> tuple[Tensor, Tensor]:
     """Also replaces a few crops by noise, and returns a mask (N, 1, 1) of those."""
     each = [crops.shape[0], 1, 1, 1, 1]

@@ -7,7 +7,6 @@ import os
 import re
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from html import escape
 from pathlib import Path
 
@@ -15,10 +14,16 @@ from PIL import Image
 
 from keras_landmarks._files import write_text
 from keras_landmarks._progress import printable
-from keras_landmarks._tasks.findings import Gallery, Picture, Section, Table
+from keras_landmarks._tasks.findings import (
+    MAX_PICTURES,
+    Gallery,
+    Picture,
+    Section,
+    Table,
+    join_sections,
+)
 from keras_landmarks._tasks.task import Evaluation
 
-MAX_PICTURES = 24
 STYLE = """
 body { font: 15px/1.4 system-ui, sans-serif; color: #1d2430; background: white; max-width: 72em;
   margin: 2em auto; padding: 0 1em }
@@ -41,21 +46,6 @@ img { display: block; width: 100%; max-height: 32em; object-fit: contain; object
 """
 _WORD_START = re.compile(r"""(?<![^\s'"(`])\S""")
 _SEPARATOR = re.compile(f"[{re.escape(os.sep)}/](?=\\S)")
-
-
-def join_sections(sections: Iterable[Section]) -> list[Section]:
-    """Joins sections of one title, and keeps each gallery's highest-ranked pictures."""
-    joined: dict[str, Section] = {}
-    for section in sections:
-        earlier = joined.get(section.title)
-        if isinstance(section, Table):
-            rows = earlier.rows if isinstance(earlier, Table) else []
-            joined[section.title] = replace(section, rows=rows + section.rows)
-        else:
-            pictures = (earlier.pictures if isinstance(earlier, Gallery) else []) + section.pictures
-            pictures.sort(key=lambda picture: -picture.rank)
-            joined[section.title] = replace(section, pictures=pictures[:MAX_PICTURES])
-    return list(joined.values())
 
 
 def summary(evaluation: Evaluation) -> Table:

@@ -1,15 +1,18 @@
 """Findings, tables and pictures as plain data. `_reports` and `_cli` decide how they look."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._progress import printable
+from keras_landmarks._progress import caught_warnings, printable
+
+MAX_PICTURES = 24
 
 Row = list[str | int | float]
 
@@ -40,6 +43,15 @@ def collect_error(findings: list[Finding], path: Path) -> Iterator[None]:
         findings.append(Finding("error", path, str(error)))
 
 
+@contextmanager
+def collect_remarks(findings: list[Finding], path: Path) -> Iterator[None]:
+    """Turns a reader's warnings and its InputError into findings."""
+    with caught_warnings() as caught, collect_error(findings, path):
+        yield
+    messages = [str(item.message) for item in caught if item.category is UserWarning]
+    findings += [Finding("warning", path, message) for message in messages]
+
+
 @dataclass(frozen=True)
 class Table:
     title: str
@@ -51,6 +63,8 @@ class Table:
     bars: str | None = None
     #: The value that fills a bar, such as 100 for percentages. By default, the column's largest.
     full_bar: float | None = None
+    #: If set, only this many rows are kept when tables are joined: those with the longest bars.
+    most_rows: int | None = None
 
 
 @dataclass(frozen=True)
@@ -70,3 +84,28 @@ class Gallery:
 
 #: In a report, sections with one title are joined.
 Section = Table | Gallery
+
+
+@dataclass(frozen=True)
+class Facts:
+    """JSON values about one prediction, which are kept even if its files are edited."""
+
+    values: dict[str, Any]
+
+
+def join_sections(sections: Iterable[Section]) -> list[Section]:
+    """Joins sections of one title, and keeps each gallery's highest-ranked pictures."""
+    joined: dict[str, Section] = {}
+    for section in sections:
+        earlier = joined.get(section.title)
+        if isinstance(section, Table):
+            rows = earlier.rows if isinstance(earlier, Table) else []
+            rows = rows + section.rows
+            if section.most_rows:
+                rows.sort(key=itemgetter(section.header.index(str(section.bars))), reverse=True)
+            joined[section.title] = replace(section, rows=rows[: section.most_rows])
+        else:
+            pictures = (earlier.pictures if isinstance(earlier, Gallery) else []) + section.pictures
+            pictures.sort(key=lambda picture: -picture.rank)
+            joined[section.title] = replace(section, pictures=pictures[:MAX_PICTURES])
+    return list(joined.values())

@@ -14,7 +14,7 @@ FORMAT = 1
 MAY_BE_PATH = object()
 NameOrPath = Annotated[str | None, MAY_BE_PATH]
 #: The commands that read labels.
-LABEL_COMMANDS = ("check", "train", "evaluate")
+LABEL_COMMANDS = ("check", "train", "evaluate", "cross-validate")
 
 
 def flag(help_text: str, *commands: str, **limits: Any) -> Any:
@@ -72,6 +72,9 @@ class TrainingSettings(Settings):
     seed: int = Field(default=0, ge=0, lt=2**31)
     #: A model to fine-tune: a zoo name, a run folder or a `.keras` file.
     start: NameOrPath = None
+    #: `cross-validate` sets these. The run does not see the examples of its `fold`.
+    folds: int | None = Field(default=None, ge=2)
+    fold: PositiveInt | None = None
 
 
 class Recipe(Settings):

@@ -9,6 +9,7 @@ from keras_landmarks._tasks.landmarks.task import LandmarksTask
 from keras_landmarks._tasks.pixels.task import PixelTask
 from keras_landmarks._tasks.pose.task import PoseTask
 from keras_landmarks._tasks.task import Task
+from keras_landmarks.io.points_folder import holds_points
 
 TASKS: dict[str, Task] = {task.name: task for task in (LandmarksTask(), PixelTask(), PoseTask())}
 
@@ -32,6 +33,11 @@ def task_for_data(path: Path) -> Task:
     return tasks[0]
 
 
+def task_for_labels(path: Path) -> Task | None:
+    """Returns the task that can compare the labels at `path` with others, if it holds any."""
+    return TASKS[LandmarksTask.name] if holds_points(path) else None
+
+
 def task_for_model(predictor: Predictor) -> Task | None:
     """Returns the task in the model's metadata, or else the one whose `output_key` it outputs."""
     if task := _stated_task(predictor):
@@ -50,9 +56,9 @@ def possible_tasks(predictor: Predictor) -> list[Task]:
 
 def input_kind_for_model(predictor: Predictor) -> InputKind | None:
     """Returns the kind of input that the metadata names, or else one of the model's input rank."""
-    kinds = [kind for task in possible_tasks(predictor) for kind in task.inputs]
-    if _stated_task(predictor):
-        return next(kind for kind in kinds if kind.gives == predictor.metadata["input"])
+    if task := _stated_task(predictor):
+        return task.inputs.giving(predictor.metadata["input"])[0]
+    kinds = [task.inputs[0] for task in TASKS.values()]
     return next((kind for kind in kinds if kind.rank == predictor.image_rank), None)
 
 

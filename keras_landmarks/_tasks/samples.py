@@ -38,12 +38,14 @@ def file_samples(
     )
     data = reader.data_settings(path, flags)
     sources = reader.training_sources(data) if reader.recognises(path) else []
-    sources = sources or reader.inputs.find(path / "train" if (path / "train").is_dir() else path)
+    sources = [source for source in sources if reader.inputs.of(source).gives == kind.gives]
+    kinds = reader.inputs.giving(kind.gives)
+    sources = sources or kinds.find(path / "train" if (path / "train").is_dir() else path)
     if not sources:
-        raise InputError(f"{path} holds no {kind.gives}s.")
+        raise InputError(f"{path} holds no {kind.gives}{'es' if kind.gives == 'mesh' else 's'}.")
 
     def read(source: Path) -> Arrays:
-        arrays = reader.inputs.of(source).sample(predictor, image, source, data)
+        arrays = kinds.of(source).sample(predictor, image, source, data)
         return arrays | {image: own.fitted_sample(predictor, arrays[image])} if own else arrays
 
     return {source: partial(read, source) for source in sources}

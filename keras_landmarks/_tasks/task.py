@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
 import numpy as np
 
+from keras_landmarks._errors import InputError
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
 from keras_landmarks._tasks.examples import Split, TaskExample
-from keras_landmarks._tasks.findings import Finding, Section
+from keras_landmarks._tasks.findings import Facts, Finding, Row, Section
 from keras_landmarks._tasks.inputs.kind import InputKinds
 from keras_landmarks._tasks.recipe import DataSettings, Recipe, validated
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 from collections.abc import Iterator
 from typing import NamedTuple, SupportsFloat
 
+#: Models, each with the examples that it is scored on.
+Trials = Sequence[tuple[Predictor, Sequence[Any]]]
 #: For each input: the export's outputs, and Keras's.
 Pairs = list[tuple[Arrays, Arrays]]
 # A quantised export is broken if it loses more than this share of the results,
@@ -71,6 +74,8 @@ class Evaluation:
     sections: list[Section] = field(default_factory=list)
     #: The metrics that head the report, each with its meaning.
     meanings: dict[str, str] = field(default_factory=dict)
+    #: CSV files to write beside the report, by name. Each starts with its header.
+    tables: dict[str, list[Row]] = field(default_factory=dict)
 
 
 @dataclass
@@ -106,8 +111,8 @@ class Task(ABC, Generic[TaskExample]):
     #: This ends the sentence "Expected ..." when no task recognises a folder.
     expected_data: ClassVar[str]
     most_held_back: ClassVar[int | None] = None
-    #: Whether the task's uint8 models letterbox their input, so that large images cost little.
-    letterboxes: ClassVar[bool] = False
+    #: Whether the task's uint8 models shrink their input, so that large images cost little.
+    letterboxes: bool = False
     #: Default values for the inputs that a model may have besides its image.
     default_inputs: ClassVar[dict[str, float]] = {}
     comparison: ClassVar[Comparison] = Comparison()
@@ -147,8 +152,19 @@ class Task(ABC, Generic[TaskExample]):
         """Builds the model and its batches. The weights come from `start`, if there is one."""
 
     @abstractmethod
+    def score(self, trials: Trials, data: Any) -> Evaluation:
+        """Scores all the examples together, each as its own model predicts it."""
+
     def evaluate(self, predictor: Predictor, examples: list[TaskExample], data: Any) -> Evaluation:
-        """Scores the model on all of `examples`."""
+        return self.score([(predictor, examples)], data)
+
+    def compare_labels(self, folder: Path, data: Any) -> Evaluation:
+        """Scores a second set of labels as if a model had predicted them."""
+        raise InputError(f"{folder} is not a model, and the {self.name} task compares no labels.")
+
+    def for_model(self, predictor: Predictor) -> Task:
+        """The task with only the kind of input that this model takes."""
+        return self
 
     def find_inputs(self, path: Path) -> list[Path]:
         """Lists the sources to predict on, in a file or folder that the user named."""
@@ -159,7 +175,9 @@ class Task(ABC, Generic[TaskExample]):
         """The names of the files that `predict` writes for one source."""
 
     @abstractmethod
-    def predict(self, predictor: Predictor, source: Path, folder: Path, data: Any) -> list[Section]:
+    def predict(
+        self, predictor: Predictor, source: Path, folder: Path, data: Any
+    ) -> Sequence[Section | Facts]:
         """Writes the result files into the empty `folder`, and returns sections for the report."""
 
     def summarise(self, results: Mapping[Path, list[Path]], folder: Path) -> None:

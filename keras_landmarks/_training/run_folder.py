@@ -23,10 +23,10 @@ class RunFolder:
         self.report = path / "report.html"
         self.checkpoint = path / "checkpoint.npz"
 
-    def refuse_unless_empty(self) -> None:
+    def refuse_unless_empty(self, *, resumable: bool = True) -> None:
         inside = self.path.iterdir() if self.path.is_dir() else []
         if self.path.is_file() or any(not p.name.startswith(SCRATCH_PREFIX) for p in inside):
-            unfinished = self.recipe.exists() and not self.metrics.exists()
+            unfinished = resumable and self.recipe.exists() and not self.metrics.exists()
             advice = ", or go on with --resume" if unfinished else ""
             raise InputError(f"{self.path} already exists. Choose another --output{advice}.")
 

@@ -47,7 +47,7 @@ def demo(output: str | Path | None, minutes: float | None, settings: Mapping[str
     data = task.data_settings(unseen, {})
     evaluation = task.evaluate(predictor, task.evaluation_examples(data, predictor), data)
     write_evaluation(RunFolder(run.path / "unseen"), "The demo on unseen phantoms", evaluation)
-    gallery = next(section for section in evaluation.sections if isinstance(section, Gallery))
+    gallery = [section for section in evaluation.sections if isinstance(section, Gallery)][-1]
     write_sheet(run.path / "slices.png", gallery.title, gallery.pictures)
     error = evaluation.metrics["mean_error_mm"]
     note(f"Mean error on {len(UNSEEN_SEEDS)} unseen phantoms: {error:.2f} voxels (of 1 mm).")

@@ -64,6 +64,15 @@ def model_path(model: str | Path) -> Path:
     raise InputError(f"{path} {cause}, and is none of the zoo's {', '.join(zoo_folders())}.")
 
 
+def model_name(model: Model) -> str:
+    """For the title of a report. A run's model is called after its folder."""
+    if not isinstance(model, str | Path):
+        return model.name
+    path = Path(model).absolute()
+    is_in_run = path == RunFolder(path.parent).model
+    return (path.parent if is_in_run else path).resolve().name
+
+
 def _load_keras_file(path: Path) -> keras.Model:
     import_keras()
     from keras_landmarks._runtimes.keras_file import REBUILD, SAVE_AS_HDF5, is_hdf5, open_keras_file

@@ -17,14 +17,13 @@ from keras_landmarks._files import (
 )
 from keras_landmarks._progress import Remarks, note, track
 from keras_landmarks._reports.page import (
-    join_sections,
     remarks_table,
     without_folders,
     write_report,
 )
-from keras_landmarks._tasks.findings import Section
+from keras_landmarks._tasks.findings import Facts, Section, join_sections
 from keras_landmarks._workflows.ledger import Ledger, digest, options_text
-from keras_landmarks._workflows.load import Model, model_path
+from keras_landmarks._workflows.load import Model, model_name, model_path
 from keras_landmarks._workflows.predictors import open_predictor
 
 
@@ -61,6 +60,7 @@ class _Job:
         with self.remarks.gathered():
             self.task, self.predictor = open_predictor(model)
         self.identity, self.folder = _identity(model), folder
+        self.model_name = model_name(model)
         self.data = self.task.data_settings(folder, options)
         self.options = options_text(self.data.model_dump(exclude={"path"}, exclude_defaults=True))
         self.ledger = Ledger(folder)
@@ -136,13 +136,17 @@ class _Job:
             return results
         with scratch_in(self.folder) as scratch:
             with self.remarks.gathered(source) as of_reading:
-                sections = self.task.predict(self.predictor, source, scratch, self.data)
+                given = self.task.predict(self.predictor, source, scratch, self.data)
+            sections = [x for x in given if not isinstance(x, Facts)]
+            facts = {k: v for x in given if isinstance(x, Facts) for k, v in x.values.items()}
             remarks = list(dict.fromkeys(map(without_folders, of_finding + of_reading)))
             for result in missing:
                 refuse_existing(result)
                 # Recording first means that a kill at worst leaves an entry whose file is made
                 # later.
-                self.ledger.record(result.name, source=source.name, remarks=remarks, **origin)
+                self.ledger.record(
+                    result.name, source=source.name, remarks=remarks, **origin, **facts
+                )
                 move_to_new(scratch / result.name, result)
         self.sections = join_sections([*self.sections, *sections])
         self.made += 1
@@ -186,7 +190,7 @@ class _Job:
 
     def _report(self, stored_remarks: list[str]) -> Path:
         report = free_path(self.folder / "report.html")
-        title = f"Predictions in {self.folder.resolve().name}"
+        title = f"Predictions of {self.model_name} in {self.folder.resolve().name}"
         if self.skipped:
             title += f", with only the warnings of the {self.skipped} made earlier"
         errors = [f"error: {fault}" for fault in self.faults]

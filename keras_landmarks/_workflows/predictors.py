@@ -33,4 +33,4 @@ def open_predictor(model: Model) -> tuple[Task, Predictor]:
             "gets those in the files, such as 0 to 255.",
             stacklevel=3,
         )
-    return task, predictor
+    return task.for_model(predictor), predictor

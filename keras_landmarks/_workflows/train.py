@@ -51,9 +51,7 @@ def train(
         data_options: Keys of the recipe's `[data]` table, such as `points` or `masks`.
     """
     started = time.monotonic()
-    if minutes is not None and not 0 < minutes < float("inf"):
-        raise InputError(f"--minutes must be a positive number. Received: {minutes}")
-    settings = {**(settings or {}), **{f"data.{key}": value for key, value in data_options.items()}}
+    settings = command_settings(settings, minutes, data_options)
     if start is not None:
         is_local = is_local_model(Path(start))
         settings["training.start"] = str(Path(start).resolve() if is_local else start)
@@ -63,8 +61,6 @@ def train(
             raise InputError("The demo runs on one machine. Unset TF_CONFIG, or name the data.")
         return demo(output, minutes, settings)
 
-    if minutes is not None:
-        settings["training.minutes"] = minutes
     if resume and output is None:
         raise InputError("--resume needs the run folder as --output.")
     run = RunFolder(Path(output or free_path(Path("runs") / Path(source or "").resolve().stem)))
@@ -77,7 +73,7 @@ def train(
 
     def decide() -> tuple[bool, dict[str, Any]] | None:
         """Returns whether the run is resumed, and its recipe, or None if it is finished."""
-        if resume and run.metrics.exists() and _has_its_model(run):
+        if resume and run.metrics.exists() and has_its_model(run):
             return None
         if resume and run.recipe.exists():
             return True, recipe_content(read_recipe(run.recipe, settings))
@@ -99,7 +95,17 @@ def train(
     return run.path
 
 
-def _has_its_model(run: RunFolder) -> bool:
+def command_settings(
+    settings: Mapping[str, Any] | None, minutes: float | None, data_options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Joins the recipe values that a command was given, by "table.key"."""
+    if minutes is not None and not 0 < minutes < float("inf"):
+        raise InputError(f"--minutes must be a positive number. Received: {minutes}")
+    timed = {} if minutes is None else {"training.minutes": minutes}
+    return {**(settings or {}), **{f"data.{key}": x for key, x in data_options.items()}, **timed}
+
+
+def has_its_model(run: RunFolder) -> bool:
     """Returns False if a finished run must be reopened to remake its model from the checkpoint."""
     if is_whole(run.model):
         return True

@@ -29,6 +29,7 @@ from keras_landmarks._training.schedule import CLOSING_VALIDATIONS, VALIDATION_S
 from keras_landmarks._training.team import Team
 from keras_landmarks._workflows.check import findings_of
 from keras_landmarks._workflows.evaluate import write_evaluation
+from keras_landmarks._workflows.folds import outside_fold
 from keras_landmarks._workflows.load import load, model_path
 from keras_landmarks._workflows.splitting import split_examples, stored_split
 from keras_landmarks._workflows.trained_on import fingerprints, trained_on
@@ -106,7 +107,9 @@ def _plan(recipe: Recipe, run: RunFolder) -> tuple[TrainingPlan, Split]:
     origin = _origin(recipe.training.start, run)
     start = load(origin) if origin else None
     start_metadata: Any = getattr(start, "metadata", {})
-    examples = task.training_examples(recipe.data, start_metadata)
+    examples = outside_fold(
+        task, task.training_examples(recipe.data, start_metadata), recipe.training
+    )
     split = split_examples(examples, recipe.training, task.most_held_back)
     if run.checkpoint.exists() and len({x.source for x in examples}) < len(examples):
         split = stored_split(examples, read_position(run.checkpoint).split) or split

@@ -1,7 +1,9 @@
 """Reads and writes files, with scans and points in LPS. Imports neither Keras nor TensorFlow."""
 
 from keras_landmarks.io.images.read import read_rgb
+from keras_landmarks.io.meshes.read import Mesh, read_mesh
 from keras_landmarks.io.points.read_write import read_landmarks, write_landmarks
+from keras_landmarks.io.points.tps import TpsRecord, read_tps, write_tps
 from keras_landmarks.io.poses.coco import read_coco
 from keras_landmarks.io.poses.labels import PoseImage, PoseLabels, Skeleton
 from keras_landmarks.io.poses.yolo import read_yolo_pose
@@ -10,17 +12,22 @@ from keras_landmarks.io.spatial_types import Landmarks, Scan, ScanHeader
 
 __all__ = [
     "Landmarks",
+    "Mesh",
     "PoseImage",
     "PoseLabels",
     "Scan",
     "ScanHeader",
     "Skeleton",
+    "TpsRecord",
     "read_coco",
     "read_landmarks",
+    "read_mesh",
     "read_rgb",
     "read_scan",
     "read_scan_header",
+    "read_tps",
     "read_yolo_pose",
     "write_landmarks",
     "write_scan",
+    "write_tps",
 ]

@@ -17,8 +17,13 @@ MAX_IMAGE_VALUES = 2**31
 
 #: For one points file, or the YOLO label file of one image.
 MAX_POINTS_BYTES = 16_000_000
+#: In one TPS record, or one of its curves.
+MAX_TPS_POINTS = 100_000
 #: One kilometre. A larger coordinate can only be a damaged number.
 MAX_COORDINATE_MM = 1_000_000
+
+#: A surface scan has up to five million triangles. A text file takes up to 250 bytes for each.
+MAX_TRIANGLES, MAX_MESH_BYTES = 20_000_000, 2_000_000_000
 
 #: For the labels of a whole split. COCO's largest keypoint file has 240 MB.
 MAX_LABEL_BYTES = 1_000_000_000

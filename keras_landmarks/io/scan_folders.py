@@ -55,7 +55,7 @@ def find_scans(path: Path) -> list[Path]:
 
 
 def _scans_in(folder: Path) -> list[Path]:
-    children = _visible(folder)
+    children = visible(folder)
     scans = [child for child in children if not child.is_dir() and _is_volume(child)]
     for child in filter(Path.is_dir, children):
         if _is_bids(child) and (inside := _volumes_below(child)):
@@ -86,7 +86,7 @@ def _is_bids(folder: Path) -> bool:
 def _volumes_below(folder: Path, depth: int = 4) -> list[Path]:
     """The scans in a BIDS folder. One that holds slices is a scan itself."""
     volumes = []
-    for child in [] if slices_folder(folder) == folder or not depth else _visible(folder):
+    for child in [] if slices_folder(folder) == folder or not depth else visible(folder):
         if not child.is_dir():
             volumes += [child] if _is_volume(child) else []
         elif _is_bids(child):
@@ -119,13 +119,13 @@ def holds_scans(path: Path) -> bool:
     ]
     paired = (file for files in pair_by_stem(stacks, find_points(path)).values() for file in files)
     # Their points may lie elsewhere, but then no annotations of 2D images lie beside them.
-    annotated = any(suffix_among(child, (".json", ".yaml", ".yml")) for child in _visible(path))
+    annotated = any(suffix_among(child, (".json", ".yaml", ".yml")) for child in visible(path))
     return bool(stacks) and not (annotated and all(map(why_not_points, paired)))
 
 
 def _is_surely_scan(path: Path) -> bool:
     if path.is_dir():
-        return any(map(is_dicom, _visible(slices_folder(path) or path)))
+        return any(map(is_dicom, visible(slices_folder(path) or path)))
     return not suffix_among(path, TIFF_SUFFIXES) or is_tiff_stack(path, doubtful_too=False)
 
 
@@ -148,7 +148,7 @@ def find_points(folder: Path) -> list[Path]:
     """The files in `folder` that are named like points files. `why_not_points` looks inside."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder.")
-    named = [path for path in _visible(folder) if suffix_among(path, POINTS_SUFFIXES)]
+    named = [path for path in visible(folder) if suffix_among(path, POINTS_SUFFIXES)]
     return [path for path in named if not path.is_dir()]
 
 
@@ -170,7 +170,7 @@ def pair_by_stem(
     scans: Iterable[Path], points_files: Iterable[Path], stem: Callable[[Path], str] = scan_stem
 ) -> dict[Path, list[Path]]:
     """Each scan's points files: those of the same stem, in any letter case if none is exact."""
-    forms: list[Callable[[str], str]] = [str, _folded, lambda s: _VERSE_ENDING.sub("", _folded(s))]
+    forms: list[Callable[[str], str]] = [str, folded, lambda s: _VERSE_ENDING.sub("", folded(s))]
     pairs: dict[Path, list[Path]] = {scan: [] for scan in scans}
     unpaired = list(points_files)
     for form in forms:
@@ -186,12 +186,12 @@ def pair_by_stem(
     return pairs
 
 
-def _folded(stem: str) -> str:
+def folded(stem: str) -> str:
     # macOS stores an accent as a character of its own.
     return unicodedata.normalize("NFC", stem).casefold()
 
 
-def _visible(folder: Path) -> list[Path]:
+def visible(folder: Path) -> list[Path]:
     """Leaves out hidden files, and the lock files of Office."""
     with system_errors_named(folder):
         return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))

@@ -1,7 +1,8 @@
 """End-to-end models and backbones. Importing this registers every class for `load_model`."""
 
 from keras_landmarks import layers, losses, metrics  # noqa: F401
-from keras_landmarks._geometry.anatomy import Anatomy
+from keras_landmarks._geometry.anatomy import Anatomy, ImageAnatomy
+from keras_landmarks.models.image_landmarker import ImageLandmarker
 from keras_landmarks.models.pose_detector import PoseDetector
 from keras_landmarks.models.resnet import resnet
 from keras_landmarks.models.scan_landmarker import ScanLandmarker
@@ -12,6 +13,8 @@ from keras_landmarks.models.vote_landmarker import VoteLandmarker
 
 __all__ = [
     "Anatomy",
+    "ImageAnatomy",
+    "ImageLandmarker",
     "PoseDetector",
     "ScanLandmarker",
     "SlidingWindow",

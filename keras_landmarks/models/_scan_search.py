@@ -3,8 +3,6 @@
 An alignment is the affine (4, 4) that lays the mean shape on the specimen, in millimetres.
 """
 
-import dataclasses
-import itertools
 from typing import Any, NamedTuple
 
 import keras
@@ -39,9 +37,7 @@ from keras_landmarks._ops.crop_votes import (
 )
 from keras_landmarks._ops.scans import Volume, compress, noise_level, shows_nothing, working_volumes
 from keras_landmarks._ops.tensors import sizes
-from keras_landmarks.layers._base import Float32Layer
-from keras_landmarks.models._config import saved_arguments
-from keras_landmarks.models.vote_landmarker import VoteLandmarker
+from keras_landmarks.models._shape_search import MIN_SCORE, TRUSTED_SCORE, ShapeSearch
 
 ORIGIN = (0, 0, 0)
 #: The budget of fine crops for comparing candidate alignments. Few landmarks fit a wrong alignment
@@ -53,17 +49,8 @@ GRID_BLOCK = 8
 #: A scan's extent in blocks is rounded up, unless that adds over this much of a block. The value
 #: is irregular so that no common scan size lies on the boundary, where float noise would decide.
 GRID_ROUNDING = 0.787
-#: A point of at least this score is trusted fully. Below it, it is pulled towards the mean shape.
-TRUSTED_SCORE = 0.3
-#: The least score of a found point, after weighting by its agreement with the mean shape.
-MIN_SCORE = 0.05
 #: The least mean score, over the landmarks in view, at which the specimen counts as present.
 MIN_SPECIMEN_SCORE = 0.2
-#: A constant, the point's own uncertainty, and its scan's mean spread and mean noise.
-NUM_ERROR_FEATURES = 4
-#: The loop over scans returns one tensor, in which each output takes this many columns.
-COLUMNS = {"points": 3, "points_mm": 3, "scores": 1, "spread": 1, "found": 1}
-COLUMNS["error_features"] = NUM_ERROR_FEATURES
 
 
 class ShapeFit(NamedTuple):
@@ -81,62 +68,23 @@ class WorkingScan(NamedTuple):
     affine: Tensor
 
 
-class ScanSearch(Float32Layer):
-    def __init__(
-        self, coarse: VoteLandmarker, fine: VoteLandmarker, anatomy: Anatomy, **kwargs: Any
-    ) -> None:
-        super().__init__(**kwargs)
-        self.coarse = coarse
-        self.fine = fine
-        self.anatomy = anatomy
-        shape = (NUM_ERROR_FEATURES,)
-        self.calibration = self.add_weight(shape, "zeros", trainable=False, name="calibration")
-        self.calibration.assign([0.0, 1.0, 0.0, 0.0])
-        # The voxel spacing decides the sizes of the working volumes, which XLA cannot compile.
-        self.supports_jit = False
-        self.built = True
+class ScanSearch(ShapeSearch):
+    anatomy_type, point_keys, radius_key = Anatomy, ("points", "points_mm"), "radius_mm"
 
     def call(self, images: Tensor, affine: Tensor) -> dict[str, Tensor]:
-        outputs = self.uncalibrated(images, affine)
-        outputs["radius_mm"] = ops.sum(outputs.pop("error_features") * floats(self.calibration), 2)
-        return outputs
+        return self._with_radius(self.uncalibrated(images, affine))
 
     def uncalibrated(self, images: Tensor, affine: Tensor) -> dict[str, Tensor]:
-        """The outputs, with "error_features" (B, K, NUM_ERROR_FEATURES) in place of "radius_mm"."""
+        """The outputs, with "error_features" in place of "radius_mm"."""
 
-        def one_scan(index: Tensor) -> Tensor:
-            found = self._search(
-                Volume(ops.squeeze(primitives.gather(images, index), 3), affine[index])
-            )
-            return ops.concatenate(
-                [ops.reshape(found[key], [-1, COLUMNS[key]]) for key in COLUMNS], 1
-            )
+        def one_scan(index: Tensor) -> dict[str, Tensor]:
+            values = ops.squeeze(primitives.gather(images, index), 3)
+            return self._search(Volume(values, affine[index]))
 
-        shape = [len(self.anatomy.names), sum(COLUMNS.values())]
-        rows = scans.map_rows(one_scan, sizes(images)[0], shape)
-        ends = itertools.accumulate(COLUMNS.values())
-        outputs = {
-            key: rows[:, :, end - width : end] if width > 1 else rows[:, :, end - 1]
-            for (key, width), end in zip(COLUMNS.items(), ends, strict=True)
-        }
-        return outputs | {"found": outputs["found"] > 0}
+        return self._search_each(one_scan, sizes(images)[0])
 
     def compute_output_spec(self, images: Any, affine: Any) -> dict[str, keras.KerasTensor]:
-        each = (images.shape[0], len(self.anatomy.names))
-        specs = {key: keras.KerasTensor((*each, 3)) for key in ("points", "points_mm")}
-        specs |= {key: keras.KerasTensor(each) for key in ("scores", "spread", "radius_mm")}
-        return specs | {"found": keras.KerasTensor(each, "bool")}
-
-    def get_config(self) -> dict[str, Any]:
-        stages = {"coarse": self.coarse, "fine": self.fine}
-        config = {key: keras.saving.serialize_keras_object(x) for key, x in stages.items()}
-        return {"name": self.name, **config, "anatomy": dataclasses.asdict(self.anatomy)}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "ScanSearch":
-        arguments = saved_arguments(config)
-        arguments["anatomy"] = Anatomy(**config["anatomy"])
-        return cls(**arguments)
+        return self._output_specs(images.shape[0])
 
     def _search(self, raw: Volume) -> dict[str, Tensor]:
         anatomy, shape = self.anatomy, scans.shape_vector(raw.values)
@@ -159,12 +107,16 @@ class ScanSearch(Float32Layer):
         is_present = (specimen_score >= MIN_SPECIMEN_SCORE) & ~shows_nothing(scan.coarse.values)
         found = is_present & (in_view > 0.5) & (fit.weights >= MIN_SCORE)
         voxel_mm = ops.exp(ops.sum(ops.log(voxel_spacing(affine))) / 3)
+        # A point from the mean shape is less certain, by half a standard deviation of the fit.
+        uncertainty = final.spread + (1 - fit.trust) * anatomy.tolerance_mm / 6
+        aligned = transform(invert(fit.alignment), fit.points)
+        features = self._error_features(uncertainty, [final.spread, final.noise], in_view, aligned)
         return {
             "points": transform(invert(affine), fit.points),
             "points_mm": fit.points + middle,
             "scores": final.scores * in_view,
             "spread": final.spread / voxel_mm,
-            "error_features": self._error_features(final, fit.trust, in_view),
+            "error_features": features,
             "found": ops.cast(found, "float32"),
         }
 
@@ -230,14 +182,6 @@ class ScanSearch(Float32Layer):
         depth = depth_inside(points, scan.shape, scan.affine) / self.anatomy.coarse_spacing_mm
         return ops.minimum(ops.maximum(1 + depth, 0.0), 1.0)
 
-    def _error_features(self, final: Estimate, trust: Tensor, in_view: Tensor) -> Tensor:
-        # A point from the mean shape is less certain, by half a standard deviation of the fit.
-        uncertainty = final.spread + (1 - trust) * self.anatomy.tolerance_mm / 6
-        shares = (in_view + 1e-6) / ops.sum(in_view + 1e-6)
-        scan_means = [ops.sum(shares * values) for values in (final.spread, final.noise)]
-        ones = ops.ones_like(uncertainty)
-        return ops.stack([ones, uncertainty, *(ones * mean for mean in scan_means)], 1)
-
     def _align(self, points: Tensor, weights: Tensor, guess: Tensor) -> tuple[Tensor, ...]:
         shape, tolerance = floats(self.anatomy.shape), self.anatomy.tolerance_mm
         return fit_alignment_robustly(shape, points, weights, guess, tolerance)
@@ -279,4 +223,4 @@ class ScanSearch(Float32Layer):
             spread = found["spread"] * length(axes[0])
             return ops.concatenate([points, found["scores"], spread, noise_level(crops)], 1)
 
-        return average_views(scans.map_rows(vote, views, [count, 6]))
+        return average_views(scans.map_rows(vote, views, [count, 6]), 3)

@@ -17,6 +17,7 @@ from tests.backends import gradients, to_numpy
 from tests.layer_check import name_outputs
 
 STORED = Path(__file__).parents[1] / "frozen" / "format_1"
+PHOTOGRAPHS = STORED.with_name("format_2") / "runs" / "photographs"
 REAL_DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 
 
@@ -136,6 +137,10 @@ CASES = {
     "ScanLandmarker": (
         partial(stored_inputs, STORED / "runs" / "landmarks"),
         partial(outputs_of, STORED / "runs" / "landmarks" / "run"),
+    ),
+    "ImageLandmarker": (
+        partial(stored_inputs, PHOTOGRAPHS),
+        partial(outputs_of, PHOTOGRAPHS / "run"),
     ),
     "VoteLoss": (labelled_votes, vote_loss),
     "metrics": (labelled_votes, distances),

@@ -5,7 +5,7 @@ from keras_landmarks._geometry.affines import compose, index_to_mm
 from keras_landmarks._geometry.anatomy import Anatomy
 from keras_landmarks._geometry.tensor_affines import floats
 from keras_landmarks._ops import scan_crops
-from keras_landmarks._ops.augmentation import ScanAugmentation
+from keras_landmarks._ops.augmentation import SearchAugmentation
 from keras_landmarks._ops.draws import Draws
 from keras_landmarks._ops.scan_crops import coarse_crops, fine_crops
 from keras_landmarks._ops.scans import Volume
@@ -20,7 +20,7 @@ ANATOMY = Anatomy(
     fine_spacing_mm=0.5,
     mirror=[1, 0, 2, 3],
 )
-PLAIN = ScanAugmentation(intensity=0, noise=0, fine_decoys=0)
+PLAIN = SearchAugmentation(intensity=0, noise=0, fine_decoys=0)
 
 
 def specimen():

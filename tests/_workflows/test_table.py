@@ -79,7 +79,7 @@ def test_a_table_that_appears_meanwhile_is_kept(folder, output, monkeypatch):
     (folder / "C.csv").unlink()
     # The folder's other table gets its note while the points are read.
     monkeypatch.setattr(
-        "keras_landmarks._workflows.table.note", lambda _: (folder / output).write_text("theirs")
+        "keras_landmarks.io.points_folder.note", lambda _: (folder / output).write_text("theirs")
     )
     with pytest.raises(InputError, match="already exists"):
         table(folder, folder / output)

@@ -109,9 +109,11 @@ class BrightnessTask(Task):
             loss="mse",
         )
 
-    def evaluate(self, predictor, examples, data):
-        scores = mean_error(partial(measured, predictor), examples)
-        return Evaluation(scores | {"images": len(examples)})
+    def score(self, trials, data):
+        errors = [mean_error(partial(measured, model), own)["error"] for model, own in trials]
+        counts = [len(own) for _, own in trials]
+        error = float(np.average(errors, weights=counts))
+        return Evaluation({"error": error, "images": sum(counts)})
 
     def result_names(self, stem):
         return [f"{stem}.lux"]

@@ -21,6 +21,7 @@ from keras_landmarks._runtimes.keras_model import KerasRuntime  # noqa: E402
 from keras_landmarks._tasks.landmarks.locating import model_inputs  # noqa: E402
 from keras_landmarks._tasks.registry import TASKS  # noqa: E402
 from keras_landmarks.io import read_rgb, read_scan  # noqa: E402
+from tests.drawn_specimens import draw_specimen, write_specimens  # noqa: E402
 from tests.frozen.small_models import SMALL_MODELS  # noqa: E402
 from tests.layer_check import assert_same  # noqa: E402
 from tests.tiny_runs import write_task  # noqa: E402
@@ -36,6 +37,12 @@ LANDMARKS_SETTINGS = {
     **{f"{stage}.blocks": [0, 1] for stage in ("coarse", "fine")},
     "coarse.crop_size": 24,
 }
+PHOTOGRAPHS_RECIPE = """task = "landmarks"
+data.path = "photographs"
+training = { steps = 1500, batch_size = 12, coarse_batch_size = 8, held_back = 0.25 }
+coarse = { across = 32, crop_size = 40, radius = 7.0, widths = [12, 24, 32], blocks = [0, 0, 1] }
+fine = { across = 80, crop_size = 20, radius = 6.0, widths = [12, 24], blocks = [0, 1] }
+"""
 MAY_BE_ZERO = ("classes", "scores", "found")
 
 
@@ -87,8 +94,19 @@ def add_run(task, folder):
         keras_landmarks.export(model, "model.tflite", format="tflite")
 
 
+def add_photographs(name, folder):
+    """Like `add_run`, for the landmarks task's other model."""
+    os.chdir(folder)
+    write_specimens(Path(name), range(16), size=(72, 96))
+    Path(f"{name}.toml").write_text(PHOTOGRAPHS_RECIPE)
+    keras_landmarks.train(f"{name}.toml", "run")
+    keras_landmarks.predict("run", f"{name}/fish0.png", "results")
+    image, _ = draw_specimen(100, degrees=70, mirrored=True)
+    write_expected(keras_landmarks.load("run"), {"images": image[None]}, "expected.npz")
+
+
 def add_checkpoint(task, folder):
-    """Only the checkpoint has a second format. It is of the stored run, one step further."""
+    """A checkpoint of format 2, of the stored run, one step further."""
     with tempfile.TemporaryDirectory() as temporary:
         run = shutil.copytree(FOLDER / "runs" / task, Path(temporary) / task) / "run"
         (run / "metrics.json").unlink()
@@ -100,6 +118,7 @@ def main():
     jobs = [(FOLDER / "models" / name, add_model) for name in SMALL_MODELS]
     jobs += [(FOLDER / "runs" / task, add_run) for task in TASKS]
     jobs += [(FOLDER.with_name("format_2") / "checkpoints" / "pixels", add_checkpoint)]
+    jobs += [(FOLDER.with_name("format_2") / "runs" / "photographs", add_photographs)]
     for folder, add in jobs:
         if folder.exists():
             continue

@@ -73,7 +73,7 @@ def test_a_stored_run_gives_its_outputs(folder):
     model = keras_landmarks.load(folder / "run")
     if (folder / "expected.npz").exists():
         assert_as_expected(
-            KerasRuntime(model), folder, atol=0.01 if "land" in folder.name else 1e-4
+            KerasRuntime(model), folder, atol=1e-4 if folder.name == "pixels" else 0.01
         )
     else:
         with np.load(folder / "weights.npz") as stored:

@@ -46,8 +46,8 @@ def write_saved_model(
     if for_serving and lacks_units(metadata, described(specs)):
         note(f"The model takes floats, and needs a range to take image files too. {HOW_TO_STATE}")
     elif for_serving:
-        task = task_for_model(KerasRuntime(model, specs))
-        letterboxes = bool(task and task.letterboxes)
+        task = task_for_model(runtime := KerasRuntime(model, specs))
+        letterboxes = bool(task and task.for_model(runtime).letterboxes)
         if from_bytes := bytes_signature(module.serve, metadata, letterboxes=letterboxes):
             signatures[BYTES_SIGNATURE] = from_bytes
     path.mkdir(parents=True, exist_ok=True)

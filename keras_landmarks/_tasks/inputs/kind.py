@@ -52,6 +52,9 @@ class InputKinds(list[Kind]):
     def of(self, source: Path) -> Kind:
         return next((kind for kind in self[1:] if kind.reads(source)), self[0])
 
+    def giving(self, gives: str) -> "InputKinds[Kind]":
+        return InputKinds(kind for kind in self if kind.gives == gives)
+
     def find(self, path: Path) -> list[Path]:
         return list(dict.fromkeys(source for kind in self for source in kind.find(path)))
 

@@ -2,16 +2,20 @@
 
 import re
 from abc import abstractmethod
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import PositiveFloat, field_validator
+from pydantic import BeforeValidator, PositiveFloat, field_validator
 
+from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import axis_directions
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
 from keras_landmarks._tasks.inputs.kind import InputKind, InputKinds
 from keras_landmarks._tasks.recipe import LABEL_COMMANDS, DataSettings, flag
+from keras_landmarks.io.meshes.read import MESH_SUFFIXES, read_mesh
+from keras_landmarks.io.meshes.surface import Surface
 from keras_landmarks.io.scan_folders import find_scans, holds_scans, scan_stem
 from keras_landmarks.io.scans.placement import ORIENTATION_FORM, reorientation_to
 from keras_landmarks.io.scans.read_write import load_scan, open_scan, scan_files
@@ -22,6 +26,13 @@ SCAN_COMMANDS = (*LABEL_COMMANDS, "predict", "export")
 MAX_WORKING_VOXELS = 512**3
 
 
+def _upper_case(value: Any) -> Any:
+    return value.strip().upper() if isinstance(value, str) else value
+
+
+CoordinateSystem = Annotated[Literal["LPS", "RAS"] | None, BeforeValidator(_upper_case)]
+
+
 class ScanData(DataSettings):
     spacing: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = flag(
         "Scans: the voxel size in mm of files that state none, as X,Y,Z or one number.",
@@ -30,6 +41,11 @@ class ScanData(DataSettings):
     orientation: str | None = flag(
         "Scans: for files that state none, the sides that the array's three axes run towards, "
         "such as LPS or RAS.",
+        *SCAN_COMMANDS,
+    )
+
+    mesh_system: CoordinateSystem = flag(
+        "Meshes: LPS or RAS, for files that do not say. The default is LPS, as in Slicer.",
         *SCAN_COMMANDS,
     )
 
@@ -63,6 +79,10 @@ class ScanKind(InputKind):
     def open(self, source: Path, data: ScanData) -> StoredScan:
         """Reads the shape and the affine. The voxels are read later, one slice at a time."""
 
+    def surface(self, source: Path, data: ScanData) -> Surface | None:
+        """The surface that the voxels were made from, if they were."""
+        return None
+
     def sample(self, predictor: Predictor, name: str, source: Path, data: Any) -> Arrays:
         scan = read_for_model(source, data, predictor.metadata.get("fine_spacing_mm"))
         return {name: scan.array[..., None], "affine": scan.affine}
@@ -80,7 +100,26 @@ class ScanFiles(ScanKind):
         return open_scan(source, data.spacing)
 
 
-SCAN_KINDS = InputKinds[ScanKind]([ScanFiles()])
+class MeshFiles(ScanKind):
+    gives, suffixes = "mesh", MESH_SUFFIXES
+
+    def open(self, source: Path, data: ScanData) -> StoredScan:
+        return self.surface(source, data).as_scan()
+
+    def surface(self, source: Path, data: ScanData) -> Surface:
+        status = source.stat()
+        return _surface(source, data.mesh_system, (status.st_size, status.st_mtime_ns))
+
+
+@lru_cache(maxsize=1)
+def _surface(source: Path, system: str | None, version: tuple[int, int]) -> Surface:
+    """A mesh has no header to glance at, and each step of its prediction needs the surface."""
+    if not len(surface := Surface(read_mesh(source, coordinate_system=system))):
+        raise InputError(f"{source} has no surface: none of its triangles has an area.")
+    return surface
+
+
+SCAN_KINDS = InputKinds[ScanKind]([ScanFiles(), MeshFiles()])
 
 
 def open_source(source: Path, data: ScanData) -> StoredScan:

@@ -12,11 +12,14 @@ from keras_landmarks._ops.scans import Volume, without_extremes
 from keras_landmarks._tasks.inputs.scans import open_source
 from keras_landmarks._tasks.landmarks.examples import LabelledScan
 from keras_landmarks._tasks.landmarks.mean_shape import (
+    aligned_shapes,
     mean_shape,
-    mirror_partners,
+    mirror_pairs,
+    partner_indices,
     settles_rotation,
+    shape_modes,
 )
-from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe
+from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe, rounded
 from keras_landmarks.io import Scan
 
 # The specimen spans about this many voxels in each stage, if the scans' resolution allows it.
@@ -36,7 +39,10 @@ def derive(
     recipe: LandmarksRecipe, names: list[str], cases: list[LabelledScan], known: Anatomy | None
 ) -> tuple[LandmarksRecipe, Anatomy]:
     """Returns the completed recipe and the anatomy. `known` is that of a model to fine-tune."""
-    points = np.array([case.points_mm for case in cases])
+    recipe.refuse_keys_of("photographs")
+    if recipe.specimen.pose == "axis":
+        raise InputError('For scans, specimen.pose is "aligned", "any" or "as_scanned".')
+    points = np.array([case.points for case in cases])
     headers = [open_source(case.source, case.data) for case in cases]
     spacings = np.array([voxel_spacing(header.affine) for header in headers])
     sides = np.array([header.shape for header in headers]) * spacings
@@ -50,10 +56,10 @@ def derive(
         shape = index_to_mm(shape, onto_known) / scale
         # Fine-tuning keeps the networks' crop sizes, and their voxel size relative to the specimen.
         coarse = recipe.coarse.filled(
-            spacing_mm=_round(known.coarse_spacing_mm / scale), crop_size=known.coarse_size
+            spacing_mm=rounded(known.coarse_spacing_mm / scale), crop_size=known.coarse_size
         )
         fine = recipe.fine.filled(
-            spacing_mm=_round(known.fine_spacing_mm / scale), crop_size=known.fine_size
+            spacing_mm=rounded(known.fine_spacing_mm / scale), crop_size=known.fine_size
         )
         recipe = recipe.updated(coarse=coarse, fine=fine)
     # Landmarks may cluster in one part of the specimen, so the field of view counts too.
@@ -61,15 +67,16 @@ def derive(
         2 * np.linalg.norm(shape, axis=1).max() * 0.9, 0.75 * np.median(sides.prod(1)) ** (1 / 3)
     )
 
-    fine_mm = recipe.fine.spacing_mm or _round(
+    fine_mm = recipe.fine.spacing_mm or rounded(
         max(extent / FINE_VOXELS_ACROSS, finest, 0.7 * typical)
     )
-    coarse_mm = recipe.coarse.spacing_mm or _round(max(extent / COARSE_VOXELS_ACROSS, fine_mm))
+    coarse_mm = recipe.coarse.spacing_mm or rounded(max(extent / COARSE_VOXELS_ACROSS, fine_mm))
     tolerance_mm = max(spread, 0.015 * extent)
-    partners = mirror_partners(shape, tolerance_mm) if alignment == "aligned" else []
-    mirror = [(names[one], names[other]) for one, other in enumerate(partners) if other >= one]
+    mirror = mirror_pairs(shape, names, tolerance_mm) if alignment == "aligned" else []
     tables = {
-        "training": recipe.training.filled(batch_size=int(np.clip(len(names) // 2, 4, 12))),
+        "training": recipe.training.filled(
+            batch_size=int(np.clip(len(names) // 2, 4, 12)), coarse_batch_size=2
+        ),
         "specimen": recipe.specimen.filled(
             pose=alignment,
             mirror=mirror,
@@ -77,16 +84,21 @@ def derive(
         ),
         "coarse": recipe.coarse.filled(
             spacing_mm=coarse_mm,
-            radius_mm=_round(RADIUS_IN_VOXELS["coarse"] * coarse_mm),
+            radius_mm=rounded(RADIUS_IN_VOXELS["coarse"] * coarse_mm),
             crop_size=24 if extent / coarse_mm < 26 else 32,
+            widths=[16, 40, 80],
+            blocks=[0, 1, 1],
         ),
         "fine": recipe.fine.filled(
             spacing_mm=fine_mm,
-            radius_mm=_round(RADIUS_IN_VOXELS["fine"] * fine_mm),
+            radius_mm=rounded(RADIUS_IN_VOXELS["fine"] * fine_mm),
             crop_size=FINE_CROP,
+            widths=[24, 48, 80],
+            blocks=[0, 1, 1],
         ),
         "augmentation": recipe.augmentation.filled(
-            shear=_round(np.clip(3 * spread / extent, 0.03, 0.08)),
+            rotation=20.0,
+            shear=rounded(np.clip(3 * spread / extent, 0.03, 0.08)),
             thick_slices=0.3 if np.median(spacings.max(1)) < 2 * fine_mm else 0.1,
             coarse_decoys=0.06 if len(names) >= MANY_LANDMARKS else 0.15,
             fine_decoys=0.0 if len(names) >= MANY_LANDMARKS else 0.15,
@@ -101,9 +113,10 @@ def derive(
         fine_spacing_mm=fine_mm,
         coarse_size=resolved.coarse.crop_size,
         fine_size=resolved.fine.crop_size,
-        mirror=_partner_indices(resolved.specimen.mirror, names),
+        mirror=partner_indices(resolved.specimen.mirror, names),
         background_quantile=resolved.specimen.background_quantile,
         pose=alignment,
+        shape_modes=shape_modes(aligned_shapes(points, shape)) if alignment == "aligned" else [],
     )
 
 
@@ -117,30 +130,8 @@ def _background_quantile(cases: list[LabelledScan], coarse_mm: float) -> float:
     for case in cases[:SCANS_SAMPLED]:
         scan = case.read(coarse_mm)
         values = without_extremes(as_volume(scan), coarse_mm, DARKEST)[0].values.numpy()
-        indices = mm_to_index(case.points_mm[case.placed], scan.affine)
+        indices = mm_to_index(case.points[case.placed], scan.affine)
         indices = np.clip(indices.round().astype(int), 0, np.array(values.shape) - 1)
         ordered = np.sort(values, axis=None)
         ranks += list(np.searchsorted(ordered, values[tuple(indices.T)], "right") / ordered.size)
     return DARKEST if ranks and np.median(ranks) < 0.3 else 0.25
-
-
-def _partner_indices(pairs: list[tuple[str, str]], names: list[str]) -> list[int]:
-    if not pairs:
-        return []
-    partners = [-1] * len(names)
-    for pair in pairs:
-        if unknown := set(pair) - set(names):
-            raise InputError(
-                f"specimen.mirror names {sorted(unknown)}, which no scan has labelled."
-            )
-        one, other = (names.index(name) for name in pair)
-        if partners[one] not in (-1, other) or partners[other] not in (-1, one):
-            raise InputError(f"specimen.mirror gives a landmark of {list(pair)} two partners.")
-        partners[one], partners[other] = other, one
-    if all(one == other for one, other in pairs):
-        raise InputError("specimen.mirror needs at least one pair of two different landmarks.")
-    return partners
-
-
-def _round(value: Any) -> float:
-    return float(f"{value:.3g}")

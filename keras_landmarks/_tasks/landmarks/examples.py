@@ -1,6 +1,6 @@
 """A folder of scans and their points files, paired by stem and matched by landmark name."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
@@ -10,10 +10,10 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import index_to_mm
 from keras_landmarks._progress import note
-from keras_landmarks._tasks.examples import Example
 from keras_landmarks._tasks.inputs.scans import SCAN_KINDS, open_source, read_for_model
 from keras_landmarks._tasks.landmarks.metadata import LandmarksMetadata, LandmarksPredictor
 from keras_landmarks._tasks.landmarks.recipe import LandmarksData
+from keras_landmarks._tasks.landmarks.specimens import LabelledSpecimen
 from keras_landmarks._tasks.landmarks.unoriented import inherited, kinds_among, reorientation_for
 from keras_landmarks.io import Landmarks, Scan, ScanHeader, read_landmarks
 from keras_landmarks.io.points.matching import match_by_name, refuse_differing_copies
@@ -26,20 +26,10 @@ from keras_landmarks.io.scan_folders import (
 
 
 @dataclass(frozen=True, eq=False)
-class LabelledScan(Example):
-    points_path: Path
-    names: list[str]
-    #: (K, 3), reoriented like the scan. A landmark that is missing or not placed is NaN.
-    points_mm: np.ndarray
+class LabelledScan(LabelledSpecimen):
+    """A scan or a mesh. Its points are reoriented as it is."""
+
     data: LandmarksData
-
-    @property
-    def placed(self) -> np.ndarray:
-        return np.isfinite(self.points_mm).all(1)
-
-    @property
-    def teaches(self) -> set[Hashable]:
-        return set(compress(self.names, self.placed))
 
     def read(self, spacing_mm: float | None = None) -> Scan:
         return read_for_model(self.source, self.data, spacing_mm)
@@ -92,7 +82,7 @@ def _with_placed_landmarks(data: LandmarksData, known: list[str] | None) -> list
     if not placed.all():
         note(f"Left out, as no scan places them: {', '.join(compress(labelled.names, ~placed))}")
     names = list(compress(labelled.names, placed))
-    return [replace(case, names=names, points_mm=case.points_mm[placed]) for case in labelled.cases]
+    return [replace(case, names=names, points=case.points[placed]) for case in labelled.cases]
 
 
 def load_labelled(
@@ -101,7 +91,7 @@ def load_labelled(
     metadata: LandmarksMetadata | None = None,
 ) -> LabelledScans:
     """Reads the points but no voxels, in the order of `names` and oriented as `metadata` says."""
-    pairs, _ = pair_files(data)
+    pairs, _ = pair_files(data, (metadata or {}).get("input"))
     read = {
         scan: read_points(data, scan, files, metadata) for scan, files in pairs.items() if files
     }
@@ -117,9 +107,34 @@ def load_labelled(
     return labelled
 
 
-def pair_files(data: LandmarksData) -> tuple[dict[Path, list[Path]], list[Path]]:
-    """Each scan's points files, and the points files that have no scan."""
-    scans = SCAN_KINDS.find(data.path)
+def pair_files(
+    data: LandmarksData, wanted: str | None = None
+) -> tuple[dict[Path, list[Path]], list[Path]]:
+    """Each specimen's points files, and the points files that have none.
+
+    A scan may have its own surface beside it. Then the scan counts, unless a "mesh" is `wanted`.
+    """
+    meshes = SCAN_KINDS.giving("mesh").find(data.path)
+    scans = [x for x in SCAN_KINDS.giving("scan").find(data.path) if x not in meshes]
+    if not (meshes and scans):
+        return _pair(data, meshes or scans)
+    by_scan, by_mesh = _pair(data, scans), _pair(data, meshes)
+    labelled = [scan for scan, files in by_scan[0].items() if files]
+    taken = {path for files in by_scan[0].values() for path in files}
+    own = [mesh for mesh, files in by_mesh[0].items() if set(files) - taken]
+    if own and labelled:
+        raise mixed_kinds(data.path, labelled[0], own[0])
+    return by_mesh if own or wanted == "mesh" else by_scan
+
+
+def mixed_kinds(folder: Path, one: Path, other: Path) -> InputError:
+    return InputError(
+        f"{folder} mixes labelled data of different kinds, such as {one.name} and {other.name}. A "
+        "model learns from scans, meshes or photographs, so give each kind a folder of its own."
+    )
+
+
+def _pair(data: LandmarksData, scans: list[Path]) -> tuple[dict[Path, list[Path]], list[Path]]:
     is_one_scan = scans == [data.path]
     main = data.points or (data.path.resolve().parent if is_one_scan else data.path)
     files = find_points(main)
@@ -178,7 +193,7 @@ def gather(
 
 def no_labelled_scan(data: LandmarksData, scan_count: int) -> str:
     if not scan_count:
-        return f"{data.path} holds no scans: NIfTI, NRRD, MHA, TIFF stacks, or folders of slices."
+        return f"{data.path} holds no scans: NIfTI, NRRD, MHA, stacks of slices, or meshes."
     place = f"in {data.points}" if data.points else "beside it, or in the folder given by --points"
     return (
         f"{data.path} holds no labelled scan, only {scan_count} without points. Each needs a "

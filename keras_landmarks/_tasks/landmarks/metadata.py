@@ -13,6 +13,14 @@ class LandmarksMetadata(Metadata, total=False):
     orientations: dict[str, str | None]
     #: False if neither the training files nor the user said which side is left.
     knows_sides: bool
+    #: For meshes: whether the labels of each landmark lay on the surface.
+    on_surface: list[bool]
+    #: For photographs: the `--exif` that the training labels were read with.
+    exif: str
 
 
 LandmarksPredictor = Predictor[LandmarksMetadata]
+
+
+def landmark_names(metadata: LandmarksMetadata, count: int) -> list[str]:
+    return metadata.get("names") or [str(index + 1) for index in range(count)]

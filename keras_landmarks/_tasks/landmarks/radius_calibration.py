@@ -1,13 +1,16 @@
-"""Fits `radius_mm` to a point's error features, so that it holds 90% of the true points."""
-
-from collections.abc import Sequence
+"""Fits the radius to a point's error features, so that it holds 90% of the true points."""
 
 import numpy as np
 
 COVERAGE = 0.9
-#: The first features describe the point. The rest describe its scan, and need several scans to fit.
-POINT_FEATURES = 2
-SCANS_FOR_ALL_FEATURES = 6
+#: These features describe a whole specimen and not one point, so they need several to fit.
+SPECIMEN_FEATURES = [2, 3]
+#: The point's own uncertainty and its residual from the shape modes keep at least these shares of
+#: the radius, because a few hundred errors cannot rank five features.
+LEAST_SHARES = np.array([0, 0.3, 0, 0, 0.15])
+#: A landmark's factor is drawn towards 1 as if this many more specimens had given that.
+PRIOR_SPECIMENS = 3
+SPECIMENS_FOR_ALL_FEATURES = 6
 # Noise lengthens the tail of the errors more than it raises their mean, so the fit targets the
 # tail. This expectile is near the 90% quantile, but is more stable on a hundred points.
 EXPECTILE = 0.97
@@ -16,29 +19,37 @@ LARGEST_RATIO = 2.0
 ITERATIONS = 300
 
 
-def calibrate(features: Sequence[np.ndarray], errors: Sequence[np.ndarray]) -> np.ndarray:
-    """Returns the weights for which `features @ weights` is the radius.
+def calibrate(features: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns weights (F,) and factors (K,), for a radius of `features @ weights * factors`.
 
-    Each scan gives features of shape (K, S) and errors of shape (K,).
+    `features` is (N, K, F), and `errors` (N, K) is NaN where a point is unlabelled. Without the
+    feature of the shape modes, a model has no place for factors, and they are 1.
     """
-    all_features, all_errors = np.concatenate(features), np.concatenate(errors)
-    if len(features) < SCANS_FOR_ALL_FEATURES:
-        weights = np.zeros(all_features.shape[1])
-        weights[:POINT_FEATURES] = _fit_tail(all_features[:, :POINT_FEATURES], all_errors)
-        expected = all_features @ weights
-    else:
-        weights = _fit_tail(all_features, all_errors)
-        # Leave one out: each scan is predicted by a fit to the others, as a new scan will be.
-        scans = np.repeat(np.arange(len(features)), [len(own) for own in errors])
-        expected = np.concatenate(
-            [
-                own @ _fit_tail(all_features[scans != scan], all_errors[scans != scan])
-                for scan, own in enumerate(features)
-            ]
-        )
+    is_few = len(features) < SPECIMENS_FOR_ALL_FEATURES
+    weights, factors = _fit(features, errors, is_few)
+    # Leave one out: each specimen is predicted by a fit to the others, as a new one will be.
+    expected = features @ weights
+    for held in range(len(features) if len(features) > 1 else 0):
+        others = _fit(np.delete(features, held, 0), np.delete(errors, held, 0), is_few)
+        expected[held] = features[held] @ others[0] * others[1]
+    ratios = np.sort((errors / expected)[np.isfinite(errors)])
     # The conformal rank, which gives the coverage on new points and not just on these.
-    rank = min(int(np.ceil((len(all_errors) + 1) * COVERAGE)), len(all_errors)) - 1
-    return weights * np.sort(all_errors / expected)[rank]
+    rank = min(int(np.ceil((len(ratios) + 1) * COVERAGE)), len(ratios)) - 1
+    return weights * ratios[rank], factors
+
+
+def _fit(features: np.ndarray, errors: np.ndarray, is_few: bool) -> tuple[np.ndarray, np.ndarray]:
+    known, weights = np.isfinite(errors), np.zeros(features.shape[2])
+    used = np.delete(np.arange(len(weights)), SPECIMEN_FEATURES if is_few else [])
+    factors = np.ones(errors.shape[1])
+    weights[used] = _fit_tail(features[known][:, used], errors[known])
+    if len(weights) < len(LEAST_SHARES):
+        return weights, factors
+    means = features[known].mean(0) + 1e-9
+    weights = (1 - LEAST_SHARES.sum()) * weights + LEAST_SHARES * (means @ weights) / means
+    ratios = np.minimum(errors / (features @ weights), LARGEST_RATIO) + 1e-9
+    totals = np.nansum(ratios / np.nanmean(ratios), axis=0)
+    return weights, (totals + PRIOR_SPECIMENS) / (known.sum(0) + PRIOR_SPECIMENS)
 
 
 def _fit_tail(features: np.ndarray, errors: np.ndarray) -> np.ndarray:

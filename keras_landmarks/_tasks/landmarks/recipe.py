@@ -3,25 +3,32 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from keras_landmarks._tasks.inputs.scans import ScanData
+from keras_landmarks._errors import InputError
+from keras_landmarks._tasks.inputs.scans import CoordinateSystem, ScanData
 from keras_landmarks._tasks.recipe import LABEL_COMMANDS, Recipe, Settings, TrainingSettings, flag
+
+KEYS_ONLY_FOR = {
+    "scans": ("spacing_mm", "radius_mm", "background_quantile", "thick_slices"),
+    "photographs": ("across", "radius"),
+}
 
 
 class LandmarksData(ScanData):
     points: Path | None = flag(
-        "Scans: the folder of the points files, if they do not lie beside the scans.",
+        "Landmarks: the folder of the points files, if they do not lie beside the specimens.",
         *LABEL_COMMANDS,
     )
-    coordinate_system: Literal["LPS", "RAS"] | None = flag(
+    coordinate_system: CoordinateSystem = flag(
         "Scans: LPS or RAS, for points files that do not say.", *LABEL_COMMANDS
     )
-
-    @field_validator("coordinate_system", mode="before")
-    @classmethod
-    def _any_letter_case(cls, value: Any) -> Any:
-        return value.strip().upper() if isinstance(value, str) else value
+    exif: Literal["upright", "stored"] | None = flag(
+        "Photographs: whether TPS points refer to the picture as its EXIF tag turns it (upright) "
+        "or as it is stored (stored).",
+        *LABEL_COMMANDS,
+        "predict",
+    )
 
 
 class Stage(Settings):
@@ -29,24 +36,23 @@ class Stage(Settings):
 
     spacing_mm: PositiveFloat | None = None
     radius_mm: PositiveFloat | None = None
-    crop_size: int | None = Field(default=None, ge=8, le=128)
-    widths: list[PositiveInt] = Field(default=[16, 40, 80], min_length=2)
-    blocks: list[NonNegativeInt] = Field(default=[0, 1, 1])
-
-
-class FineStage(Stage):
-    widths: list[PositiveInt] = Field(default=[24, 48, 80], min_length=2)
+    #: For photographs: the specimen's size and the votes' reach, in this network's pixels.
+    across: int | None = Field(default=None, ge=16, le=4096)
+    radius: PositiveFloat | None = None
+    crop_size: int | None = Field(default=None, ge=8, le=256)
+    widths: list[PositiveInt] | None = Field(default=None, min_length=2)
+    blocks: list[NonNegativeInt] | None = None
 
 
 class Specimen(Settings):
-    pose: Literal["aligned", "any", "as_scanned"] | None = None
+    pose: Literal["aligned", "axis", "any", "as_scanned"] | None = None
     #: Pairs of names that a mirror swaps; a midline landmark is its own partner.
     mirror: list[tuple[str, str]] | None = None
     background_quantile: float | None = Field(default=None, ge=0, lt=1)
 
 
 class AugmentationSettings(Settings):
-    rotation: float = Field(default=20.0, ge=0, le=180)
+    rotation: float | None = Field(default=None, ge=0, le=180)
     scale: float = Field(default=0.1, ge=0)
     shear: float | None = Field(default=None, ge=0, le=0.2)
     intensity: float = Field(default=0.4, ge=0)
@@ -58,11 +64,11 @@ class AugmentationSettings(Settings):
 
 class LandmarksTraining(TrainingSettings):
     steps: PositiveInt = 8000
-    #: The number of fine crops per step. By default, half the landmarks, clipped to 4 to 12.
+    #: The number of fine crops per step. For scans, half the landmarks, clipped to 4 to 12.
     batch_size: PositiveInt | None = None  # type: ignore[assignment]
     #: At least 2: a batch of one crop that misses the specimen would outweigh all other batches,
     #: and the network would learn to cast no votes.
-    coarse_batch_size: int = Field(default=2, ge=2)
+    coarse_batch_size: int | None = Field(default=None, ge=2)
 
 
 class LandmarksRecipe(Recipe):
@@ -70,5 +76,16 @@ class LandmarksRecipe(Recipe):
     training: LandmarksTraining = LandmarksTraining()
     specimen: Specimen = Specimen()
     coarse: Stage = Stage()
-    fine: FineStage = FineStage()
+    fine: Stage = Stage()
     augmentation: AugmentationSettings = AugmentationSettings()
+
+    def refuse_keys_of(self, other_kind: str) -> None:
+        for name, table in self:
+            for key in KEYS_ONLY_FOR[other_kind]:
+                if getattr(table, key, None) is not None:
+                    raise InputError(f"{name}.{key} is only for {other_kind}. Leave it out.")
+
+
+def rounded(value: Any) -> float:
+    """A derived value, as it is written into a recipe."""
+    return float(f"{value:.3g}")

@@ -7,13 +7,11 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._progress import note, track
 from keras_landmarks._tasks.findings import Gallery, Picture, Row, Table
-from keras_landmarks._tasks.pixels.examples import MaskedImage
 from keras_landmarks._tasks.pixels.masks.coding import MAX_CLASSES, UNLABELLED
-from keras_landmarks._tasks.pixels.metadata import PixelPredictor
 from keras_landmarks._tasks.pixels.pictures import mistakes, thumbnail
 from keras_landmarks._tasks.pixels.predicting import label_file
 from keras_landmarks._tasks.pixels.recipe import PixelData
-from keras_landmarks._tasks.task import Evaluation
+from keras_landmarks._tasks.task import Evaluation, Trials
 
 WORST_SHOWN = 12
 
@@ -47,9 +45,11 @@ def dice_and_iou(counts: np.ndarray) -> tuple[float, float]:
     return float(np.mean(2 * shared / total)), float(np.mean(shared / (total - shared)))
 
 
-def score(predictor: PixelPredictor, examples: list[MaskedImage], data: PixelData) -> Evaluation:
+def score(trials: Trials, data: PixelData) -> Evaluation:
+    examples = [example for _, own in trials for example in own]
+    predictors = [predictor for predictor, own in trials for _ in own]
     scored, counts, worst, coding = [], [], [], examples[0].coding
-    for example in track(examples, "Scoring images"):
+    for example, predictor in zip(track(examples, "Scoring images"), predictors, strict=True):
         pair, truth = example.pair, example.read_classes()
         if truth.max() == UNLABELLED:
             note(f"{pair.mask} labels no pixel, and is not scored.")

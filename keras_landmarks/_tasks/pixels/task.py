@@ -28,7 +28,7 @@ class PixelTask(Task[MaskedImage]):
 
     training_examples = staticmethod(training_images)
     evaluation_examples = staticmethod(evaluation_images)
-    evaluate = staticmethod(score)
+    score = staticmethod(score)
     find_inputs = staticmethod(folders.images_to_predict)
     result_names = staticmethod(folders.result_names)
     predict = staticmethod(predict_image)

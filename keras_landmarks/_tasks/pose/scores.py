@@ -1,6 +1,6 @@
 """Scoring a pose model on labelled images, and the report of that."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,13 +12,13 @@ from keras_landmarks._runtimes.predictor import Arrays
 from keras_landmarks._tasks.findings import Gallery, Picture, Table
 from keras_landmarks._tasks.pose.average_precision import AP_MEANINGS, Scores, score_poses
 from keras_landmarks._tasks.pose.examples import PosedImage
-from keras_landmarks._tasks.pose.metadata import PosePredictor, stored_skeleton
+from keras_landmarks._tasks.pose.metadata import stored_skeleton
 from keras_landmarks._tasks.pose.numbering import oks_sigmas
 from keras_landmarks._tasks.pose.pictures import draw_poses
 from keras_landmarks._tasks.pose.recipe import PoseData
 from keras_landmarks._tasks.pose.tally import TALLY_MEANINGS, tally_poses
 from keras_landmarks._tasks.pose.tiled_detection import Search
-from keras_landmarks._tasks.task import Evaluation
+from keras_landmarks._tasks.task import Evaluation, Trials
 from keras_landmarks.io import Skeleton, read_rgb
 
 WORST_SHOWN = 12
@@ -26,14 +26,17 @@ ULTRALYTICS_AREA_SHARE = 0.53
 
 
 def detect_and_score(
-    find: Callable[[np.ndarray, Path], Arrays], examples: list[PosedImage], skeleton: Skeleton
+    finders: Sequence[Callable[[np.ndarray, Path], Arrays]],
+    examples: list[PosedImage],
+    skeleton: Skeleton,
 ) -> tuple[list[Arrays], Scores]:
+    """Each example has its own function in `finders`."""
     labels = examples[0].labels
     if not any(example.teaches for example in examples):
         raise InputError(f"{labels.source} has no labelled keypoint to score against.")
     count, classes = len(skeleton.keypoint_names), len(skeleton.class_names)
     detections = []
-    for example in track(examples, "Scoring"):
+    for example, find in zip(track(examples, "Scoring"), finders, strict=True):
         detections.append(found := find(example.read(), example.source))
         if (own := found["keypoints"].shape[1]) != count:
             raise InputError(f"{labels.source} has {count} keypoints, but the model has {own}.")
@@ -45,12 +48,14 @@ def detect_and_score(
     return detections, score_poses([x.image for x in examples], detections, oks_sigmas(skeleton))
 
 
-def score(predictor: PosePredictor, examples: list[PosedImage], data: PoseData) -> Evaluation:
+def score(trials: Trials, data: PoseData) -> Evaluation:
     """The sigmas are those that the model was trained with, or else those of the labels."""
+    examples = [example for _, own in trials for example in own]
+    searches = [search for model, own in trials for search in [Search(model, data)] * len(own)]
     labels, images = examples[0].labels, [example.image for example in examples]
-    stored = stored_skeleton(predictor.metadata)
+    stored = stored_skeleton(trials[0][0].metadata)
     skeleton = stored if stored and stored.sigmas else labels.skeleton
-    detections, scores = detect_and_score(Search(predictor, data), examples, skeleton)
+    detections, scores = detect_and_score(searches, examples, skeleton)
     metrics = dict(scores.metrics)
     if yolo_sigmas := labels.yolo_sigmas:
         smaller = [replace(image, areas=ULTRALYTICS_AREA_SHARE * image.areas) for image in images]

@@ -39,7 +39,7 @@ class PoseTask(Task[PosedImage]):
     check = staticmethod(check_poses)
     training_examples = staticmethod(training_poses)
     evaluation_examples = staticmethod(evaluation_poses)
-    evaluate = staticmethod(score)
+    score = staticmethod(score)
     predict = staticmethod(predict_poses)
 
     def recognises(self, path: Path) -> bool:

@@ -76,7 +76,7 @@ def plan_training(
     def validate() -> dict[str, float]:
         deliver()
         monitored = Sample(split.sample.chosen(), MAX_MONITORED).chosen()
-        return detect_and_score(find, monitored, skeleton)[1].metrics
+        return detect_and_score([find] * len(monitored), monitored, skeleton)[1].metrics
 
     return TrainingPlan(
         recipe=recipe,

@@ -1,37 +1,36 @@
 """Writes the points of many specimens to one file for statistics: CSV, or TPS for geomorph."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from keras_landmarks._files import write_text
-from keras_landmarks.io.points.csv_text import as_text_cell, csv_text
+from keras_landmarks.io.points.csv_text import csv_text
+from keras_landmarks.io.points.tps import TpsRecord, plain_number, tps_text
 
 
 def write_wide_csv(
-    path: Path, specimens: Sequence[str], names: Sequence[str], points_mm: np.ndarray
+    path: Path,
+    specimens: Sequence[str],
+    names: Sequence[str],
+    points: np.ndarray,
+    further: Mapping[str, np.ndarray],
 ) -> None:
-    """Writes a row for each specimen, with three columns per landmark, empty if it is missing."""
-    header = ["specimen", *(f"{name}_{axis}" for name in names for axis in "xyz")]
+    """Writes a row for each specimen: its coordinates, then `further` columns. NaN is empty."""
+    axes = "xyz"[: points.shape[2]]
+    header = ["specimen", *(f"{name}_{axis}" for name in names for axis in axes), *further]
     rows = [
-        [specimen, *(_number(value, "") for value in points.flat)]
-        for specimen, points in zip(specimens, points_mm, strict=True)
+        [
+            specimen,
+            *("" if np.isnan(x) else np.format_float_positional(x, 6, trim="0") for x in own.flat),
+            *("" if np.isnan(value) else plain_number(value, 12) for value in more),
+        ]
+        for specimen, own, *more in zip(specimens, points, *further.values(), strict=True)
     ]
     write_text(path, csv_text([header, *rows]), replace=False)
 
 
-def write_tps(path: Path, specimens: Sequence[str], points_mm: np.ndarray) -> None:
-    lines = []
-    for specimen, points in zip(specimens, points_mm, strict=True):
-        lines.append(f"LM3={len(points)}")
-        lines += [" ".join(_number(value, "NA") for value in point) for point in points]
-        # geomorph takes the first line with "SCALE" anywhere in it for the scale, and any line
-        # with "LM=" or the like for a keyword.
-        lines += ["SCALE=1", as_text_cell("ID=" + re.sub(r"[=\r\n]", "_", specimen))]
-    write_text(path, "\n".join(lines) + "\n", replace=False)
-
-
-def _number(value: float, missing: str) -> str:
-    return missing if np.isnan(value) else np.format_float_positional(value, 6, trim="0")
+def write_tps_table(path: Path, records: Sequence[TpsRecord]) -> None:
+    """A missing point is NA, because geomorph would by default take tpsDig's -1 for a place."""
+    write_text(path, tps_text(records, missing="NA"), replace=False)

@@ -69,7 +69,7 @@ def test_a_scan_with_a_rare_landmark_is_trained_on():
         for index in range(4)
     ]
     for index, case in enumerate(cases):
-        case.points_mm[[0, index]] = 1
+        case.points[[0, index]] = 1
     recipe = LandmarksRecipe(task="landmarks", data={"path": "."}, training={"held_back": 0.7})
     trained = split_examples(cases, recipe.training, None).trained
     assert {"1", "2", "3"} <= {case.source.name for case in trained}

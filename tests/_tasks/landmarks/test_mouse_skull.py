@@ -39,7 +39,7 @@ def test_one_skull_in_other_formats_and_axis_orders_gives_the_same_points(shared
         sitk.WriteImage(sitk.DICOMOrient(image, orientation), tmp_path / name)
     (_, model), data = open_predictor("mouse_skull"), LandmarksData(path=tmp_path)
     expected, *others = (
-        locate(model, path, data)[1].points_mm for path in [original, *tmp_path.iterdir()]
+        locate(model, path, data)[1].points for path in [original, *tmp_path.iterdir()]
     )
     assert np.linalg.norm(np.array(others) - expected, axis=-1).max() < 0.02
 

@@ -5,7 +5,7 @@ from unittest.mock import Mock
 import numpy as np
 import tensorflow as tf
 
-from keras_landmarks._tasks.landmarks import training
+from keras_landmarks._tasks.landmarks import scan_training, training
 from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe
 from keras_landmarks.data import make_phantom
 from keras_landmarks.io import write_landmarks, write_scan
@@ -23,8 +23,8 @@ def test_a_time_limit_can_cut_the_scans_that_are_scored(tmp_path, monkeypatch):
     )
     # Tracing the search would take longer than all the rest.
     traced = Mock(**{"function.return_value.get_concrete_function.return_value": search})
-    monkeypatch.setattr(training, "tf", traced)
-    monkeypatch.setattr(training, "_batches", Mock())
+    monkeypatch.setattr(training.tf, "function", traced.function)
+    monkeypatch.setattr(scan_training, "_prepare", Mock())
     small = {"widths": [2, 2], "blocks": [0, 0]}
     tables = {"data": {"path": tmp_path}, "training": {"held_back": 0.5}}
     recipe = LandmarksRecipe(task="landmarks", coarse=small, fine=small, **tables)

@@ -11,7 +11,7 @@ import tifffile
 
 from keras_landmarks import InputError
 from keras_landmarks._geometry.affines import index_to_mm
-from keras_landmarks._tasks.landmarks import training
+from keras_landmarks._tasks.landmarks import scan_training
 from keras_landmarks._tasks.landmarks.examples import load_labelled
 from keras_landmarks._tasks.landmarks.recipe import LandmarksData, LandmarksRecipe
 from keras_landmarks.data import make_phantom
@@ -96,8 +96,8 @@ def test_a_stack_lies_as_in_slicer_and_the_report_says_so(tmp_path):
 
 def test_a_model_remembers_the_files_that_it_was_trained_on(tmp_path, monkeypatch):
     warnings.filterwarnings("ignore", ".*lacks an orientation")
-    monkeypatch.setattr(training, "Validator", Mock())
-    monkeypatch.setattr(training, "_batches", lambda *_: None)
+    monkeypatch.setattr(scan_training, "Validator", lambda model, *_: Mock(model=model))
+    monkeypatch.setattr(scan_training, "_prepare", lambda *_: None)
     for seed in range(2):
         scan, (names, points) = make_phantom(seed, spacing=2)
         unoriented(tmp_path / f"{seed}.nii", scan.array)
@@ -152,7 +152,7 @@ def test_subjects_whose_labels_lie_under_derivatives(tmp_path, below):
         {"path": tmp_path / "rawdata", "points": tmp_path / "derivatives"},
     ):
         labelled = load_labelled(LandmarksData(**options))
-        assert [case.points_mm.tolist() for case in labelled.cases] == [[[1, 2, 3]], [[2, 2, 3]]]
+        assert [case.points.tolist() for case in labelled.cases] == [[[1, 2, 3]], [[2, 2, 3]]]
         assert not labelled.unlabelled
 
 

@@ -1,16 +1,15 @@
 """Checks a folder of scans and points. An error means that training would go wrong."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from keras_landmarks._geometry.affines import best_fit, index_to_mm
-from keras_landmarks._progress import caught_warnings, track
-from keras_landmarks._tasks.findings import Finding, collect_error
-from keras_landmarks._tasks.inputs.scans import open_source
-from keras_landmarks._tasks.landmarks.checks import placement
+from keras_landmarks._progress import track
+from keras_landmarks._tasks.findings import Finding, collect_remarks
+from keras_landmarks._tasks.inputs.scans import SCAN_KINDS, open_source
+from keras_landmarks._tasks.landmarks.checks import placement, surfaces
 from keras_landmarks._tasks.landmarks.checks.shapes import check_shapes, shape_size
 from keras_landmarks._tasks.landmarks.examples import (
     LabelledScans,
@@ -36,12 +35,12 @@ def check_scans(data: LandmarksData) -> list[Finding]:
     findings: list[Finding] = []
     pairs: dict[Path, list[Path]] = {}
     strays: list[Path] = []
-    with _noted(findings, data.path):
+    with collect_remarks(findings, data.path):
         pairs, strays = pair_files(data)
     read = {}
     for scan, files in pairs.items():
         if files:
-            with _noted(findings, files[0]):
+            with collect_remarks(findings, files[0]):
                 read[scan] = read_points(data, scan, files)
     labelled = gather(data, pairs, read)
     if not (labelled.cases or any(finding.severity == "error" for finding in findings)):
@@ -61,13 +60,17 @@ def check_scans(data: LandmarksData) -> list[Finding]:
 
 def _check_voxels(data: LandmarksData, labelled: LabelledScans) -> list[Finding]:
     findings: list[Finding] = []
-    summaries = []
+    summaries, fits = [], []
     for case in track(labelled.cases, "Checking scans"):
-        with _noted(findings, case.source):
+        with collect_remarks(findings, case.source):
+            if surface := SCAN_KINDS.of(case.source).surface(case.source, data):
+                fits.append(surfaces.fit_to_surface(case, surface))
+                continue
             stored = with_orientation(case.source, open_source(case.source, data), data.orientation)
             scan = load_scan(case.source, stored, shrink_to_mm=None, max_voxels=MAX_CHECKED_VOXELS)
             summaries.append(placement.summarise_scan(case, scan))
     findings += placement.check_placement(labelled.names, summaries)
+    findings += surfaces.check_surfaces(fits)
     return [*findings, *placement.check_duplicates(summaries)]
 
 
@@ -133,12 +136,3 @@ def _is_respelt(
     expected = index_to_mm(other[lacking], best_fit(other, points))
     limit = _SAME_PLACE * shape_size(points)
     return any((np.linalg.norm(expected - point, axis=1) < limit).any() for point in points[rare])
-
-
-@contextmanager
-def _noted(findings: list[Finding], path: Path) -> Iterator[None]:
-    """Turns a reader's warnings and its InputError into findings."""
-    with caught_warnings() as caught, collect_error(findings, path):
-        yield
-    messages = [str(item.message) for item in caught if item.category is UserWarning]
-    findings += [Finding("warning", path, message) for message in messages]

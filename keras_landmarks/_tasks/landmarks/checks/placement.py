@@ -79,7 +79,7 @@ def summarise_scan(case: LabelledScan, scan: Scan) -> ScanSummary:
         raise InputError(f"{case.source} is blank: all its voxels have one value.")
     array, padding = without_padding(np.where(finite, scan.array, values.min()).astype(float))
     scan = Scan(normalised(array), scan.affine)
-    both_ways = case.points_mm, case.points_mm @ RAS_TO_LPS[:3, :3]
+    both_ways = case.points, case.points @ RAS_TO_LPS[:3, :3]
     matter = find_matter(scan.array)
     stated, flipped = (_reading(points, scan, matter) for points in both_ways)
     # A specimen on a masked-out background looks like a padded field of view, and its tissue like
@@ -105,7 +105,7 @@ def check_placement(names: Sequence[str], scans: Sequence[ScanSummary]) -> Itera
 
 def check_duplicates(scans: Sequence[ScanSummary]) -> Iterator[Finding]:
     fingerprints = np.array([item.fingerprints for item in scans])
-    points = np.array([item.case.points_mm for item in scans])
+    points = np.array([item.case.points for item in scans])
     for index, item in enumerate(scans):
         gaps = np.abs(fingerprints[:index] - item.fingerprints).max(axis=-1).min(axis=-1)
         same_points = np.isclose(points[:index], points[index], 0, 1e-6, equal_nan=True)

@@ -1,4 +1,4 @@
-"""Compares each scan's points with the typical shape, to find swapped labels and outliers."""
+"""Compares each specimen's points with the typical shape, to find swapped labels and outliers."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,8 @@ import numpy as np
 
 from keras_landmarks._geometry.affines import best_fit, index_to_mm
 from keras_landmarks._tasks.findings import Finding
-from keras_landmarks._tasks.landmarks.examples import LabelledScan, listing
+from keras_landmarks._tasks.landmarks.examples import listing
+from keras_landmarks._tasks.landmarks.specimens import LabelledSpecimen, unit_of
 
 #: Three points fit any triangle too well to show a fault.
 _FEWEST_POINTS = 4
@@ -18,6 +19,7 @@ _LEAST_VARIATION = 0.01
 #: These thresholds are multiples of the usual residual.
 _ODD_SHAPE, _STRAY_POINT, _JUMBLED = 3, 6, 8
 _ODD_SIZE = 2
+_FIT_PARAMETERS = {2: 4, 3: 7}
 _SUSPECTS, _MOST_SWAPS = 8, 50
 
 
@@ -26,25 +28,29 @@ def shape_size(points: np.ndarray) -> float:
     return float(np.sqrt(np.nanvar(points, axis=0).sum()))
 
 
-def check_shapes(names: Sequence[str], cases: Sequence[LabelledScan]) -> Iterator[Finding]:
+def check_shapes(names: Sequence[str], cases: Sequence[LabelledSpecimen]) -> Iterator[Finding]:
     if len(cases) < 2:
         return
-    fullest = max(cases, key=lambda case: case.placed.sum()).points_mm
-    cases = [case for case in cases if _can_align(case.points_mm, fullest)]
+    fullest = max(cases, key=lambda case: case.placed.sum()).points
+    cases = [case for case in cases if _can_align(case.points, fullest)]
     if len(cases) < 2:
         return
-    shapes = np.array([case.points_mm for case in cases])
+    shapes = np.array([case.points for case in cases])
+    unit, is_flat = unit_of(shapes), shapes.shape[-1] == 2
+    others = "photographs" if is_flat else "scans"
     # With only two scans, each is compared with the other.
     typicals = shapes[::-1] if len(cases) == 2 else [_typical_shape(shapes)] * len(cases)
     residuals = np.array([_residuals(*pair) for pair in zip(shapes, typicals, strict=True)])
-    usual = max(_usual_residual(residuals), _LEAST_VARIATION * shape_size(typicals[0]))
+    usual = max(
+        _usual_residual(residuals, shapes.shape[-1]), _LEAST_VARIATION * shape_size(typicals[0])
+    )
     # Some landmarks vary more than others.
     usual_by_point = np.fmax(median_of_known(residuals) if len(cases) > 2 else np.nan, usual)
     for case, typical in zip(cases, typicals, strict=True):
-        points, path = case.points_mm, case.points_path
+        points, path = case.points, case.source if is_flat else case.points_path
         if not _can_align(points, typical):
             continue
-        if _is_mirrored(points, typical, usual):
+        if not is_flat and _is_mirrored(points, typical, usual):
             message = (
                 "the points are a mirror image of the other scans'. Left and right labels are "
                 "swapped, or the scan is stored mirrored, or the specimen is of the other side."
@@ -55,14 +61,16 @@ def check_shapes(names: Sequence[str], cases: Sequence[LabelledScan]) -> Iterato
         points, swaps = _undo_swaps(points, typical, usual)
         if swaps:
             pairs = listing([f"{names[a]!r} with {names[b]!r}" for a, b in swaps])
-            message = f"labels look swapped: {pairs}. Exchanged, they fit the other scans."
+            message = f"labels look swapped: {pairs}. Exchanged, they fit the other {others}."
             yield Finding("error" if sure else "warning", path, message)
         residual = np.nanmedian(_residuals(points, typical))
         if residual > _ODD_SHAPE * usual:
             jumbled = residual > max(_JUMBLED * usual, shape_size(typical) / 3)
             message = (
-                f"an outlying shape: its points lie {residual:.2g} mm from the typical shape, "
-                f"where {usual:.2g} mm is usual.{' Are its labels out of order?' * int(jumbled)}"
+                f"an outlying shape: its points lie {_short(residual)} {unit} from the typical "
+                f"shape, where {_short(usual)} {unit} is usual."
+                + " Are its labels out of order?"
+                * int(jumbled)
             )
             yield Finding("error" if jumbled and sure else "warning", path, message)
         else:
@@ -70,11 +78,13 @@ def check_shapes(names: Sequence[str], cases: Sequence[LabelledScan]) -> Iterato
                 yield Finding("warning", path, message)
 
 
-def _usual_residual(residuals: np.ndarray) -> float:
-    """The median residual, corrected for what the 7-parameter fit and the typical shape absorb."""
+def _usual_residual(residuals: np.ndarray, rank: int) -> float:
+    """The median residual, corrected for what the fit and the typical shape absorb."""
     scans = len(residuals)
-    coordinates = 3 * _kept_count(int(np.median(np.isfinite(residuals).sum(axis=1))))
-    absorbed = np.sqrt(coordinates / (coordinates - 7)) * (scans / (scans - 1) if scans > 2 else 1)
+    coordinates = rank * _kept_count(int(np.median(np.isfinite(residuals).sum(axis=1))))
+    absorbed = np.sqrt(coordinates / (coordinates - _FIT_PARAMETERS[rank])) * (
+        scans / (scans - 1) if scans > 2 else 1
+    )
     return float(np.nanmedian(residuals) * absorbed)
 
 
@@ -85,9 +95,12 @@ def _oddities(
     ratio = shape_size(points[shared]) / shape_size(typical[shared])
     residuals = _residuals(points, typical)
     if stray := np.flatnonzero(residuals > _STRAY_POINT * usual_by_point).tolist():
-        found = listing([f"{names[index]!r} ({residuals[index]:.2g} mm)" for index in stray])
-        yield f"outlying points, far from where the other scans have them: {found}."
-    elif not 1 / _ODD_SIZE < ratio < _ODD_SIZE:
+        unit, others = unit_of(points), "scans" if points.shape[1] == 3 else "photographs"
+        found = listing(
+            [f"{names[index]!r} ({_short(residuals[index])} {unit})" for index in stray]
+        )
+        yield f"outlying points, far from where the other {others} have them: {found}."
+    elif points.shape[1] == 3 and not 1 / _ODD_SIZE < ratio < _ODD_SIZE:
         yield f"the shape is {ratio:.3g} times the usual size. Check its units and voxel size."
 
 
@@ -96,7 +109,7 @@ def _typical_shape(shapes: np.ndarray) -> np.ndarray:
     typical = max(shapes, key=lambda points: _placed(points).sum())
     for _ in range(3):
         fits = [(s, _robust_fit(s, typical)) for s in shapes if _can_align(s, typical)]
-        scale = np.median([np.linalg.norm(fit[:3, 0]) for _, fit in fits])
+        scale = np.median([np.linalg.norm(fit[:-1, 0]) for _, fit in fits])
         typical = median_of_known(np.array([index_to_mm(*pair) for pair in fits])) / scale
     return typical
 
@@ -133,15 +146,20 @@ def _is_mirrored(points: np.ndarray, typical: np.ndarray, usual: float) -> bool:
     return len(swaps) != 1 or np.sqrt(_misfit(mended, typical) / count) > _ODD_SHAPE * usual
 
 
+def _fit(points: np.ndarray, typical: np.ndarray) -> np.ndarray:
+    """A photograph may show its specimen from either side."""
+    return best_fit(points, typical, scale=True, mirror=points.shape[1] == 2)
+
+
 def _robust_fit(points: np.ndarray, typical: np.ndarray) -> np.ndarray:
     """Refits without the worst quarter of the points, so that outliers do not bias the fit."""
-    fit = best_fit(points, typical, scale=True)
+    fit = _fit(points, typical)
     placed = np.flatnonzero(_placed(points + typical))
     for _ in range(2):
         distances = np.linalg.norm(index_to_mm(points[placed], fit) - typical[placed], axis=1)
         kept = placed[np.argsort(distances)[: _kept_count(len(placed))]]
         if _can_align(points[kept], typical[kept]):
-            fit = best_fit(points[kept], typical[kept], scale=True)
+            fit = _fit(points[kept], typical[kept])
     return fit
 
 
@@ -156,7 +174,7 @@ def _residuals(points: np.ndarray, typical: np.ndarray) -> np.ndarray:
 
 
 def _misfit(points: np.ndarray, typical: np.ndarray) -> float:
-    fitted = index_to_mm(points, best_fit(points, typical, scale=True))
+    fitted = index_to_mm(points, _fit(points, typical))
     return float(np.nansum(np.square(fitted - typical)))
 
 
@@ -171,6 +189,10 @@ def _can_align(points: np.ndarray, other: np.ndarray) -> bool:
     return shared.sum() >= _FEWEST_POINTS and all(
         np.ptp(shape[shared], axis=0).any() for shape in (points, other)
     )
+
+
+def _short(length: float) -> str:
+    return f"{length:.2g}" if length < 10 else f"{length:.0f}"
 
 
 def _placed(points: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 import numpy as np
 import tensorflow as tf
 
-from keras_landmarks.data.scan_dataset import READS_MIXED, _mixed
+from keras_landmarks.data.search_crops import READS_MIXED, _mixed
 
 
 def test_a_stream_goes_on_exactly_and_does_not_cut_what_is_used_up():

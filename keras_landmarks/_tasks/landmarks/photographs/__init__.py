@@ -1,0 +1,1 @@
+"""What is particular to photographs, under the same file names as for scans."""

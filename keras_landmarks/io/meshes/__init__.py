@@ -1,0 +1,1 @@
+"""Surface meshes: reading them, and turning them into scans."""
