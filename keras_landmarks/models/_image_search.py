@@ -41,7 +41,7 @@ GRID_ROUNDING = 0.787
 #: Where a specimen looks alike in two poses, this factor favours the pose of the training set.
 UNUSUAL_PRIOR = 0.9
 #: Another pose that has over this share of the best one's evidence widens the radius.
-RIVAL = 0.7
+RIVAL = 0.8
 #: The least mean score, over the landmarks in view, at which the specimen counts as present.
 MIN_SPECIMEN_SCORE = 0.3
 #: A photograph whose coarse pixels differ by less, out of 255, is blank.
@@ -69,6 +69,7 @@ def _views(count: int) -> tuple[Tensor, Tensor]:
 
 class ImageSearch(ShapeSearch):
     anatomy_type, point_keys, radius_key = ImageAnatomy, ("points",), "radius"
+    least_shares = (0, 0.3, 0.25, 0.25, 0.1)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -119,7 +120,7 @@ class ImageSearch(ShapeSearch):
         found = is_present & (visible > 0.5) & (scores >= MIN_SCORE)
         spread = share * fine.spread + (1 - share) * first.spread
         apart = length(fine.points - centres)
-        uncertainty = spread + (1 - trust) * anatomy.tolerance / 6 + coarse.ambiguity
+        uncertainty = spread + (1 - trust) * anatomy.tolerance / 6 + coarse.ambiguity / 2
         features = self._error_features(uncertainty, [first.spread, apart], visible, points)
         return {
             "points": transform(alignment, points),

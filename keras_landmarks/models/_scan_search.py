@@ -70,6 +70,7 @@ class WorkingScan(NamedTuple):
 
 class ScanSearch(ShapeSearch):
     anatomy_type, point_keys, radius_key = Anatomy, ("points", "points_mm"), "radius_mm"
+    least_shares = (0, 0.45, 0, 0, 0.2)
 
     def call(self, images: Tensor, affine: Tensor) -> dict[str, Tensor]:
         return self._with_radius(self.uncalibrated(images, affine))

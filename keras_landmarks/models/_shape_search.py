@@ -33,6 +33,8 @@ class ShapeSearch(Float32Layer):
     #: The outputs that are points, and the name of the radius.
     point_keys: ClassVar[tuple[str, ...]]
     radius_key: ClassVar[str]
+    #: With all five features, calibration leaves each at least this share of the radius.
+    least_shares: ClassVar[tuple[float, ...]]
 
     def __init__(
         self, coarse: VoteLandmarker, fine: VoteLandmarker, anatomy: Any, **kwargs: Any

@@ -1,13 +1,12 @@
 """Fits the radius to a point's error features, so that it holds 90% of the true points."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 COVERAGE = 0.9
 #: These features describe a whole specimen and not one point, so they need several to fit.
 SPECIMEN_FEATURES = [2, 3]
-#: The point's own uncertainty and its residual from the shape modes keep at least these shares of
-#: the radius, because a few hundred errors cannot rank five features.
-LEAST_SHARES = np.array([0, 0.3, 0, 0, 0.15])
 #: A landmark's factor is drawn towards 1 as if this many more specimens had given that.
 PRIOR_SPECIMENS = 3
 SPECIMENS_FOR_ALL_FEATURES = 6
@@ -19,18 +18,23 @@ LARGEST_RATIO = 2.0
 ITERATIONS = 300
 
 
-def calibrate(features: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def calibrate(
+    features: np.ndarray, errors: np.ndarray, least_shares: Sequence[float] = ()
+) -> tuple[np.ndarray, np.ndarray]:
     """Returns weights (F,) and factors (K,), for a radius of `features @ weights * factors`.
 
-    `features` is (N, K, F), and `errors` (N, K) is NaN where a point is unlabelled. Without the
-    feature of the shape modes, a model has no place for factors, and they are 1.
+    `features` is (N, K, F), and `errors` (N, K) is NaN where a point is unlabelled. A few hundred
+    errors cannot rank five features, so each keeps its `least_shares` of the radius. Without
+    those, the factors are 1.
     """
     is_few = len(features) < SPECIMENS_FOR_ALL_FEATURES
-    weights, factors = _fit(features, errors, is_few)
+    weights, factors = _fit(features, errors, is_few, least_shares)
     # Leave one out: each specimen is predicted by a fit to the others, as a new one will be.
     expected = features @ weights
     for held in range(len(features) if len(features) > 1 else 0):
-        others = _fit(np.delete(features, held, 0), np.delete(errors, held, 0), is_few)
+        others = _fit(
+            np.delete(features, held, 0), np.delete(errors, held, 0), is_few, least_shares
+        )
         expected[held] = features[held] @ others[0] * others[1]
     ratios = np.sort((errors / expected)[np.isfinite(errors)])
     # The conformal rank, which gives the coverage on new points and not just on these.
@@ -38,15 +42,17 @@ def calibrate(features: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.
     return weights * ratios[rank], factors
 
 
-def _fit(features: np.ndarray, errors: np.ndarray, is_few: bool) -> tuple[np.ndarray, np.ndarray]:
+def _fit(
+    features: np.ndarray, errors: np.ndarray, is_few: bool, least_shares: Sequence[float]
+) -> tuple[np.ndarray, np.ndarray]:
     known, weights = np.isfinite(errors), np.zeros(features.shape[2])
     used = np.delete(np.arange(len(weights)), SPECIMEN_FEATURES if is_few else [])
     factors = np.ones(errors.shape[1])
     weights[used] = _fit_tail(features[known][:, used], errors[known])
-    if len(weights) < len(LEAST_SHARES):
+    if not least_shares:
         return weights, factors
     means = features[known].mean(0) + 1e-9
-    weights = (1 - LEAST_SHARES.sum()) * weights + LEAST_SHARES * (means @ weights) / means
+    weights = (1 - sum(least_shares)) * weights + least_shares / means * (means @ weights)
     ratios = np.minimum(errors / (features @ weights), LARGEST_RATIO) + 1e-9
     totals = np.nansum(ratios / np.nanmean(ratios), axis=0)
     return weights, (totals + PRIOR_SPECIMENS) / (known.sum(0) + PRIOR_SPECIMENS)

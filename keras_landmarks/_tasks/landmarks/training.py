@@ -131,8 +131,10 @@ class Validator:
         """Copies the model, and calibrates its radius on the errors of the last `validate`."""
         copy: Any = type(self.model).from_config(self.model.get_config())
         copy.set_weights(self.model.get_weights())
-        weights, factors = calibrate(np.array(self.features), np.array(self.errors))
+        search = copy.get_layer("search")
+        shares = search.least_shares if copy.anatomy.shape_modes else ()
+        weights, factors = calibrate(np.array(self.features), np.array(self.errors), shares)
         copy.calibration.assign(weights)
         if copy.anatomy.shape_modes:
-            copy.get_layer("search").landmark_factors.assign(factors)
+            search.landmark_factors.assign(factors)
         return copy

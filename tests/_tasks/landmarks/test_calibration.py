@@ -45,7 +45,7 @@ def test_a_landmark_that_is_often_wrong_gets_a_wider_radius(rng):
         errors[0, 1] = np.nan
         return np.concatenate([signs, rng.random((count, 20, 1))], 2), errors
 
-    weights, factors = calibrate(*specimens(20))
+    weights, factors = calibrate(*specimens(20), (0, 0.45, 0, 0, 0.2))
     signs, errors = specimens(200)
     assert factors[0] > 1.8 * np.median(factors)
     assert np.mean(errors <= signs @ weights * factors) == pytest.approx(0.9, abs=0.04)

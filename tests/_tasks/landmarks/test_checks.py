@@ -193,7 +193,7 @@ def test_points_in_a_folder_of_their_own_with_some_missing(heads, tmp_path):
     labelled = load_labelled(data, names=["3", "1", "other"])
     assert [scan.name for scan in labelled.unlabelled] == ["head3.nii", "head4.nii", "head5.nii"]
     expected = [read_landmarks(heads / "head1.mrk.json").points_mm[2], [np.nan] * 3, [np.nan] * 3]
-    np.testing.assert_array_equal(labelled.cases[1].points_mm, expected)
+    np.testing.assert_array_equal(labelled.cases[1].points, expected)
     assert load_labelled(data).names == list("12345678")
 
 

@@ -17,7 +17,7 @@ from keras_landmarks.io import Scan, read_scan, write_scan
 def derived(folder, kept=slice(None), **tables):
     recipe = LandmarksRecipe(task="landmarks", data={"path": folder}, **tables)
     labelled = load_labelled(recipe.data)
-    cases = [replace(c, points_mm=c.points_mm[kept]) for c in labelled.cases]
+    cases = [replace(c, points=c.points[kept]) for c in labelled.cases]
     return derive(recipe, labelled.names[kept], cases, None)
 
 
