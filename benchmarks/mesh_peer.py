@@ -76,7 +76,7 @@ def transfer(template: Specimen, target: Specimen, alpha: float, beta: float) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--points", type=int, default=2500)
+    parser.add_argument("--points", type=int, default=3000)
     parser.add_argument("--templates", type=int, default=3)
     arguments = parser.parse_args()
     train, val = (read(arguments.data / part, arguments.points) for part in ("train", "val"))

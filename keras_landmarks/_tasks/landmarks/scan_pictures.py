@@ -1,5 +1,6 @@
 """Draws a scan with its points: whole in three projections, and close up in three slices."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ from keras_landmarks.io import Scan
 PANEL, WHOLE_PANEL = 160, 240
 GAP = 4
 VOXELS_A_PICTURE = 48
+FEWEST_FOR_AXES = 6
 MOST_PROJECTED_VOXELS = 2_500_000
 PLANE_NAMES = ("axial", "coronal", "sagittal")
 # The LPS directions of each panel's x and y axes, in the radiological convention.
@@ -33,10 +35,10 @@ class ScanView(View):
         for panel, plane in zip(panels, PLANES, strict=True):
             shown = None if label is None else middle + plane @ away / step
             mark(ImageDraw.Draw(panel), middle, radius / step, shown)
-        return _side_by_side(panels, step)
+        return _side_by_side(panels, PLANE_NAMES, step)
 
     def whole(self, located: Located, labels: np.ndarray | None) -> np.ndarray:
-        """Like radiographs of the brighter voxels, along the axes of LPS."""
+        """Like radiographs of the brighter voxels, along the principal axes of the found points."""
         skip = int(np.ceil(np.cbrt(self.scan.array.size / MOST_PROJECTED_VOXELS)))
         values = np.nan_to_num(
             self.scan.array[::skip, ::skip, ::skip].astype(np.float32), posinf=0, neginf=0
@@ -47,12 +49,19 @@ class ScanView(View):
         # The jitter keeps the grid of voxels from showing as stripes.
         jitter = np.random.default_rng(0).random((len(weights), 3), np.float32) - 0.5
         positions = index_to_mm((np.argwhere(bright) + jitter) * skip, self.scan.affine)
-        extremes = np.vstack([positions.min(0), positions.max(0), located.points[located.found]])
+        found, axes, names = located.points[located.found], np.eye(3), PLANE_NAMES
+        if len(found) >= FEWEST_FOR_AXES:
+            axes, names = np.linalg.eigh(np.cov(found.T)).eigenvectors.T[::-1].copy(), ("",) * 3
+            axes[2] *= np.linalg.det(axes)  # A mirror image would mislead.
+        positions = positions @ axes.T
+        extremes = np.vstack([positions.min(0), positions.max(0), found @ axes.T])
         centre = (extremes.min(0) + extremes.max(0)) / 2
         step = 1.05 * np.ptp(extremes, axis=0).max() / WHOLE_PANEL or 1.0
         sums, projections = [], []
         for plane in PLANES / step:
-            projections.append(np.column_stack([plane, centre_of(WHOLE_PANEL) - plane @ centre]))
+            projections.append(
+                np.column_stack([plane @ axes, centre_of(WHOLE_PANEL) - plane @ centre])
+            )
             x, y = (positions @ plane.T + projections[-1][:, -1]).round().astype(int).T
             total = np.bincount(y * WHOLE_PANEL + x, weights, WHOLE_PANEL**2)
             sums.append(total.reshape(WHOLE_PANEL, WHOLE_PANEL))
@@ -61,7 +70,7 @@ class ScanView(View):
         panels = [panel.filter(blur) for panel in _grey(sums)]
         for panel, projection in zip(panels, projections, strict=True):
             mark_all(ImageDraw.Draw(panel), located, labels, projection)
-        return _side_by_side(panels, step)
+        return _side_by_side(panels, names, step)
 
 
 def _grey(planes: list[np.ndarray]) -> list[Image.Image]:
@@ -72,10 +81,12 @@ def _grey(planes: list[np.ndarray]) -> list[Image.Image]:
     return [Image.fromarray(plane.astype(np.uint8)).convert("RGB") for plane in grey]
 
 
-def _side_by_side(panels: list[Image.Image], mm_per_pixel: float) -> np.ndarray:
+def _side_by_side(
+    panels: list[Image.Image], names: Sequence[str], mm_per_pixel: float
+) -> np.ndarray:
     side = panels[0].width
     picture = Image.new("RGB", (3 * side + 2 * GAP, side), "white")
-    for index, (panel, name) in enumerate(zip(panels, PLANE_NAMES, strict=True)):
+    for index, (panel, name) in enumerate(zip(panels, names, strict=True)):
         write(ImageDraw.Draw(panel), (4, 2), name)
         picture.paste(panel, (index * (side + GAP), 0))
     draw_scale(ImageDraw.Draw(picture), mm_per_pixel, "mm")

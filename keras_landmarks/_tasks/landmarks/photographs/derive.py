@@ -22,7 +22,7 @@ COARSE = {"across": 64, "crop_size": 80, "radius": 10.0}
 COARSE_NETWORK = {"widths": [16, 32, 64, 96], "blocks": [0, 1, 1, 1]}
 FINE = {"crop_size": 40, "radius": 8.0, "widths": [24, 48, 64], "blocks": [0, 1, 1]}
 #: A fine pixel is this share of a label's usual distance from where the others place it.
-FINE_PIXEL_SHARE = 0.4
+FINE_PIXEL_SHARE = 0.55
 #: The limits of the number of fine pixels across the specimen.
 FINE_ACROSS = (128, 1024)
 #: Landmarks may cluster, so a specimen is taken to span at least this share of its photograph.
@@ -77,7 +77,7 @@ def derive(
         coarse=coarse,
         fine=fine,
         augmentation=recipe.augmentation.filled(
-            rotation=6.0,
+            rotation=12.0,
             shear=rounded(np.clip(2 * spread / extent, 0.02, 0.06)),
             coarse_decoys=0.15,
             fine_decoys=0.03,

@@ -9,7 +9,7 @@ from keras_landmarks._geometry.affines import mm_to_index
 from keras_landmarks._tasks.landmarks.pictures import draw_scale, mark, mark_all
 from keras_landmarks._tasks.landmarks.specimens import Located, View
 
-WHOLE, PANEL = 560, 200
+WHOLE, PANEL_HEIGHT, PANEL_WIDTH = 560, 200, 480
 #: A close-up spans at least this many radii, and this many of the photograph's pixels.
 RADII_ACROSS, LEAST_PIXELS = 8, 48
 
@@ -34,12 +34,17 @@ class PhotographView(View):
     def close_up(self, point: np.ndarray, radius: float, label: np.ndarray | None) -> np.ndarray:
         centre = mm_to_index(point, self.affine)
         away = np.zeros(2) if label is None else mm_to_index(label, self.affine) - centre
-        step = max(LEAST_PIXELS, RADII_ACROSS * radius, 2.5 * np.linalg.norm(away)) / PANEL
-        lines = np.round(centre[:, None] + (np.arange(PANEL) - PANEL // 2) * step).astype(int)
-        rows, columns = inside = lines.clip(0, np.subtract(self.pixels.shape[:2], 1)[:, None])
-        is_inside = np.logical_and.outer(*(inside == lines))[..., None]
-        picture = Image.fromarray(np.where(is_inside, self.pixels[np.ix_(rows, columns)], 128))
-        pen, middle = ImageDraw.Draw(picture), np.full(2, PANEL // 2)
+        step = max(LEAST_PIXELS, RADII_ACROSS * radius, 2.5 * np.linalg.norm(away)) / PANEL_HEIGHT
+        middle = np.array([PANEL_WIDTH, PANEL_HEIGHT]) // 2
+        rows, columns = (
+            np.round(at + np.arange(-half, half) * step).astype(int)
+            for at, half in zip(centre, middle[::-1], strict=True)
+        )
+        height, width, _ = self.pixels.shape
+        shown = self.pixels[np.ix_(rows % height, columns % width)]
+        shown[rows // height != 0] = shown[:, columns // width != 0] = 128
+        picture = Image.fromarray(shown)
+        pen = ImageDraw.Draw(picture)
         mark(pen, middle, radius / step, None if label is None else middle + away[::-1] / step)
         draw_scale(pen, step, "px")
         return np.asarray(picture)
