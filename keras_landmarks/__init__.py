@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from keras_landmarks._workflows.load import load
     from keras_landmarks._workflows.predict import predict
     from keras_landmarks._workflows.table import table
+    from keras_landmarks._workflows.track import track
     from keras_landmarks._workflows.train import train
 
 __all__ = [
@@ -29,11 +30,12 @@ __all__ = [
     "load",
     "predict",
     "table",
+    "track",
     "train",
 ]
 
 _NAMESPACES = ("data", "io", "layers", "losses", "metrics", "models")
-_ON_ANY_BACKEND = ("check", "load", "table")
+_ON_ANY_BACKEND = ("check", "load", "table", "track")
 
 
 def __getattr__(name: str) -> Any:

@@ -125,6 +125,19 @@ def scratch_in(folder: Path) -> Iterator[Path]:
         yield scratch
 
 
+@contextmanager
+def kept_until_done(folder: Path) -> Iterator[Path]:
+    """Yields a folder for work that a later call can go on with. Finishing the block removes it."""
+    folder.mkdir(exist_ok=True)
+    remove_abandoned_scratch(folder)
+    try:
+        yield folder
+    except InputError:  # Trying again would end in the same way.
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 def remove_abandoned_scratch(folder: Path) -> None:
     """Removes the scratch folders of killed processes, and keeps those of running ones."""
     for scratch in folder.glob(f"{SCRATCH_PREFIX}*"):

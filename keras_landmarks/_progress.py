@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import track as rich_track
+from rich.markup import escape
+from rich.progress import MofNCompleteColumn, Progress
 
 Item = TypeVar("Item")
 
@@ -40,9 +41,21 @@ def note(message: str) -> None:
 
 
 def track(items: Sequence[Item], description: str) -> Iterable[Item]:
-    return rich_track(
-        items, description, console=console, transient=True, disable=not console.is_terminal
-    )
+    with progress(description, len(items)) as advance:
+        for done, item in enumerate(items, 1):
+            yield item
+            advance(done)
+
+
+@contextmanager
+def progress(description: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """Yields a function that takes the number done so far."""
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        row = bar.add_task(escape(printable(description)), total=total, completed=done)
+        yield lambda done: bar.update(row, completed=done)
 
 
 class Remarks:

@@ -23,7 +23,12 @@ def with_all_flags(command: click.Command) -> click.Command:
     from keras_landmarks._tasks.registry import TASKS
 
     flags = {
-        key: click.Option([f"--{key.replace('_', '-')}"], help=field.description)
+        key: click.Option(
+            [f"--{key.replace('_', '-')}"],
+            help=field.description,
+            is_flag=field.annotation == bool | None,
+            default=None,
+        )
         for task in TASKS.values()
         for key, field in task.data_type.model_fields.items()
         if command.name in (field.json_schema_extra or {}).get("commands", ())
@@ -66,7 +71,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, commands=ALL, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="keras-landmarks")
 def cli() -> None:
-    """Find landmarks in scans, meshes and photographs, poses in images, and classes for each pixel.
+    """Find landmarks in scans, meshes and photographs, poses in video, and classes for each pixel.
 
     MODEL is a zoo name, a run folder, a .keras file or an export.
     """

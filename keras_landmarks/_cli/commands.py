@@ -278,4 +278,14 @@ def table(folder: Path, output: Path, **options: Any) -> None:
     keras_landmarks.table(folder, output, **options)
 
 
-ALL = [list_zoo, check, train, predict, evaluate, cross_validate, export, add_nms, densify, table]
+@click.command()
+@click.argument("poses", metavar="POSES.slp", type=PATH)
+@click.option("--output", required=True, type=PATH, help="A new .slp or .csv file.")
+@click.option("--count", type=click.IntRange(0), help="How many animals there are.")
+def track(**options: Any) -> None:
+    """Give identities to the poses in a SLEAP file."""
+    keras_landmarks.track(**options)
+
+
+ALL = [list_zoo, check, train, predict, evaluate, cross_validate, track]
+ALL += [export, add_nms, densify, table]

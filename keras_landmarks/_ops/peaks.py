@@ -62,7 +62,7 @@ def cells_within(points: Tensor, radius: float, grid: list) -> Tensor:
 
 @votes.as_one_step
 def mean_shift(heatmaps: Tensor, points: Tensor, *, bandwidth: float, start_mass: float) -> Tensor:
-    """(B, H, W, K) and (B, N, K, 2) as (row, column) -> (B, N, K, 2).
+    """(B, H, W, K) and (B, N, K, 2) as (row, column) -> (B, N, K, 3): each point and its mass.
 
     Each step moves a point to the mean of its own heatmap, weighted by a Gaussian around the point.
     A weight of `start_mass` is added at the starting position, so an empty heatmap moves nothing.
@@ -91,4 +91,5 @@ def mean_shift(heatmaps: Tensor, points: Tensor, *, bandwidth: float, start_mass
         weights = ops.expand_dims(mass * closeness, -1)
         total = ops.sum(weights, 1, keepdims=True) + start_mass
         shift = ops.sum(weights * away, 1, keepdims=True) / total
-    return ops.reshape(start + shift, [batch, *sizes(points)[1:]])
+    found = ops.concatenate([start + shift, total - start_mass], -1)
+    return ops.reshape(found, [batch, sizes(points)[1], count, 3])

@@ -18,6 +18,7 @@ class Objects(NamedTuple):
     boxes: Tensor  # (B, M, 4)
     points: Tensor  # (B, M, K, 2)
     labelled: Tensor  # (B, M, K)
+    visible: Tensor  # (B, M, K), labelled and not hidden
     classes: Tensor  # (B, M)
     scales: Tensor  # (B, M), the square root of the area
     present: Tensor  # (B, M), False for padding
@@ -51,9 +52,10 @@ def read_objects(labels: Mapping[str, Tensor], num_keypoints: int) -> Objects:
     classes, crowd, areas = (
         ops.cast(labels.get(key, zeros), "float32") for key in ("classes", "crowd", "areas")
     )
-    boxes, keypoints, classes, crowd, areas = (
+    hidden = ops.cast(labels.get("hidden", ops.zeros_like(keypoints[..., 0])), "float32")
+    boxes, keypoints, classes, crowd, areas, hidden = (
         ops.pad(x, [[0, 0], [0, 1]] + [[0, 0]] * (len(x.shape) - 2))
-        for x in (boxes, keypoints, classes, crowd, areas)
+        for x in (boxes, keypoints, classes, crowd, areas, hidden)
     )
     extents = boxes[..., 2:] - boxes[..., :2]
     present = (classes >= 0) & (ops.sum(extents, -1) > 0)
@@ -65,6 +67,7 @@ def read_objects(labels: Mapping[str, Tensor], num_keypoints: int) -> Objects:
         boxes=ops.where(present[..., None], boxes, 0.0),
         points=ops.where(labelled[..., None], keypoints[..., :2], 0.0),
         labelled=labelled,
+        visible=labelled & (hidden == 0),
         classes=ops.cast(ops.where(present, classes, 0.0), "int32"),
         scales=ops.sqrt(ops.where(present, areas, 1.0)),
         present=present,

@@ -1,7 +1,7 @@
 """Labelled examples, and their division into those to train on and those to hold back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -32,6 +32,10 @@ class Example(ABC):
     def teaches(self) -> set[Hashable]:
         """The things it has labels for, such as landmark names. An empty scene has none."""
         return {"everything"}
+
+    def content(self, of_source: Callable[[], list[str]]) -> list[str]:
+        """What its fingerprint is made of. `of_source` gives the digests of its source's files."""
+        return of_source()
 
     @abstractmethod
     def read(self) -> Any:

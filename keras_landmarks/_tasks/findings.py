@@ -93,6 +93,13 @@ class Facts:
     values: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class Fault:
+    """Why an input's results, which are still written, are incomplete. The command then fails."""
+
+    message: str
+
+
 def join_sections(sections: Iterable[Section]) -> list[Section]:
     """Joins sections of one title, and keeps each gallery's highest-ranked pictures."""
     joined: dict[str, Section] = {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import pydantic
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, field_validator
@@ -52,6 +52,9 @@ class Settings(BaseModel):
 
 class DataSettings(Settings):
     """The location of the data. A task's subclass adds a `flag` for each reading option."""
+
+    #: The keys that only ask for further files, and change no result.
+    additions: ClassVar[set[str]] = set()
 
     path: Path
 

@@ -8,10 +8,13 @@ from keras_landmarks._tasks.inputs.kind import InputKind
 from keras_landmarks._tasks.landmarks.task import LandmarksTask
 from keras_landmarks._tasks.pixels.task import PixelTask
 from keras_landmarks._tasks.pose.task import PoseTask
+from keras_landmarks._tasks.pose.video import retracking
 from keras_landmarks._tasks.task import Task
 from keras_landmarks.io.points_folder import holds_points
 
 TASKS: dict[str, Task] = {task.name: task for task in (LandmarksTask(), PixelTask(), PoseTask())}
+#: `track` takes no model and no data set, so there is no task to look up for it.
+retrack, TRACK_SUFFIXES = retracking.retrack, retracking.TRACK_SUFFIXES
 
 
 def task_named(name: object, source: str) -> Task:

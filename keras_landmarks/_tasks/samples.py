@@ -44,11 +44,12 @@ def file_samples(
     if not sources:
         raise InputError(f"{path} holds no {kind.gives}{'es' if kind.gives == 'mesh' else 's'}.")
 
-    def read(source: Path) -> Arrays:
-        arrays = kinds.of(source).sample(predictor, image, source, data)
+    def fitted(read: Callable[[], Arrays]) -> Arrays:
+        arrays = read()
         return arrays | {image: own.fitted_sample(predictor, arrays[image])} if own else arrays
 
-    return {source: partial(read, source) for source in sources}
+    readers = (kinds.of(x).samples(predictor, image, x, data) for x in dict.fromkeys(sources))
+    return {name: partial(fitted, read) for some in readers for name, read in some.items()}
 
 
 def default_inputs(predictor: Predictor) -> dict[str, float]:

@@ -13,7 +13,7 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
 from keras_landmarks._tasks.examples import Split, TaskExample
-from keras_landmarks._tasks.findings import Facts, Finding, Row, Section
+from keras_landmarks._tasks.findings import Facts, Fault, Finding, Row, Section
 from keras_landmarks._tasks.inputs.kind import InputKinds
 from keras_landmarks._tasks.recipe import DataSettings, Recipe, validated
 
@@ -98,6 +98,9 @@ class TrainingPlan:
     #: Returns the model to save, with the current weights. The workflow adds to its `metadata`.
     deliver: Callable[[], keras.Model]
     loss: Any = None
+    #: The share by which chance moves the score of one example. A model from before the end of the
+    #: decay is kept only if it beats the later ones by more than chance would.
+    noise: float = 0.0
 
 
 class Task(ABC, Generic[TaskExample]):
@@ -174,11 +177,15 @@ class Task(ABC, Generic[TaskExample]):
     def result_names(self, stem: str) -> list[str]:
         """The names of the files that `predict` writes for one source."""
 
+    def results_of(self, source: Path, data: Any) -> list[str]:
+        """A task overrides this if the names depend on the kind of source, or on an option."""
+        return self.result_names(self.inputs.stem(source))
+
     @abstractmethod
     def predict(
         self, predictor: Predictor, source: Path, folder: Path, data: Any
-    ) -> Sequence[Section | Facts]:
-        """Writes the result files into the empty `folder`, and returns sections for the report."""
+    ) -> Sequence[Section | Facts | Fault]:
+        """Writes the result files into `folder`, and returns sections for the report."""
 
     def summarise(self, results: Mapping[Path, list[Path]], folder: Path) -> None:
         """Writes files about all results into the empty `folder`.

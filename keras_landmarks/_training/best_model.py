@@ -34,9 +34,13 @@ class BestModel:
             if self.content == read_model(self.run.checkpoint):
                 self.score = stored_score
 
-    def offer(self, scores: dict[str, float]) -> None:
-        """Saves the plan's current weights, which gave `scores`, unless they are worse."""
+    def offer(self, scores: dict[str, float], handicap: float = 0.0) -> None:
+        """Saves the plan's current weights, which gave `scores`, unless they are worse.
+
+        Their score counts as worse than it is by the share `handicap`.
+        """
         score = self._signed(scores)
+        score -= handicap * abs(score)
         if self.score is not None and not score >= self.score:
             return
         model = _without_optimizer(self.plan.deliver())

@@ -211,7 +211,8 @@ class Training:
         if not all(np.isfinite(weights).all() for weights in plan.model.get_weights()):
             raise self._diverged("some weights are no longer numbers")
         scores = plan.validate()
-        self.best.offer(scores)
+        chance = plan.noise / math.sqrt(len(self.split.sample.chosen()))
+        self.best.offer(scores, chance * self.schedule.decay(position.step))
         step, minutes = position.step, round((time.monotonic() - self.began) / 60, 2)
         loss, position.loss_sum = position.loss_sum / (step - position.validated_step), 0.0
         position.history.append({"step": step, "minutes": minutes, "loss": loss, **scores})

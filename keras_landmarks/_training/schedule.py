@@ -30,8 +30,11 @@ class Schedule:
 
     def rate(self, step: int) -> float:
         """Returns the fraction of the full learning rate to use after `step` finished steps."""
-        falling = (self.steps - step) / max(self.steps - self.decay_from, 1)
-        return min((step + 1) / WARM_UP_STEPS, 1.0) * min(falling, 1.0)
+        return min((step + 1) / WARM_UP_STEPS, 1.0) * self.decay(step)
+
+    def decay(self, step: int) -> float:
+        """Is 1 until the decay starts, and 0 at the end."""
+        return min((self.steps - step) / max(self.steps - self.decay_from, 1), 1.0)
 
     def validation_steps(self) -> list[int]:
         length = self.steps - self.decay_from

@@ -125,7 +125,7 @@ def _pooled_scores(recipe: Recipe, runs: list[RunFolder]) -> Evaluation:
     dealt = fold_examples(task, examples, recipe.training)
     for run, predictor, own in zip(runs, predictors, dealt, strict=True):
         seen = trained_on(run.path, predictor.metadata, task, recipe.data)
-        if not seen.isdisjoint(fingerprints(task, [example.source for example in own])):
+        if not seen.isdisjoint(fingerprints(task, own)):
             raise InputError(
                 f"{run.path} was trained on examples that it would now be scored on. Either the "
                 "data has changed, or the model that it started from knew them. Start anew."

@@ -23,7 +23,7 @@ def fold_examples(
             key = leaders[key]
         return key
 
-    contents = fingerprints(task, [example.source for example in examples])
+    contents = fingerprints(task, examples)
     for example, content in zip(examples, contents, strict=True):
         leaders[leader(f"file {content or example.source}")] = leader(example.group)
     by_leader: dict[str, list[Example]] = {}

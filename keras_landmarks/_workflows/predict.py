@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from keras_landmarks._files import (
     free_path,
     held_folder,
     is_out_of_space,
+    kept_until_done,
     move_to_new,
     refuse_existing,
     scratch_in,
@@ -21,10 +23,12 @@ from keras_landmarks._reports.page import (
     without_folders,
     write_report,
 )
-from keras_landmarks._tasks.findings import Facts, Section, join_sections
+from keras_landmarks._tasks.findings import Facts, Fault, Section, join_sections
 from keras_landmarks._workflows.ledger import Ledger, digest, options_text
 from keras_landmarks._workflows.load import Model, model_name, model_path
 from keras_landmarks._workflows.predictors import open_predictor
+
+UNFINISHED_PREFIX = ".unfinished-keras-landmarks-"
 
 
 def predict(
@@ -62,7 +66,8 @@ class _Job:
         self.identity, self.folder = _identity(model), folder
         self.model_name = model_name(model)
         self.data = self.task.data_settings(folder, options)
-        self.options = options_text(self.data.model_dump(exclude={"path"}, exclude_defaults=True))
+        ignored = {"path", *self.data.additions}
+        self.options = options_text(self.data.model_dump(exclude=ignored, exclude_defaults=True))
         self.ledger = Ledger(folder)
         self.sources: dict[str, Path] = {}
         self.sections: list[Section] = []
@@ -118,9 +123,7 @@ class _Job:
             return []
 
     def _results_of(self, source: Path) -> list[Path]:
-        results = [
-            self.folder / name for name in self.task.result_names(self.task.inputs.stem(source))
-        ]
+        results = [self.folder / name for name in self.task.results_of(source, self.data)]
         with self.remarks.gathered() as of_finding:
             content = digest(*self.task.inputs.files_of(source))
         origin = {"model": self.identity, "input": content, "options": self.options}
@@ -133,12 +136,16 @@ class _Job:
         missing = [result for result in results if not result.exists()]
         if not missing:
             self.skipped += 1
+            self.faults += self.ledger.entries[results[0].name].get("faults", [])
             return results
-        with scratch_in(self.folder) as scratch:
+        with self._work_folder(source, origin) as scratch:
             with self.remarks.gathered(source) as of_reading:
                 given = self.task.predict(self.predictor, source, scratch, self.data)
-            sections = [x for x in given if not isinstance(x, Facts)]
+            sections = [x for x in given if not isinstance(x, Facts | Fault)]
             facts = {k: v for x in given if isinstance(x, Facts) for k, v in x.values.items()}
+            if faults := [x.message for x in given if isinstance(x, Fault)]:
+                self.faults += faults
+                facts["faults"] = list(map(without_folders, faults))
             remarks = list(dict.fromkeys(map(without_folders, of_finding + of_reading)))
             for result in missing:
                 refuse_existing(result)
@@ -151,6 +158,12 @@ class _Job:
         self.sections = join_sections([*self.sections, *sections])
         self.made += 1
         return results
+
+    def _work_folder(self, source: Path, origin: dict[str, str]) -> AbstractContextManager[Path]:
+        if not self.task.inputs.of(source).resumes:
+            return scratch_in(self.folder)
+        work = hashlib.sha256(" ".join(origin.values()).encode()).hexdigest()
+        return kept_until_done(self.folder / f"{UNFINISHED_PREFIX}{work[:16]}")
 
     def finish(self) -> None:
         """Writes the summary files and the report, which cover all inputs."""

@@ -5,6 +5,7 @@ import hashlib
 import warnings
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from itertools import compress
 from pathlib import Path
 
@@ -24,15 +25,20 @@ from keras_landmarks._workflows.load import Model, model_path
 FINGERPRINT_LENGTH = 8
 
 
-def fingerprints(task: Task, sources: Sequence[Path]) -> list[str]:
+def fingerprints(task: Task, examples: Sequence[Example | Path]) -> list[str]:
     """An unreadable example gets "", so that its reader can give the better error later."""
+
+    @cache
+    def digests(source: Path) -> list[str]:
+        sizes = {file: file.stat().st_size for file in task.inputs.files_of(source)}
+        # Renaming a scan changes its small header file, and may reorder its slices.
+        least = max(sizes.values(), default=0) / 2
+        return sorted(digest(file) for file, size in sizes.items() if size >= least)
+
     found = []
-    for source in track(sources, "Recognising examples"):
+    for x in track(examples, "Recognising examples"):
         try:
-            sizes = {file: file.stat().st_size for file in task.inputs.files_of(source)}
-            # Renaming a scan changes its small header file, and may reorder its slices.
-            least = max(sizes.values(), default=0) / 2
-            parts = sorted(digest(file) for file, size in sizes.items() if size >= least)
+            parts = digests(x) if isinstance(x, Path) else x.content(partial(digests, x.source))
         except (InputError, OSError):
             parts = []
         code = base64.b64encode(hashlib.sha256("".join(parts).encode()).digest()).decode()
@@ -55,7 +61,7 @@ def unseen(task: Task, trained: Collection[str], examples: list[Example]) -> lis
     """Leaves out the examples whose fingerprints are in `trained`."""
     if not trained or not examples:
         return examples
-    known = fingerprints(task, [example.source for example in examples])
+    known = fingerprints(task, examples)
     chosen = list(compress(examples, (fingerprint not in trained for fingerprint in known)))
     if not chosen:
         raise InputError(

@@ -116,7 +116,7 @@ def _plan(recipe: Recipe, run: RunFolder) -> tuple[TrainingPlan, Split]:
     keras.utils.set_random_seed(recipe.training.seed)
     plan = task.plan(recipe, split, start)
 
-    trained = set(fingerprints(task, [example.source for example in split.trained]))
+    trained = set(fingerprints(task, split.trained))
     if origin:
         trained |= trained_on(origin, start_metadata, task, recipe.data)
     stated: Metadata = {

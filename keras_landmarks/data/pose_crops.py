@@ -6,15 +6,17 @@ import numpy as np
 import tensorflow as tf
 
 from keras_landmarks._geometry.letterbox import draw_on_canvas, place
+from keras_landmarks._progress import track
 from keras_landmarks.data._disk_cache import DiskCache, Stored
+from keras_landmarks.data.occlusion import occlude
 from keras_landmarks.data.pose_augmentation import Labels, PoseAugmentation, blank_out
-from keras_landmarks.io import PoseImage, read_rgb
+from keras_landmarks.io import PoseImage
 
 # The share of crops taken anywhere in an image, so that the background is learnt too.
 ANYWHERE = 0.2
 # The largest offset of a crop's centre from its object's, as a share of the crop's side.
 STRAY = 0.3
-EMPTY_SCENES = 0.25
+EMPTY_SCENES, OCCLUSION = 0.25, 0.3
 
 
 def pose_crops(
@@ -25,6 +27,7 @@ def pose_crops(
     batch_size: int,
     augmentation: PoseAugmentation | None = None,
     empty_scenes: float = EMPTY_SCENES,
+    occlusion: float = OCCLUSION,
     seed: int = 0,
     first_batch: int = 0,
 ) -> tf.data.Dataset:
@@ -34,20 +37,22 @@ def pose_crops(
     Each image is read when first needed, resized, and cached in the temporary folder.
 
     Args:
-        images: From `io.read_coco` or `io.read_yolo_pose`.
+        images: From `io.read_coco` or another reader of poses.
         image_size: Each image's longer side is resized to this first, as the detector will do.
         crop_size: The side of a crop.
         batch_size: The number of crops in a batch.
         augmentation: By default `PoseAugmentation()`.
         empty_scenes: The share of crops that are replaced by a blank or noisy scene, partly
             covered by a bar, or made dim and noisy. They prevent detections in empty frames.
+        occlusion: The share of crops in which keypoints are painted over. They teach the
+            confidence.
         seed: The same seed gives the same batches.
         first_batch: Skips this many batches without making them, to resume a training.
 
     Shapes:
         uint8 crops (B, crop_size, crop_size, 3), and labels in their pixels: "boxes" (B, M, 4),
-        "keypoints" (B, M, K, 2), and "classes", "crowd" and "areas" (B, M). M is the most objects
-        in one crop of the batch, and padding has class -1.
+        "keypoints" (B, M, K, 2), "hidden" (B, M, K), and "classes", "crowd" and "areas" (B, M).
+        M is the most objects in one crop of the batch, and padding has class -1.
 
     Example:
         >>> import pathlib, tempfile, PIL.Image
@@ -81,6 +86,11 @@ def pose_crops(
             cached[index] = cache.store(pixels), labels
         return pixels, labels
 
+    # Frames are much quicker to decode in their order than at random.
+    for index, image in enumerate(track(images, "Decoding frames")):
+        if image.decode and cache.has_room():
+            resized(index)
+
     def crop(rng: np.random.Generator) -> tuple[np.ndarray, Labels]:
         if not objects or rng.random() < ANYWHERE:
             pixels, labels = resized(int(rng.integers(len(images))))
@@ -91,6 +101,8 @@ def pose_crops(
             centre = labels["boxes"][row].reshape(2, 2).mean(axis=0)
             centre += rng.uniform(-STRAY, STRAY, 2) * crop_size
         view, labels = augment(pixels, labels, centre, crop_size, rng)
+        if occlusion and rng.random() < occlusion:
+            view, labels = occlude(view, labels, rng)
         if rng.random() < empty_scenes:
             view, labels = blank_out(view, labels, rng)
         boxes = labels["boxes"]
@@ -100,6 +112,7 @@ def pose_crops(
     specs = {
         "boxes": tf.TensorSpec((batch_size, None, 4)),
         "keypoints": tf.TensorSpec((batch_size, None, *images[0].keypoints.shape[1:])),
+        "hidden": tf.TensorSpec((batch_size, None, images[0].keypoints.shape[1]), tf.bool),
         "classes": tf.TensorSpec((batch_size, None), tf.int32),
         "crowd": tf.TensorSpec((batch_size, None), tf.bool),
         "areas": tf.TensorSpec((batch_size, None)),
@@ -124,13 +137,14 @@ def pose_crops(
 
 def _resize(image: PoseImage, size: int) -> tuple[np.ndarray, Labels]:
     """Uses the detector's own resizing, so that training and prediction see the same pixels."""
-    pixels = read_rgb(image.path)
+    pixels = image.read()
     placement = place(pixels.shape[:2], (size, size), multiple=1)
     canvas = draw_on_canvas(pixels[None], placement, fill=0)[0].numpy()
     scale = placement.scale
     return canvas.round().astype(np.uint8), {
         "boxes": image.boxes * np.tile(scale, 2),
         "keypoints": image.keypoints * scale,
+        "hidden": np.zeros(image.keypoints.shape[:2], bool),
         "classes": image.classes,
         "crowd": image.crowd,
         "areas": image.areas * scale.prod(),

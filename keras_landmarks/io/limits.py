@@ -33,5 +33,12 @@ MAX_POSE_CLASSES = 10_000
 #: Objects times keypoints, labelled or not. COCO-WholeBody has 35 million.
 MAX_KEYPOINTS_IN_ALL = 100_000_000
 
+#: 8192 squared, which is twice an 8K frame.
+MAX_FRAME_PIXELS = 2**26
+#: A month at 30 frames a second.
+MAX_FRAMES = 80_000_000
+#: The poses in one frame that can be tracked.
+MAX_ANIMALS = 1000
+
 #: One byte of gzip, zlib or PNG data decompresses to at most this many bytes.
 DEFLATE_BEST_RATIO = 1032

@@ -1,14 +1,16 @@
-"""Reading the text and JSON files that hold points and labels."""
+"""Reading the text, JSON and YAML files that hold points and labels."""
 
+import itertools
 import json
 import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 
 from keras_landmarks._errors import InputError
-from keras_landmarks.io.limits import MAX_POINTS_BYTES
+from keras_landmarks.io.limits import MAX_POINTS_BYTES, MAX_YAML_BYTES
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -82,6 +84,27 @@ def json_point(path: Path, label: Any, values: Any) -> np.ndarray:
 def plain(name: str) -> str:
     """Returns a key or column name in lower case, without spaces or punctuation."""
     return re.sub(r"[\W_]", "", name.lower())
+
+
+def read_yaml(path: Path) -> Any:
+    content = read_bytes(path, MAX_YAML_BYTES)
+    try:
+        if _is_small(yaml.compose(content, yaml.SafeLoader)):
+            return yaml.safe_load(content)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    raise InputError(f"{path} has aliases for more than the limit of {MAX_YAML_BYTES:,} values.")
+
+
+def _is_small(root: yaml.Node | None) -> bool:
+    """Whether the YAML stays within the size limit once its aliases are expanded."""
+    pending, count = [root], 0
+    while pending and count <= MAX_YAML_BYTES:
+        if isinstance(node := pending.pop(), yaml.CollectionNode):
+            is_mapping = isinstance(node, yaml.MappingNode)
+            pending += itertools.chain(*node.value) if is_mapping else node.value
+            count += len(node.value)
+    return count <= MAX_YAML_BYTES
 
 
 def _not_utf8(path: Path) -> InputError:

@@ -20,6 +20,7 @@ class KeypointRefine(Float32Layer):
         stride: The size of a heatmap cell, in input pixels.
         bandwidth: The standard deviation, in cells, of the Gaussian that weights the votes.
         start_mass: The weight of the regressed position, as a number of votes.
+        half_mass: If given, a confidence is scaled by its votes, and halved at this many.
 
     Shapes:
         layer(detections, heatmaps (B, H, W, K)), from an NMS layer and `VoteAggregation2D`
@@ -27,7 +28,13 @@ class KeypointRefine(Float32Layer):
     """
 
     def __init__(
-        self, *, stride: int, bandwidth: float = 1.5, start_mass: float = 1.0, **kwargs: Any
+        self,
+        *,
+        stride: int,
+        bandwidth: float = 1.5,
+        start_mass: float = 1.0,
+        half_mass: float | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         if min(stride, bandwidth, start_mass) <= 0:
@@ -38,18 +45,25 @@ class KeypointRefine(Float32Layer):
         self.stride = stride
         self.bandwidth = bandwidth
         self.start_mass = start_mass
+        self.half_mass = half_mass
 
     def call(self, detections: dict[str, Tensor], heatmaps: Tensor) -> dict[str, Tensor]:
         keypoints = detections["keypoints"]
-        cells = mean_shift(
+        shifted = mean_shift(
             heatmaps,
             xy_to_cells(keypoints[..., :2], self.stride),
             bandwidth=float(self.bandwidth),
             start_mass=float(self.start_mass),
         )
         real = ops.cast(detections["classes"] >= 0, "float32")
-        points = cells_to_xy(cells, self.stride) * ops.expand_dims(ops.expand_dims(real, -1), -1)
-        return {**detections, "keypoints": ops.concatenate([points, keypoints[..., 2:]], -1)}
+        points = cells_to_xy(shifted[..., :2], self.stride) * ops.expand_dims(
+            ops.expand_dims(real, -1), -1
+        )
+        confidences = keypoints[..., 2:]
+        if self.half_mass:
+            support = ops.square(shifted[..., 2:] / self.half_mass)
+            confidences = confidences * support / (1 + support)
+        return {**detections, "keypoints": ops.concatenate([points, confidences], -1)}
 
     def compute_output_spec(
         self, detections: dict[str, keras.KerasTensor], heatmaps: keras.KerasTensor

@@ -41,7 +41,8 @@ class PoseLoss:
 
     A candidate's score is trained towards the OKS of its own keypoints, so the best pose wins NMS.
     Crowds, and objects without a labelled keypoint, count as neither objects nor background.
-    A keypoint's confidence is trained to say whether it is labelled. Errors count logarithmically,
+    A keypoint's confidence is trained to say whether it is labelled and not hidden. A hidden one
+    is still regressed, but gets no votes. Errors count logarithmically,
     which limits the pull of wrong labels. Under `tf.distribute` each replica returns its part, and
     the parts add up to the batch's loss.
 
@@ -115,7 +116,7 @@ class PoseLoss:
         per_cell = {
             "box": ops.sum(ops.abs(outputs["boxes"] - own.boxes), -1) / own.scales,
             "point": ops.sum(per_point * ops.log1p(errors), -1),
-            "seen": ops.mean(_cross_entropy(labelled, seen), -1),
+            "seen": ops.mean(_cross_entropy(_ones(own.visible), seen), -1),
         }
         shares = ops.sum(share, 1)
         return {
@@ -133,8 +134,8 @@ class PoseLoss:
         cast = ops.transpose(ops.reshape(offsets, [batch, -1, 2, count]), [0, 3, 1, 2])
 
         points = ops.reshape(ops.transpose(objects.points, [0, 2, 1, 3]), [batch * count, -1, 2])
-        labelled = ops.reshape(ops.transpose(objects.labelled, [0, 2, 1]), [batch * count, -1])
-        owners, near = nearest(centres, points, VOTE_RADIUS * self.vote_stride * _ones(labelled))
+        visible = ops.reshape(ops.transpose(objects.visible, [0, 2, 1]), [batch * count, -1])
+        owners, near = nearest(centres, points, VOTE_RADIUS * self.vote_stride * _ones(visible))
         targets = of_owners(xy_to_cells(points, self.vote_stride), owners)
         wanted = ops.reshape(
             targets - xy_to_cells(centres, self.vote_stride), [batch, count, -1, 2]

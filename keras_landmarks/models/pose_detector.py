@@ -15,7 +15,7 @@ from keras_landmarks.layers.letterbox import Letterbox
 from keras_landmarks.layers.unletterbox import Unletterbox
 from keras_landmarks.layers.vote_aggregation import VoteAggregation2D
 from keras_landmarks.losses._pose_loss import TOO_LARGE_A_CLASS, PoseLoss
-from keras_landmarks.models._config import HasMetadata
+from keras_landmarks.models._config import HasMetadata, saved_arguments
 from keras_landmarks.models._pose_network import (
     CANDIDATE_STRIDE,
     VOTE_STRIDE,
@@ -26,6 +26,8 @@ from keras_landmarks.models._pose_network import (
 from keras_landmarks.models._task_model import TaskModel, images_of
 
 VOTE_THRESHOLD = 0.05
+# A keypoint that is plain to see gets about ten votes.
+HALF_MASS = 2.5
 
 
 @register
@@ -40,6 +42,7 @@ class PoseDetector(HasMetadata, TaskModel):
       value of 0 means unlabelled too.
     - Optionally "classes" (B, M), where -1 is padding; "crowd" (B, M); and "areas" (B, M) for
       OKS, which default to the areas of the boxes.
+    - Optionally "hidden" (B, M, K), for labelled keypoints that should get a low confidence.
 
     Labels may also be ragged along M, as one array for each image or as a `tf.RaggedTensor`.
 
@@ -54,6 +57,8 @@ class PoseDetector(HasMetadata, TaskModel):
             ResNet that suits objects of up to about 150 pixels.
         width: Channels of the layers between the backbone and the outputs.
         refine: Whether votes from nearby cells refine the keypoints.
+        vote_confidence: Whether a keypoint's confidence falls where few of those votes agree with
+            it, as when it is hidden or wrong.
         metric, iou_threshold, score_threshold, max_detections, class_agnostic: As for
             `BatchKeypointNMS`.
         metadata: Names and skeleton, as plain JSON values. Exports include them.
@@ -81,6 +86,7 @@ class PoseDetector(HasMetadata, TaskModel):
         backbone: keras.Model | None = None,
         width: int = 64,
         refine: bool = True,
+        vote_confidence: bool = True,
         metric: str = "iou",
         iou_threshold: float = 0.45,
         score_threshold: float = 0.25,
@@ -120,11 +126,15 @@ class PoseDetector(HasMetadata, TaskModel):
         if refine:
             aggregate = VoteAggregation2D(threshold=VOTE_THRESHOLD)
             heatmaps = aggregate(raw["probabilities"], raw["offsets"])
-            detections = KeypointRefine(stride=VOTE_STRIDE)(detections, heatmaps)
+            half_mass = HALF_MASS if vote_confidence else None
+            detections = KeypointRefine(stride=VOTE_STRIDE, half_mass=half_mass)(
+                detections, heatmaps
+            )
         super().__init__(images, Unletterbox()(detections, canvas), name=name, **kwargs)
 
         self._pose_loss = PoseLoss(sigmas, stride=CANDIDATE_STRIDE, vote_stride=VOTE_STRIDE)
         options = {**shape, **suppression, "image_size": int(image_size), "refine": refine}
+        options["vote_confidence"] = vote_confidence
         # Stored as text, so that Keras does not wrap the list of sigmas in order to track it.
         self._options = json.dumps(options)
         self.metadata = dict(metadata or {})
@@ -173,3 +183,8 @@ class PoseDetector(HasMetadata, TaskModel):
         backbone = keras.saving.serialize_keras_object(self.backbone)
         options = {**json.loads(self._options), "metadata": self.metadata}
         return {**options, "backbone": backbone, "name": self.name}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "PoseDetector":
+        # A file of format 1 lacks the key, and keeps the confidences that it had.
+        return cls(**{"vote_confidence": False, **saved_arguments(config)})

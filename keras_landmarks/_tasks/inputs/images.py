@@ -10,7 +10,7 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._input_range import parse_range
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
 from keras_landmarks._tasks.inputs.image_units import read_for
-from keras_landmarks._tasks.inputs.kind import InputKind
+from keras_landmarks._tasks.inputs.kind import SingleInput
 from keras_landmarks._tasks.recipe import DataSettings, flag
 from keras_landmarks.io.images.read import find_images
 
@@ -46,7 +46,7 @@ class ImageData(DataSettings):
                 )
 
 
-class ImageFiles(InputKind):
+class ImageFiles(SingleInput):
     gives, rank = "image", 4
 
     def find(self, path: Path) -> list[Path]:

@@ -1,6 +1,8 @@
 """The interface of a kind of input, and a task's list of them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -20,6 +22,8 @@ class InputKind(ABC):
     further_inputs: ClassVar[tuple[str, ...]] = ()
     #: How many sources `export` uses to measure int8 ranges, and how many to compare outputs.
     sample_counts: ClassVar[tuple[int, int]] = (32, 8)
+    #: Whether `Task.predict` keeps its progress in its folder, which then outlasts a kill.
+    resumes: ClassVar[bool] = False
 
     def reads(self, source: Path) -> bool:
         return source.name.lower().endswith(self.suffixes)
@@ -39,8 +43,25 @@ class InputKind(ABC):
         return [source]
 
     @abstractmethod
-    def sample(self, predictor: Predictor, name: str, source: Path, data: Any) -> Arrays:
-        """Reads a source for `export`, without a batch axis. `name` is the model's image input."""
+    def samples(
+        self, predictor: Predictor, name: str, source: Path, data: Any
+    ) -> dict[Path, Callable[[], Arrays]]:
+        """For `export`: a reader of each model input in a source, without a batch axis.
+
+        `name` is the model's image input.
+        """
+
+
+class SingleInput(InputKind):
+    """A kind whose every source is one input of the model."""
+
+    def samples(
+        self, predictor: Predictor, name: str, source: Path, data: Any
+    ) -> dict[Path, Callable[[], Arrays]]:
+        return {source: partial(self.sample, predictor, name, source, data)}
+
+    @abstractmethod
+    def sample(self, predictor: Predictor, name: str, source: Path, data: Any) -> Arrays: ...
 
 
 Kind = TypeVar("Kind", bound=InputKind)

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, PositiveFloat, field_validator
 from keras_landmarks._errors import InputError
 from keras_landmarks._geometry.affines import axis_directions
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
-from keras_landmarks._tasks.inputs.kind import InputKind, InputKinds
+from keras_landmarks._tasks.inputs.kind import InputKinds, SingleInput
 from keras_landmarks._tasks.recipe import LABEL_COMMANDS, DataSettings, flag
 from keras_landmarks.io.meshes.read import MESH_SUFFIXES, read_mesh
 from keras_landmarks.io.meshes.surface import Surface
@@ -68,7 +68,7 @@ class ScanData(DataSettings):
         return numbers * (3 // len(numbers))
 
 
-class ScanKind(InputKind):
+class ScanKind(SingleInput):
     """A kind of source that can be read as a scan. The landmarks task takes any of these."""
 
     gives, rank, further_inputs = "scan", 5, ("affine",)

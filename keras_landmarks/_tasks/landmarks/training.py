@@ -22,6 +22,7 @@ from keras_landmarks.models import VoteLandmarker, unet
 from keras_landmarks.models._two_stage import TwoStageLandmarker
 
 STRIDE = 4
+ERROR_NOISE = 0.4
 # Coarse votes are checked against the mean shape, so even low-probability votes are useful.
 THRESHOLDS = {"coarse": 0.1, "fine": 0.3}
 
@@ -96,6 +97,7 @@ def two_stage_plan(
         monitor=validator.monitor,
         higher_is_better=False,
         deliver=validator.calibrated_copy,
+        noise=ERROR_NOISE,
     )
 
 

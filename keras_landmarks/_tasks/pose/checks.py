@@ -45,7 +45,7 @@ def check_poses(data: PoseData) -> list[Finding]:
         train, val = read["train"], read["val"]
         with collect_error(findings, val.source):
             in_order_of(train.skeleton, val, str(train.source))
-        if shared := {image.path for image in train.images} & {image.path for image in val.images}:
+        if shared := _places(train) & _places(val):
             message = f"{len(shared)} images are in both train and val, so scores will be too high."
             findings.append(Finding("warning", val.source, message))
     return list(dict.fromkeys(findings))
@@ -54,12 +54,22 @@ def check_poses(data: PoseData) -> list[Finding]:
 def require_stated_size(image: PoseImage, size: tuple[int, ...], labels: PoseLabels) -> None:
     if image.size and image.size != size[:2]:
         (height, width), (stated_height, stated_width) = size[:2], image.size
-        rotated = (width, height) == image.size and exif_orientation(image.path)[0]
+        rotated = (
+            (width, height) == image.size and not image.decode and exif_orientation(image.path)[0]
+        )
         cause, remedy = (" after its EXIF rotation", f" {REMEDY}") if rotated else ("", "")
         raise InputError(
             f"{image.path} is {width} x {height}{cause}, "
             f"but {labels.source} labels it as {stated_width} x {stated_height}.{remedy}"
         )
+
+
+def _places(labels: PoseLabels) -> set[tuple[Path, int | None]]:
+    return {_place(image) for image in labels.images}
+
+
+def _place(image: PoseImage) -> tuple[Path, int | None]:
+    return image.path, image.frame if image.decode else None
 
 
 def _unused(file: Path) -> Finding:
@@ -95,13 +105,14 @@ def _label_findings(split: str, labels: PoseLabels) -> Iterator[Finding]:
 
 def _listing_warnings(labels: PoseLabels) -> list[str]:
     remarks = Remarks()
-    for path, count in Counter(image.path for image in labels.images).items():
-        if count > 1:
-            remarks.add("is listed more than once, and each listing counts apart", path.name)
+    listings = Counter(map(_place, labels.images))
+    for image in labels.images:
+        if listings.pop(_place(image), 0) > 1:
+            remarks.add("is listed more than once, and each listing counts apart", image.name)
     # YOLO labels say "no object" with an empty file. COCO cannot tell that from "not labelled".
     if labels.yolo_sigmas is None:
         for image in labels.images:
-            if not len(image.boxes):
+            if not len(image.boxes) and not image.video:
                 remarks.add(
                     "has no annotation, so it counts as background. Remove it from the file if it "
                     "shows objects that are not yet labelled",
@@ -113,19 +124,20 @@ def _listing_warnings(labels: PoseLabels) -> list[str]:
 def _image_findings(labels: PoseLabels) -> Iterator[Finding]:
     by_kind = defaultdict(list)
     readable = []
+    # Decoding each video's last labelled frame shows whether it is cut short.
+    last_frames = {image.video: image for image in labels.images if image.decode}
     for image in track(labels.images, "Checking images"):
         if not is_there(image.path):
             message = f"{image.path} is missing, but {labels.source} lists it."
             by_kind["are missing"].append(Finding("error", image.path, message))
             continue
         try:
-            require_stated_size(image, image_size(image.path), labels)
-            # Only decoding shows that a file is cut short.
-            height, width, _ = read_image(image.path).shape
+            height, width = _checked_size(image, labels, last_frames.get(image.video) is image)
         except InputError as error:
             by_kind["cannot be used"].append(Finding("error", image.path, str(error)))
             continue
-        readable.append(image)
+        readable += [] if image.decode else [image]
+        where = f"in frame {image.frame}, " if image.decode else ""
         frame = np.array([[0, 0, width, height]])
         for kind, points, boxes, slack in (
             ("keypoints lie well outside the image", image.keypoints, frame, 0.05),
@@ -134,7 +146,7 @@ def _image_findings(labels: PoseLabels) -> Iterator[Finding]:
             ("boxes reach well outside the image", image.boxes[:, None, 2:], frame, 0.25),
         ):
             if count := _count_outside(points, boxes, slack):
-                finding = Finding("warning", image.path, f"{count} of its {kind}.")
+                finding = Finding("warning", image.path, f"{where}{count} of its {kind}.")
                 by_kind[f"have labels whose {kind}"].append(finding)
     for warning in orientation_warnings(readable):
         yield Finding("warning", labels.source, warning)
@@ -143,6 +155,14 @@ def _image_findings(labels: PoseLabels) -> Iterator[Finding]:
         if len(found) > MAX_LISTED:
             message = f"{len(found) - MAX_LISTED} more of its images {kind}."
             yield Finding(found[0].severity, labels.source, message)
+
+
+def _checked_size(image: PoseImage, labels: PoseLabels, is_last_frame: bool) -> tuple[int, ...]:
+    if image.decode and image.size:
+        return image.decode().shape[:2] if is_last_frame else image.size
+    require_stated_size(image, image_size(image.path), labels)
+    # Only decoding shows that a file is cut short.
+    return read_image(image.path).shape[:2]
 
 
 def _count_outside(keypoints: np.ndarray, boxes: np.ndarray, slack: float) -> int:

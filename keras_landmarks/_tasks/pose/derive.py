@@ -10,6 +10,7 @@ from keras_landmarks._progress import note
 from keras_landmarks._tasks.pose.mirroring import mirroring
 from keras_landmarks._tasks.pose.numbering import oks_sigmas
 from keras_landmarks._tasks.pose.recipe import KeypointSettings, PoseRecipe
+from keras_landmarks._tasks.pose.viewpoint import stands_upright
 from keras_landmarks.io import PoseImage, Skeleton
 from keras_landmarks.io.images.read import image_size
 
@@ -23,8 +24,6 @@ MAX_IMAGE_SIZE = 8192
 STAGE_WIDTHS, STAGE_BLOCKS = (32, 64, 96, 128, 160), (0, 1, 2, 2, 1)
 # The receptive field of the last stage is about this many of its own cells across.
 CELLS_IN_VIEW = 7
-# Directions count as aligned if their mean resultant length is above this.
-ALIGNED = 0.6
 
 
 def derive(recipe: PoseRecipe, skeleton: Skeleton, images: Sequence[PoseImage]) -> PoseRecipe:
@@ -44,8 +43,12 @@ def derive(recipe: PoseRecipe, skeleton: Skeleton, images: Sequence[PoseImage]) 
     crop_size = _round_up(min(1.5 * large * size, size), last_stride)
     most = max(len(image.boxes) for image in images)
 
+    keypoints = _keypoints(recipe, skeleton, images)
+    rotation = 30.0 if stands_upright(images, keypoints.flip or []) else 180.0
+
     return recipe.updated(
-        keypoints=_keypoints(recipe, skeleton, images),
+        data=recipe.data.filled(count=_agreed_count(images)),
+        keypoints=keypoints,
         model=recipe.model.filled(
             image_size=size,
             object_size=round(float(typical * size), 1),
@@ -54,7 +57,7 @@ def derive(recipe: PoseRecipe, skeleton: Skeleton, images: Sequence[PoseImage]) 
         ),
         suppression=recipe.suppression.filled(max_detections=max(100, 2 * most)),
         augmentation=recipe.augmentation.filled(
-            crop_size=max(crop_size, 4 * last_stride), rotation=30.0 if _upright(images) else 180.0
+            crop_size=max(crop_size, 4 * last_stride), rotation=rotation
         ),
     )
 
@@ -79,6 +82,12 @@ def _keypoints(
     return KeypointSettings(sigmas=sigmas, flip=flip)
 
 
+def _agreed_count(images: Sequence[PoseImage]) -> int | None:
+    """An arena keeps its animals. Photographs that each show one promise nothing about the next."""
+    counts = {len(image.boxes) for image in images} - {0}
+    return counts.pop() if len(counts) == 1 and all(image.video for image in images) else None
+
+
 def _capped(size: int, typical_share: float) -> int:
     if size > MAX_IMAGE_SIZE:
         note(
@@ -96,18 +105,3 @@ def _object_sides(image: PoseImage) -> np.ndarray:
 
 def _round_up(size: float, multiple: int) -> int:
     return math.ceil(size / multiple) * multiple
-
-
-def _upright(images: Sequence[PoseImage]) -> bool:
-    """Whether objects mostly stand one way up, as people do and insects seen from above do not.
-
-    An animal seen from the side faces left or right, so its length points both ways while its legs
-    point down. One steady direction among the keypoints is therefore enough.
-    """
-    points = np.concatenate([image.keypoints for image in images]) @ [1, 1j]
-    points = points[np.isfinite(points).sum(axis=1) > 1]
-    arms = points - np.nanmean(points, axis=1, keepdims=True)
-    arms /= np.nanmax(np.abs(arms), axis=1, keepdims=True) + 1e-9
-    lengths = np.nansum(np.abs(arms), axis=0)
-    alignment = np.abs(np.nansum(arms, axis=0)) / (lengths + 1e-9)
-    return not len(points) or bool((alignment[lengths >= lengths.max() / 3] > ALIGNED).any())

@@ -1,6 +1,7 @@
 """Images with their labelled objects."""
 
-from collections.abc import Hashable
+import hashlib
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,7 +21,8 @@ from keras_landmarks._tasks.pose.metadata import (
 )
 from keras_landmarks._tasks.pose.numbering import in_order_of
 from keras_landmarks._tasks.pose.recipe import PoseData
-from keras_landmarks.io import PoseImage, PoseLabels, read_rgb
+from keras_landmarks._tasks.pose.stretches import stretches
+from keras_landmarks.io import PoseImage, PoseLabels
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,13 +30,29 @@ class PosedImage(Example):
     image: PoseImage
     #: The labels of the whole split, which hold the skeleton.
     labels: PoseLabels
+    stretch: str | None = None
+
+    @property
+    def id(self) -> str:
+        return self.image.name
+
+    @property
+    def group(self) -> str:
+        return self.stretch or super().group
+
+    def content(self, of_source: Callable[[], list[str]]) -> list[str]:
+        if not self.image.decode:
+            return of_source()
+        if self.source == self.labels.source:  # That file changes with every new label.
+            return [hashlib.sha256(self.image.read()).hexdigest()]
+        return [*of_source(), f" {self.image.frame}"]
 
     @property
     def teaches(self) -> set[Hashable]:
         return {"poses"} if np.isfinite(self.image.keypoints[~self.image.crowd]).any() else set()
 
     def read(self) -> np.ndarray:
-        pixels = read_rgb(self.source)
+        pixels = self.image.read()
         require_stated_size(self.image, pixels.shape, self.labels)
         return pixels
 
@@ -45,7 +63,8 @@ def training_poses(data: PoseData, start: PoseMetadata) -> list[PosedImage]:
     if "train" not in splits:
         raise InputError(f"{data.path} has no train split. It has: {', '.join(splits)}.")
     train = splits["train"]()
-    examples = [PosedImage(image.path, image, train) for image in train.images]
+    pairs = zip(train.images, stretches(train.images), strict=True)
+    examples = [PosedImage(image.path, image, train, stretch) for image, stretch in pairs]
     if "val" in splits:
         val = in_order_of(train.skeleton, splits["val"](), str(train.source))
         examples += [PosedImage(image.path, image, val, is_validation=True) for image in val.images]

@@ -29,7 +29,9 @@ CHANCE, FAR = 0.2, 6
 
 def orientation_warnings(images: Sequence[PoseImage]) -> list[str]:
     """`images` must be readable."""
-    labelled = [image for image in images if np.isfinite(image.keypoints).any()]
+    labelled = [
+        image for image in images if np.isfinite(image.keypoints).any() and not image.decode
+    ]
     orientations = [(image, exif_orientation(image.path)) for image in labelled]
     tagged = [(image, orientation) for image, orientation in orientations if orientation != UPRIGHT]
     if not tagged:

@@ -1,4 +1,4 @@
-"""Finding the splits of a COCO or YOLO-pose data set."""
+"""Finding the splits of a COCO or YOLO-pose data set, or a project's labels."""
 
 import re
 from collections import defaultdict
@@ -8,16 +8,25 @@ from pathlib import Path
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._tasks.pose.recipe import PoseData
-from keras_landmarks.io import read_coco
+from keras_landmarks.io import read_coco, read_deeplabcut, read_sleap
+from keras_landmarks.io.poses.deeplabcut import find_project
 from keras_landmarks.io.poses.labels import PoseLabels, read_label_bytes
+from keras_landmarks.io.poses.sleap import SLEAP_SUFFIX
 from keras_landmarks.io.poses.yolo import read_yolo_pose, yolo_pose_splits
 from keras_landmarks.io.splits import SPLIT_WORDS
 
+EXPECTED = (
+    "a COCO keypoint file or a YOLO-pose data.yaml with its images, "
+    "or a DeepLabCut or SLEAP project"
+)
+
 
 def label_files(path: Path) -> list[Path]:
-    """The YAML files of YOLO-pose data at `path`, or else its COCO keypoint files."""
+    """A DeepLabCut project's folder, or else YOLO-pose's YAML files, COCO files or SLEAP files."""
+    if project := find_project(path):
+        return [project]
     if path.is_file():
-        return [path] if _is_yaml(path) or _is_json(path) else []
+        return [path] if _is_yaml(path) or _is_json(path) or _is_sleap(path) else []
     top = sorted(file for file in path.glob("[!.]*") if file.is_file())
     described = [file for file in top if _is_yaml(file) and _mentions(file, "kpt.?shape")]
     if described:
@@ -26,27 +35,33 @@ def label_files(path: Path) -> list[Path]:
     files = [file for file in [*top, *nested] if _is_json(file) and file.is_file()]
     coco = {file for file in files if file.stem.lower() == "train" or holds_keypoints(file)}
     # A broken val.json must be reported, not passed over.
-    return [file for file in files if file in coco or (coco and file.stem.lower() in SPLIT_WORDS)]
+    files = [file for file in files if file in coco or (coco and file.stem.lower() in SPLIT_WORDS)]
+    return files or list(filter(_is_sleap, top))
 
 
 def find_splits(data: PoseData) -> dict[str, Callable[[], PoseLabels]]:
-    """Maps each split's name to its reader. A single COCO file is "train", whatever its name."""
+    """Maps each split's name to its reader. A single file is "train", whatever its name."""
     files = label_files(data.path)
     if not files:
-        raise InputError(f"{data.path} holds no COCO keypoint file and no YOLO-pose YAML file.")
+        raise InputError(f"{data.path} holds no pose labels. Expected {EXPECTED}.")
+    if files[0].is_dir():
+        return {"train": partial(read_deeplabcut, files[0])}
+    if _is_sleap(files[0]):
+        chosen = _file_splits(files, data.path)
+        return {name: partial(read_sleap, file) for name, file in chosen.items()}
     if _is_yaml(files[0]):
         file = _only(files, data.path, "YOLO-pose")
         return {name: partial(read_yolo_pose, file, split=name) for name in yolo_pose_splits(file)}
     return {
         name: partial(read_coco, file, images=data.images)
-        for name, file in _coco_splits(files, data.path).items()
+        for name, file in _file_splits(files, data.path).items()
     }
 
 
 def unused_files(data: PoseData) -> list[Path]:
     """The COCO files that belong to no split."""
     files = [file for file in label_files(data.path) if _is_json(file)]
-    used = _coco_splits(files, data.path).values()
+    used = _file_splits(files, data.path).values()
     return [file for file in files if file not in used]
 
 
@@ -59,7 +74,7 @@ def split_to_score(data: PoseData) -> PoseLabels:
     return splits[name]()
 
 
-def _coco_splits(files: list[Path], folder: Path) -> dict[str, Path]:
+def _file_splits(files: list[Path], folder: Path) -> dict[str, Path]:
     by_split = defaultdict(list)
     for file in files:
         by_split[_split_of(file.relative_to(folder)) if files[1:] else "train"].append(file)
@@ -95,6 +110,10 @@ def _mentions(file: Path, *patterns: str) -> bool:
 
 def _is_yaml(file: Path) -> bool:
     return file.suffix.lower() in (".yaml", ".yml")
+
+
+def _is_sleap(file: Path) -> bool:
+    return file.suffix.lower() == SLEAP_SUFFIX
 
 
 def _is_json(file: Path) -> bool:

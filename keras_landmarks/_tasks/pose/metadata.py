@@ -15,6 +15,8 @@ class PoseMetadata(Metadata, total=False):
     training_scales: list[float]
     #: The side of a typical object's box, in the network's pixels.
     object_size: float | None
+    #: How many animals there are, if that is known.
+    count: int
     #: A network from `add-nms` has these in place of a skeleton, if its file names them.
     keypoint_names: list[str]
     class_names: list[str]
@@ -42,4 +44,13 @@ def foreign_skeleton(metadata: PoseMetadata, keypoints: list[str], classes: list
         class_names=classes,
         category_ids=list(range(1, len(classes) + 1)),
         class_keypoints=[list(range(len(keypoints)))] * len(classes),
+    )
+
+
+def skeleton_for(metadata: PoseMetadata, keypoints: int, classes: int) -> Skeleton:
+    """The model's own skeleton, or else one with numbered names."""
+    return stored_skeleton(metadata) or foreign_skeleton(
+        metadata,
+        [f"point_{index}" for index in range(keypoints)],
+        [f"class_{index}" for index in range(classes)],
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from keras_landmarks._tasks.findings import Gallery, Picture, Section, Table
 from keras_landmarks._tasks.pose.image_ids import coco_identity
-from keras_landmarks._tasks.pose.metadata import PosePredictor, foreign_skeleton, stored_skeleton
+from keras_landmarks._tasks.pose.metadata import PosePredictor, skeleton_for
 from keras_landmarks._tasks.pose.pictures import REPORT_SIDE, draw_poses
 from keras_landmarks._tasks.pose.recipe import PoseData
 from keras_landmarks._tasks.pose.tiled_detection import Search
@@ -22,11 +22,8 @@ def predict_poses(
 ) -> list[Section]:
     pixels = read_rgb(source)
     found = Search(predictor, data)(pixels, source)
-    skeleton = stored_skeleton(predictor.metadata) or foreign_skeleton(
-        predictor.metadata,
-        [f"point_{index}" for index in range(found["keypoints"].shape[1])],
-        [f"class_{index}" for index in range(found["classes"].max(initial=0) + 1)],
-    )
+    classes = found["classes"].max(initial=0) + 1
+    skeleton = skeleton_for(predictor.metadata, found["keypoints"].shape[1], classes)
     results = coco_results(found, *coco_identity(source, data, skeleton))
     named = ({**result, "file_name": source.name} for result in results)
     write_coco_results(folder / (source.stem + RESULTS_SUFFIX), named)

@@ -1,11 +1,11 @@
 """The tables of a pose recipe. A key that is left out is derived from the data."""
 
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from keras_landmarks._tasks.inputs.images import ImageData
+from keras_landmarks._tasks.inputs.images import APPLYING, ImageData
 from keras_landmarks._tasks.recipe import (
     LABEL_COMMANDS,
     NameOrPath,
@@ -14,9 +14,13 @@ from keras_landmarks._tasks.recipe import (
     TrainingSettings,
     flag,
 )
+from keras_landmarks.io.limits import MAX_ANIMALS
 
 
 class PoseData(ImageData):
+    applying = (*ImageData.applying, "draw")
+    additions: ClassVar[set[str]] = {"draw"}
+
     images: Path | None = flag(
         "Poses: the folder of a COCO file's images, if it is in no usual place.",
         *(*LABEL_COMMANDS, "export"),
@@ -27,6 +31,13 @@ class PoseData(ImageData):
     image_ids: Path | None = flag(
         "Poses: the COCO file whose ids the results take, if not beside the images.", "predict"
     )
+    count: int | None = flag(
+        "Poses: how many animals there are. 0 allows any number. By default the model's.",
+        *("train", "cross-validate", *APPLYING),
+        ge=0,
+        le=MAX_ANIMALS,
+    )
+    draw: bool | None = flag("Video: also write it with the skeletons drawn.", "predict")
 
 
 class KeypointSettings(Settings):
@@ -44,12 +55,14 @@ class ModelSettings(Settings):
     blocks: list[NonNegativeInt] | None = None
     width: int = Field(default=64, ge=2)
     refine: bool = True
+    vote_confidence: bool = True
 
 
 class SuppressionSettings(Settings):
-    metric: Literal["iou", "oks"] = "iou"
-    iou_threshold: float = Field(default=0.5, ge=0, le=1)
-    score_threshold: float = Field(default=0.25, ge=0, lt=1)
+    #: If these three are left out, they are chosen on the held-back images.
+    metric: Literal["iou", "oks"] | None = None
+    iou_threshold: float | None = Field(default=None, ge=0, le=1)
+    score_threshold: float | None = Field(default=None, ge=0, lt=1)
     max_detections: PositiveInt | None = None
     class_agnostic: bool = False
 
@@ -60,6 +73,7 @@ class AugmentationSettings(Settings):
     zoom: float = Field(default=1.25, ge=1)
     colour_strength: float = Field(default=1.0, ge=0)
     empty_scenes: float = Field(default=0.25, ge=0, le=1)
+    occlusion: float = Field(default=0.3, ge=0, le=1)
 
 
 class PoseTraining(TrainingSettings):

@@ -19,7 +19,7 @@ from keras_landmarks._tasks.pose.recipe import PoseData
 from keras_landmarks._tasks.pose.tally import TALLY_MEANINGS, tally_poses
 from keras_landmarks._tasks.pose.tiled_detection import Search
 from keras_landmarks._tasks.task import Evaluation, Trials
-from keras_landmarks.io import Skeleton, read_rgb
+from keras_landmarks.io import Skeleton
 
 WORST_SHOWN = 12
 ULTRALYTICS_AREA_SHARE = 0.53
@@ -86,8 +86,8 @@ def score(trials: Trials, data: PoseData) -> Evaluation:
     worst = Gallery("Images with the most faults (labels are white rings)")
     for index in np.argsort(-faults, kind="stable")[:WORST_SHOWN]:
         image, found = images[index], detections[index]
-        picture = draw_poses(read_rgb(image.path), found, skeleton, truth=image.keypoints)
-        caption = f"{image.path.name}: {tally.missed[index]} missed and {tally.false[index]} false"
+        picture = draw_poses(image.read(), found, skeleton, truth=image.keypoints)
+        caption = f"{image.name}: {tally.missed[index]} missed and {tally.false[index]} false"
         worst.pictures.append(Picture(caption, np.asarray(picture), float(faults[index])))
     meanings = {name: (AP_MEANINGS | TALLY_MEANINGS)[name] for name in metrics}
     return Evaluation(metrics, [by_keypoint, by_class, worst], meanings)

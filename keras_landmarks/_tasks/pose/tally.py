@@ -30,6 +30,8 @@ class Tally:
     #: The numbers of missed and of false objects in each image.
     missed: np.ndarray
     false: np.ndarray
+    #: The scores of the objects found.
+    scores: np.ndarray
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -51,7 +53,7 @@ def tally_poses(
     images: Sequence[PoseImage], detections: Sequence[Arrays], sigmas: Sequence[float]
 ) -> Tally:
     """`detections` holds each image's NMS dictionary, without the batch axis."""
-    errors, (missed, false) = [], np.zeros((2, len(images)), int)
+    errors, scores, (missed, false) = [], [], np.zeros((2, len(images)), int)
     for index, (image, found) in enumerate(zip(images, detections, strict=True)):
         posed = ~image.crowd & np.isfinite(image.keypoints).any(axis=(1, 2))
         free = posed.copy()
@@ -68,11 +70,12 @@ def tally_poses(
                     likeness = _oks(distances, image.areas[rivals], sigmas)
                 if (likeness >= MATCH).any():
                     errors.append(distances[likeness.argmax()])
+                    scores.append(found["scores"][row])
                     free[rivals[likeness.argmax()]] = False
                     rows.remove(row)
         missed[index] = free.sum()
         false[index] = sum(not _lies_in(found["boxes"][row], image.boxes[~posed]) for row in rows)
-    return Tally(np.reshape(errors, (-1, len(sigmas))), missed, false)
+    return Tally(np.reshape(errors, (-1, len(sigmas))), missed, false, np.array(scores))
 
 
 def _oks(distances: np.ndarray, areas: np.ndarray, sigmas: Sequence[float]) -> np.ndarray:

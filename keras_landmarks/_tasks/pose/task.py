@@ -1,6 +1,6 @@
 """The pose task, as the workflows see it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +8,20 @@ import numpy as np
 
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
 from keras_landmarks._tasks.examples import Split
+from keras_landmarks._tasks.findings import Fault, Section
 from keras_landmarks._tasks.inputs.images import ImageFiles
 from keras_landmarks._tasks.inputs.kind import InputKinds
 from keras_landmarks._tasks.pose.checks import check_poses
 from keras_landmarks._tasks.pose.comparison import DetectionsComparison
 from keras_landmarks._tasks.pose.examples import PosedImage, evaluation_poses, training_poses
-from keras_landmarks._tasks.pose.folders import find_splits, label_files
+from keras_landmarks._tasks.pose.folders import EXPECTED, find_splits, label_files
 from keras_landmarks._tasks.pose.pictures import draw_clutter
 from keras_landmarks._tasks.pose.predicting import PICTURE_SUFFIX, RESULTS_SUFFIX, predict_poses
 from keras_landmarks._tasks.pose.recipe import PoseData, PoseRecipe
 from keras_landmarks._tasks.pose.scores import score
 from keras_landmarks._tasks.pose.tiled_detection import THRESHOLDS, image_input, model_inputs
+from keras_landmarks._tasks.pose.video.files import DRAWN_SUFFIX, VIDEOS, video_results
+from keras_landmarks._tasks.pose.video.predicting import predict_video
 from keras_landmarks._tasks.task import Task, TrainingPlan
 from keras_landmarks.io.poses.coco import read_coco_results, write_coco_results
 
@@ -29,9 +32,9 @@ PROBES, ENOUGH_OBJECTS = 48, 3
 class PoseTask(Task[PosedImage]):
     name = "pose"
     recipe_type = PoseRecipe
-    inputs = InputKinds([ImageFiles()])
+    inputs = InputKinds([ImageFiles(), VIDEOS])
     output_key = "keypoints"
-    expected_data = "a COCO keypoint file or a YOLO-pose data.yaml, with its images"
+    expected_data = EXPECTED
     letterboxes = True
     default_inputs = THRESHOLDS
     comparison = DetectionsComparison()
@@ -40,7 +43,6 @@ class PoseTask(Task[PosedImage]):
     training_examples = staticmethod(training_poses)
     evaluation_examples = staticmethod(evaluation_poses)
     score = staticmethod(score)
-    predict = staticmethod(predict_poses)
 
     def recognises(self, path: Path) -> bool:
         return bool(label_files(path))
@@ -56,15 +58,28 @@ class PoseTask(Task[PosedImage]):
 
     def find_inputs(self, path: Path) -> list[Path]:
         found = self.inputs.find(path)
-        return [file for file in found if file == path or not file.name.endswith(PICTURE_SUFFIX)]
+        drawings = PICTURE_SUFFIX, DRAWN_SUFFIX
+        return [file for file in found if file == path or not file.name.endswith(drawings)]
 
     def result_names(self, stem: str) -> list[str]:
         return [stem + RESULTS_SUFFIX, stem + PICTURE_SUFFIX]
 
+    def results_of(self, source: Path, data: PoseData) -> list[str]:
+        if VIDEOS.reads(source):
+            return video_results(source.stem, data.draw)
+        return self.result_names(source.stem)
+
+    def predict(
+        self, predictor: Predictor, source: Path, folder: Path, data: PoseData
+    ) -> Sequence[Section | Fault]:
+        run = predict_video if VIDEOS.reads(source) else predict_poses
+        return run(predictor, source, folder, data)
+
     def summarise(self, results: Mapping[Path, list[Path]], folder: Path) -> None:
         files = [file for own in results.values() for file in own if file.suffix == ".json"]
         gathered = (result for file in files for result in read_coco_results(file))
-        write_coco_results(folder / "results.json", gathered)
+        if files:
+            write_coco_results(folder / "results.json", gathered)
 
     def probe(self, predictor: Predictor) -> Arrays:
         """Picks a drawing in which the model finds objects, since empty outputs prove little."""

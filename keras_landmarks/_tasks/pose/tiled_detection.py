@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -56,7 +56,7 @@ class Detector:
 
     def __init__(self, predictor: PosePredictor, data: PoseData | None = None) -> None:
         shape, dtype = predictor.inputs[image_input(predictor)]
-        self.has_one_size = any(shape[1:3])
+        self.has_one_size, self.has_one_batch_size = any(shape[1:3]), bool(shape[0])
         self.input_range = None if dtype == np.uint8 else _input_range(predictor, data)
         self.threshold = data.score_threshold if data else None
         self.predictor = _with_threshold(predictor, self.threshold)
@@ -65,17 +65,24 @@ class Detector:
 
     def __call__(self, pixels: np.ndarray) -> Arrays:
         """The detections, without the batch axis and the padding."""
-        if self.input_range:
-            pixels = to_input_range(pixels, self.input_range)
-        inputs = model_inputs(self.predictor, pixels[None])
+        return self.in_batch(pixels[None])[0]
+
+    def in_batch(self, images: np.ndarray) -> list[Arrays]:
+        if len(images) > 1 and self.has_one_batch_size:
+            return list(map(self, images))
+        inputs = model_inputs(self.predictor, self.in_model_range(images))
         if self.threshold is not None and "score_threshold" in inputs:
             inputs["score_threshold"][:] = self.threshold
         outputs = self.predictor(inputs)
         self.cap = outputs["scores"].shape[1]
-        kept = np.arange(self.cap) < outputs["num_detections"][0]
+        kept = np.arange(self.cap) < outputs["num_detections"][:, None]
         if self.threshold is not None:
-            kept &= outputs["scores"][0] > self.threshold
-        return {key: outputs[key][0, kept] for key in ("boxes", "scores", "classes", "keypoints")}
+            kept &= outputs["scores"] > self.threshold
+        keys = ("boxes", "scores", "classes", "keypoints")
+        return [{key: outputs[key][index, own] for key in keys} for index, own in enumerate(kept)]
+
+    def in_model_range(self, pixels: np.ndarray) -> np.ndarray:
+        return to_input_range(pixels, self.input_range) if self.input_range else pixels
 
 
 def _input_range(predictor: PosePredictor, data: PoseData | None) -> Sequence[float]:
@@ -115,6 +122,9 @@ class Search:
         self.canvas = None if self.detector.has_one_size else metadata.get("image_size")
         self.object_size = metadata.get("object_size")
         self.training_scales = metadata.get("training_scales")
+        self.count = (
+            metadata.get("count") if not data or data.count is None else data.count
+        ) or None
         self._was_cut = False
         if self.scale and not self.canvas:
             raise InputError(
@@ -124,21 +134,57 @@ class Search:
 
     def __call__(self, pixels: np.ndarray, source: Path) -> Arrays:
         """Returns unpadded detections, with "num_detections" and the "scale" (NaN if unknown)."""
-        self._was_cut = False
         found, scale = self._at_best_scale(pixels)
-        if self._was_cut:
+        self._warn_if_cut(source)
+        if self.count:
+            if (found["scores"][self.count :] > SURE_SCORE).any():
+                note(
+                    f"warning: {source} seems to show more than {self.count}, the count of "
+                    "animals. Pass another --count, or 0 for any number."
+                )
+            found = {key: values[: self.count] for key, values in found.items()}
+        return found | {"num_detections": np.array(len(found["scores"])), "scale": np.array(scale)}
+
+    def settle_scale(self, size: tuple[int, int], frames: Iterable[np.ndarray]) -> None:
+        """Chooses one scale for a whole video, by a few of its frames if there is a choice."""
+        if self.scale or not (self.canvas and self.training_scales):
+            return
+        whole = float(np.divide(self.canvas, size).min())
+        trained = float(np.clip(whole, *self.training_scales))
+        if _factor(whole, trained) > SAME_SIZE:
+            choices = map(self._at_best_scale, frames)
+            if sum(_evidence(x) * (-1 if scale == whole else 1) for x, scale in choices) > 0:
+                self.scale = trained
+
+    def in_frames(self, frames: np.ndarray, source: Path) -> list[Arrays]:
+        """All the detections in each frame of a batch, at the settled scale."""
+        if self.scale:
+            found = [self._at_scale(pixels, self.scale) for pixels in frames]
+        else:
+            found = self.detector.in_batch(frames)
+            for index in np.flatnonzero([len(x["scores"]) == self.detector.cap for x in found]):
+                found[index] = self._whole(frames[index])[0]
+        self._warn_if_cut(source)
+        return found
+
+    def _warn_if_cut(self, source: Path) -> None:
+        if self._was_cut and not (self.count and self.count <= self.detector.cap):
             note(
                 f"warning: {source}: the model gave as many objects as its max_detections of "
                 f"{self.detector.cap} allows, so others may be missing."
             )
-        return found | {"num_detections": np.array(len(found["scores"])), "scale": np.array(scale)}
+        self._was_cut = False
+
+    def _whole(self, pixels: np.ndarray) -> tuple[Arrays, float]:
+        shape = pixels.shape[:2]
+        scale = float(np.divide(self.canvas, shape).min()) if self.canvas else math.nan
+        return self._in_window(pixels, shape, self._overlap(shape, scale)), scale
 
     def _at_best_scale(self, pixels: np.ndarray) -> tuple[Arrays, float]:
         if self.scale:
             return self._at_scale(pixels, self.scale), self.scale
-        height, width = shape = pixels.shape[:2]
-        whole = float(np.divide(self.canvas, shape).min()) if self.canvas else math.nan
-        found = self._in_window(pixels, shape, self._overlap(shape, whole))
+        height, width = pixels.shape[:2]
+        found, whole = self._whole(pixels)
         if not self.canvas:
             return found, whole
         if not self.training_scales:

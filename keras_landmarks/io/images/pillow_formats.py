@@ -26,6 +26,7 @@ from keras_landmarks.io.images.raster import (
 )
 from keras_landmarks.io.limits import DEFLATE_BEST_RATIO
 from keras_landmarks.io.problems import truncated
+from keras_landmarks.io.video.read import VIDEO_SUFFIXES
 
 _STRIP = 512
 # `Image.open` would apply Pillow's global size limit, which is too low for a phone's photographs.
@@ -42,7 +43,7 @@ _OTHER_FORMATS = {
     rb"II[*+]\0|MM\0[*+]": "TIFF",
 }
 _VIDEO_START = rb"....(ftyp|moov|mdat)|RIFF....AVI |\x1aE\xdf\xa3|\0\0\x01[\xba\xb3]|FLV|0&\xb2u"
-_VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mts", ".h264", ".wmv")
+
 #: The best possible compression: one bit for a pixel before deflating, or for an 8 x 8 JPEG block.
 _MOST_PIXELS_A_BYTE = {"PNG": 8 * DEFLATE_BEST_RATIO, "JPEG": 8 * 64, "BMP": 8 * DEFLATE_BEST_RATIO}
 
@@ -81,10 +82,10 @@ def _identified(path: Path, file: IO[bytes]) -> ImageFile:
         if re.match(pattern, start, re.DOTALL):
             advice = "End its name in .tif" if name == "TIFF" else "Save it as PNG, JPEG or TIFF"
             raise InputError(f"{path} is in the {name} format. {advice}.")
-    if re.match(_VIDEO_START, start, re.DOTALL) or path.suffix.lower() in _VIDEO_SUFFIXES:
+    if re.match(_VIDEO_START, start, re.DOTALL) or path.suffix.lower() in VIDEO_SUFFIXES:
         raise InputError(
-            f"{path} is a video, and only still images are read. Save its frames in a folder, "
-            "for example with: ffmpeg -i VIDEO frames/%06d.png"
+            f"{path} is a video, which only a pose model reads, by a name such as NAME.mp4. For "
+            "others, save its frames in a folder, for example with: ffmpeg -i VIDEO frames/%06d.png"
         )
     raise damaged
 

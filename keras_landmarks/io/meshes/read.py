@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_landmarks._errors import InputError
+from keras_landmarks.io.extras import import_extra
 from keras_landmarks.io.limits import MAX_COORDINATE_MM, MAX_MESH_BYTES, MAX_TRIANGLES
 from keras_landmarks.io.problems import truncated
 from keras_landmarks.io.spatial_types import to_lps
@@ -79,13 +80,7 @@ def read_mesh(path: str | Path, *, coordinate_system: str | None = None) -> Mesh
 
 
 def import_trimesh(path: Path | str) -> Any:
-    try:
-        import trimesh
-    except ImportError:
-        raise InputError(
-            f'{path} is a mesh, which needs trimesh. Run: pip install "keras-landmarks[meshes]"'
-        ) from None
-    return trimesh
+    return import_extra("trimesh", "meshes", f"{path} is a mesh")
 
 
 def _refuse_too_many(path: Path, count: int) -> None:

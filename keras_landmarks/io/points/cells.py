@@ -64,18 +64,24 @@ def is_missing(cell: str) -> bool:
 
 def read_coordinates(path: Path, rows: Sequence[Row], columns: Sequence[int]) -> np.ndarray:
     """Returns (rows, 3) coordinates, with NaN where all three cells are empty or NA."""
-    points = np.full((len(rows), 3), np.nan)
-    numbers = []
     if rows and plain(rows[-1].filled[0]) in _SUMMARIES:
         raise InputError(f"{path}, line {rows[-1].line}: a total is not a point. Remove the row.")
-    for index, row in enumerate(rows):
-        cells = [row.cell(column) for column in columns]
+    return read_numbers(path, rows, columns, 3)
+
+
+def read_numbers(path: Path, rows: Sequence[Row], columns: Sequence[int], rank: int) -> np.ndarray:
+    """Returns (points, rank). Every `rank` columns of a row are one point."""
+    places = list(itertools.product(rows, np.reshape(columns, (-1, rank)).tolist()))
+    points, numbers = np.full((len(places), rank), np.nan), []
+    for index, (row, own) in enumerate(places):
+        cells = [row.cell(column) for column in own]
         if all(map(is_missing, cells)):
             continue
         if wrong := [cell for cell in cells if not is_number(cell)]:
+            count, every = ("two", "both") if rank == 2 else ("three", "all three")
             raise InputError(
                 f"{path}, line {row.line}: expected a coordinate, found {wrong[0][:40]!r}. Give "
-                "three plain numbers, or leave all three empty for a point that is not placed."
+                f"{count} plain numbers, or leave {every} empty for a point that is not placed."
             )
         numbers += [(row.line, cell) for cell in cells]
         points[index] = [float(c.replace(",", ".").replace("\N{MINUS SIGN}", "-")) for c in cells]

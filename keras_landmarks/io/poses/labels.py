@@ -3,13 +3,14 @@
 import os
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from keras_landmarks._errors import InputError
+from keras_landmarks.io.images.read import read_rgb
 from keras_landmarks.io.limits import MAX_KEYPOINTS, MAX_KEYPOINTS_IN_ALL, MAX_LABEL_BYTES
 from keras_landmarks.io.text import read_bytes
 
@@ -53,6 +54,8 @@ class PoseImage:
         classes: (N,) indices into the skeleton's `class_names`.
         crowd: (N,) whether the box holds a crowd, not one object.
         areas: (N,) object areas, which OKS uses as its squared scale.
+        video, frame: In a DeepLabCut or SLEAP project, which video it is from and its number there.
+        decode: Gives its pixels, if `path` is a video or a project and not an image.
     """
 
     id: int | str
@@ -63,14 +66,29 @@ class PoseImage:
     classes: np.ndarray
     crowd: np.ndarray
     areas: np.ndarray
+    video: str | None = None
+    frame: int | None = None
+    decode: Callable[[], np.ndarray] | None = None
+
+    @property
+    def name(self) -> str:
+        """What messages and reports call it."""
+        if self.decode:
+            is_embedded = self.path.suffix.lower() == ".slp"
+            return f"{self.video if is_embedded else self.path.name}, frame {self.frame}"
+        return f"{self.path.parent.name}/{self.path.name}" if self.video else self.path.name
+
+    def read(self) -> np.ndarray:
+        """Returns its pixels as uint8 RGB."""
+        return self.decode() if self.decode else read_rgb(self.path)
 
 
 @dataclass(frozen=True)
 class PoseLabels:
-    """One split of a data set, as `read_coco` and `read_yolo_pose` give it.
+    """One split of a data set, as `read_coco` and the other readers give it.
 
     Attributes:
-        source: The COCO or YAML file.
+        source: The file or the project that it was read from.
         skeleton: The keypoints and classes.
         images: Every image, with or without objects.
         warnings: What the reader left out or assumed.

@@ -1,17 +1,15 @@
 """Reads the YAML file that describes a YOLO-pose data set."""
 
-import itertools
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import yaml
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
 
 from keras_landmarks._errors import InputError
-from keras_landmarks.io.limits import MAX_KEYPOINTS, MAX_POSE_CLASSES, MAX_YAML_BYTES
+from keras_landmarks.io.limits import MAX_KEYPOINTS, MAX_POSE_CLASSES
 from keras_landmarks.io.poses.labels import Remarks, Skeleton, united_keypoints
 from keras_landmarks.io.splits import SPLIT_NAMES, SPLIT_WORDS
-from keras_landmarks.io.text import plain, read_bytes
+from keras_landmarks.io.text import plain, read_yaml
 
 
 class Description(BaseModel):
@@ -39,7 +37,7 @@ _KEYS = {plain(key): key for key in Description.model_fields} | SPLIT_WORDS
 
 
 def describe(path: Path, remarks: Remarks) -> Description:
-    content = _read_yaml(path)
+    content = read_yaml(path)
     if not isinstance(content, dict):
         raise InputError(f"{path} is not valid YOLO-pose: expected keys such as kpt_shape.")
     known: dict[str, Any] = {}
@@ -114,24 +112,3 @@ def _keypoint_names(path: Path, description: Description, classes: list[str]) ->
         bare = classes[by_class.index([])]
         raise InputError(f"{path}: kpt_names differ by class, and the class {bare!r} has none.")
     return by_class
-
-
-def _read_yaml(path: Path) -> Any:
-    content = read_bytes(path, MAX_YAML_BYTES)
-    try:
-        if _is_small(yaml.compose(content, yaml.SafeLoader)):
-            return yaml.safe_load(content)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-    raise InputError(f"{path} has aliases for more than the limit of {MAX_YAML_BYTES:,} values.")
-
-
-def _is_small(root: yaml.Node | None) -> bool:
-    """Whether the YAML stays within the size limit once its aliases are expanded."""
-    pending, count = [root], 0
-    while pending and count <= MAX_YAML_BYTES:
-        if isinstance(node := pending.pop(), yaml.CollectionNode):
-            is_mapping = isinstance(node, yaml.MappingNode)
-            pending += itertools.chain(*node.value) if is_mapping else node.value
-            count += len(node.value)
-    return count <= MAX_YAML_BYTES

@@ -1,0 +1,115 @@
+"""From a video to its tracks: decoding beside the model, then identities, then the files."""
+
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+
+import numpy as np
+
+from keras_landmarks._errors import InputError
+from keras_landmarks._progress import note, progress, say, track
+from keras_landmarks._tasks.examples import Sample
+from keras_landmarks._tasks.findings import Fault, Section
+from keras_landmarks._tasks.pose.metadata import PosePredictor, skeleton_for
+from keras_landmarks._tasks.pose.recipe import PoseData
+from keras_landmarks._tasks.pose.tiled_detection import SURE_SCORE, Search
+from keras_landmarks._tasks.pose.video.files import video_results
+from keras_landmarks._tasks.pose.video.pictures import draw_frame
+from keras_landmarks._tasks.pose.video.report import tracks_report
+from keras_landmarks._tasks.pose.video.spool import Spool
+from keras_landmarks._tracking.identities import assign_identities, require_scipy
+from keras_landmarks.io.poses.sleap import import_sleap
+from keras_landmarks.io.poses.tracks import UNTRACKED, Tracks, write_tracks_csv, write_tracks_slp
+from keras_landmarks.io.video.read import BrokenVideoError, Video
+from keras_landmarks.io.video.write import write_video
+
+#: A batch has about this many pixels, and at most this many frames.
+BATCH_PIXELS, MOST_BATCHED = 1_300_000, 8
+#: The frames that decide a video's scale, if it has another size than those of training.
+SCALE_SAMPLES = 5
+#: The user is warned if the count cuts clear detections in more than this share of the frames.
+OFTEN = 0.05
+
+
+def predict_video(
+    predictor: PosePredictor, source: Path, folder: Path, data: PoseData
+) -> list[Section | Fault]:
+    """`folder` may hold the detections of an earlier call that was killed."""
+    # A package that is missing must not show only after hours of work.
+    video, _, _ = Video(source), import_sleap(source), require_scipy()
+    search, spool, faults = Search(predictor, data), Spool(folder), []
+    if spool.frames:
+        say(f"{source}: going on from frame {spool.frames}.")
+    try:
+        _detect(search, video, spool)
+    except BrokenVideoError as error:
+        if not spool.frames:
+            raise
+        faults.append(Fault(f"{error} The results hold the {spool.frames} frames before it."))
+    rows = spool.rows()
+    poses = rows["frame"], rows["keypoints"], rows["score"]
+    identities = assign_identities(*poses, search.count)
+    skeleton = skeleton_for(predictor.metadata, rows["keypoints"].shape[1], 1)
+    numbering = identities.numbers, identities.count, bool(search.count)
+    tracks = Tracks(skeleton, spool.frames, *poses, *numbering)
+    _warn_of_more_animals(tracks, source)
+
+    project, table, *drawn = (folder / name for name in video_results(source.stem, data.draw))
+    project.unlink(missing_ok=True)
+    write_tracks_slp(project, tracks, video)
+    write_tracks_csv(table, tracks)
+    for path in drawn:
+        numbers = track(range(tracks.num_frames), f"Drawing {source.name}")
+        frames = zip(numbers, video.frames(), strict=False)
+        write_video(path, (draw_frame(x, tracks, n) for n, x in frames), video.rate)
+    return [*tracks_report(source.name, tracks, identities.doubtful, video), *faults]
+
+
+def _detect(search: Search, video: Video, spool: Spool) -> None:
+    search.settle_scale(video.size, _spread_frames(video))
+    size = int(np.clip(BATCH_PIXELS // np.prod(video.size), 1, MOST_BATCHED))
+    batches = _one_ahead(_batches(video.frames(spool.frames), size))
+    with spool, closing(batches), progress(video.path.name, len(video), spool.frames) as advance:
+        for frames in batches:
+            for found in search.in_frames(frames, video.path):
+                spool.add(found)
+            advance(spool.frames)
+
+
+def _spread_frames(video: Video) -> Iterator[np.ndarray]:
+    with suppress(InputError):  # The damage is reported when its turn comes.
+        yield from map(video.read, Sample(range(len(video)), SCALE_SAMPLES).chosen())
+
+
+def _batches(frames: Iterator[np.ndarray], size: int) -> Iterator[np.ndarray]:
+    """The frames before a cut are still given."""
+    batch: list[np.ndarray] = []
+    try:
+        for frame in frames:
+            batch.append(frame)
+            if len(batch) == size:
+                yield np.stack(batch)
+                batch = []
+    except BrokenVideoError:
+        yield from [np.stack(batch)] if batch else []
+        raise
+    yield from [np.stack(batch)] if batch else []
+
+
+def _one_ahead(batches: Iterator[np.ndarray]) -> Generator[np.ndarray, None, None]:
+    """Makes the next batch in another thread, while the caller works on this one."""
+    with ThreadPoolExecutor(1) as decoder:
+        coming = decoder.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = decoder.submit(next, batches, None)
+            yield batch
+
+
+def _warn_of_more_animals(tracks: Tracks, source: Path) -> None:
+    cut = (tracks.identities == UNTRACKED) & (tracks.scores > SURE_SCORE)
+    if (frames := len(np.unique(tracks.frames[cut]))) > OFTEN * tracks.num_frames:
+        note(
+            f"warning: {source}: {frames} of {tracks.num_frames} frames seem to show more than "
+            f"{tracks.num_tracks}, the count of animals. Pass another --count, or 0 for any number."
+        )

@@ -1,0 +1,1 @@
+"""Poses in, identities out. It uses only NumPy and SciPy."""
