@@ -188,3 +188,11 @@ def free_path(path: Path) -> Path:
     """Returns the first of `path`, `NAME-2`, `NAME-3` and so on that does not exist."""
     numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
     return next(option for option in itertools.chain([path], numbered) if not option.exists())
+
+
+def path_from(folder: Path, file: Path) -> str:
+    """How a result in `folder` names a file, without giving away the folders above them both."""
+    try:
+        return Path(os.path.relpath(file.absolute(), folder.resolve())).as_posix()
+    except ValueError:  # Windows has no relative path from one drive to another.
+        return file.absolute().as_posix()

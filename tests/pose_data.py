@@ -10,6 +10,15 @@ NAMES = ["tail", "left_eye", "right_eye"]
 CLASSES = ["bright", "dark"]
 HEIGHT, WIDTH = 64, 96
 SHAPE = np.array([-10, 8 - 6j, 8 + 6j])
+#: Settings with which a run learns these scenes in seconds.
+SMALL = {
+    "model.widths": [16, 24],
+    "model.width": 24,
+    "training.steps": 200,
+    "training.batch_size": 6,
+    "training.learning_rate": 0.02,
+    "keypoints.sigmas": [0.1] * 3,
+}
 
 
 def draw_scene(rng, count):

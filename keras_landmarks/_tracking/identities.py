@@ -33,7 +33,7 @@ class Identities(NamedTuple):
     numbers: np.ndarray
     #: (N,) whether another assignment was nearly as good, or the pose lay far from its track.
     doubtful: np.ndarray
-    count: int
+    num_tracks: int
 
 
 @dataclass

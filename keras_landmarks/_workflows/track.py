@@ -27,7 +27,7 @@ def track(poses: str | Path, output: str | Path, *, count: int | None = None) ->
         raise InputError(f"count must not be negative. Received: {count}")
     prepare_output(target)
     with remarks.gathered(), written_whole(target, replace=False) as temporary:
-        sections = retrack(source, temporary, count or None)
+        sections = retrack(source, temporary, target.parent, count or None)
     report = free_path(target.with_suffix(".html"))
     write_report(report, f"Tracks of {source.name}", [remarks_table(remarks), *sections])
     note(f"Wrote {target} and {report}")

@@ -6,12 +6,13 @@ from keras_landmarks.data.empty_scenes import blank_colour
 from keras_landmarks.data.pose_augmentation import Labels
 
 #: The range of a patch's radius, as a share of its object's side.
-RADII = (0.05, 0.25)
+RADII = (0.04, 0.22)
 #: A keypoint is hidden if it lies within this share of the patch's radius.
 WELL_INSIDE = 0.9
 #: The share of patches that lie anywhere on the object, since a patch alone hides nothing.
 STRAY = 0.2
-MOST_PATCHES = 3
+#: A view gets up to this many patches, or one for this many keypoints in it if that is more.
+MOST_PATCHES, KEYPOINTS_A_PATCH = 3, 4
 
 
 def occlude(
@@ -21,11 +22,12 @@ def occlude(
     keypoints, size = labels["keypoints"], np.array(view.shape[1::-1])
     in_view = np.argwhere(((keypoints >= 0) & (keypoints < size)).all(axis=2))
     view, hidden = view.copy(), labels["hidden"].copy()
-    for _ in range(rng.integers(MOST_PATCHES) + 1 if len(in_view) else 0):
+    most = max(MOST_PATCHES, len(in_view) // KEYPOINTS_A_PATCH)
+    for _ in range(rng.integers(most) + 1 if len(in_view) else 0):
         row, keypoint = in_view[rng.integers(len(in_view))]
         radius = max(np.sqrt(labels["areas"][row]) * np.exp(rng.uniform(*np.log(RADII))), 2)
         radii, is_round = radius * 1.3 ** rng.uniform(-1, 1, 2), rng.random() < 0.6
-        centre = keypoints[row, keypoint] + rng.uniform(-0.5, 0.5, 2) * radii
+        centre = keypoints[row, keypoint] + rng.normal(0, 0.25, 2) * radii
         if rng.random() < STRAY:
             centre = rng.uniform(*np.sort(labels["boxes"][row].reshape(2, 2), axis=0))
         order = 2 if is_round else np.inf

@@ -32,7 +32,8 @@ class PoseAugmentation:
     Shapes:
         augmentation(image (H, W, 3) uint8, labels, centre, size, rng) -> (size, size, 3), labels
         Labels hold "boxes" (M, 4), "keypoints" (M, K, 2) with NaN where unlabelled, and
-        optionally "areas" (M,). Other keys pass through. `centre` is (x, y) in the image.
+        optionally "areas" (M,) and "axes" (2, 2), which turn with the image.
+        Other keys pass through. `centre` is (x, y) in the image.
 
     Example:
         >>> labels = {"boxes": np.array([[0.0, 0, 8, 8]]), "keypoints": np.array([[[4.0, 4]]])}
@@ -115,6 +116,8 @@ def _move(labels: Labels, rotation: np.ndarray, zoom: float, shift: np.ndarray) 
     blend = np.maximum(normals @ rotation @ normals.T, 0) ** 2
     reaches = _reaches(zoom * anchors @ rotation.T + shift) + zoom * margins @ blend.T
     moved = {"boxes": reaches * [-1, -1, 1, 1], "keypoints": zoom * keypoints @ rotation.T + shift}
+    if "axes" in labels:
+        moved["axes"] = zoom * rotation @ labels["axes"]
     if "areas" in labels:
         moved["areas"] = labels["areas"] * zoom**2
     return moved

@@ -16,7 +16,7 @@ from keras_landmarks.io import PoseImage
 ANYWHERE = 0.2
 # The largest offset of a crop's centre from its object's, as a share of the crop's side.
 STRAY = 0.3
-EMPTY_SCENES, OCCLUSION = 0.25, 0.3
+EMPTY_SCENES, OCCLUSION = 0.25, 0.4
 
 
 def pose_crops(
@@ -52,7 +52,8 @@ def pose_crops(
     Shapes:
         uint8 crops (B, crop_size, crop_size, 3), and labels in their pixels: "boxes" (B, M, 4),
         "keypoints" (B, M, K, 2), "hidden" (B, M, K), and "classes", "crowd" and "areas" (B, M).
-        M is the most objects in one crop of the batch, and padding has class -1.
+        M is the most objects in one crop of the batch, and padding has class -1. "axes" (B, 2, 2)
+        is how each crop was turned.
 
     Example:
         >>> import pathlib, tempfile, PIL.Image
@@ -100,16 +101,18 @@ def pose_crops(
             pixels, labels = resized(index)
             centre = labels["boxes"][row].reshape(2, 2).mean(axis=0)
             centre += rng.uniform(-STRAY, STRAY, 2) * crop_size
-        view, labels = augment(pixels, labels, centre, crop_size, rng)
+        view, labels = augment(pixels, labels | {"axes": np.eye(2)}, centre, crop_size, rng)
+        axes = labels.pop("axes")
         if occlusion and rng.random() < occlusion:
             view, labels = occlude(view, labels, rng)
         if rng.random() < empty_scenes:
             view, labels = blank_out(view, labels, rng)
         boxes = labels["boxes"]
         in_view = (boxes[:, :2] < crop_size).all(axis=1) & (boxes[:, 2:] > 0).all(axis=1)
-        return view, {key: values[in_view] for key, values in labels.items()}
+        return view, {key: values[in_view] for key, values in labels.items()} | {"axes": axes}
 
     specs = {
+        "axes": tf.TensorSpec((batch_size, 2, 2)),
         "boxes": tf.TensorSpec((batch_size, None, 4)),
         "keypoints": tf.TensorSpec((batch_size, None, *images[0].keypoints.shape[1:])),
         "hidden": tf.TensorSpec((batch_size, None, images[0].keypoints.shape[1]), tf.bool),

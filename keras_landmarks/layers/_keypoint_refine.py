@@ -20,7 +20,7 @@ class KeypointRefine(Float32Layer):
         stride: The size of a heatmap cell, in input pixels.
         bandwidth: The standard deviation, in cells, of the Gaussian that weights the votes.
         start_mass: The weight of the regressed position, as a number of votes.
-        half_mass: If given, a confidence is scaled by its votes, and halved at this many.
+        half_mass: If given, a confidence is capped by its votes: at 0.5 if there are this many.
 
     Shapes:
         layer(detections, heatmaps (B, H, W, K)), from an NMS layer and `VoteAggregation2D`
@@ -62,7 +62,7 @@ class KeypointRefine(Float32Layer):
         confidences = keypoints[..., 2:]
         if self.half_mass:
             support = ops.square(shifted[..., 2:] / self.half_mass)
-            confidences = confidences * support / (1 + support)
+            confidences = ops.minimum(confidences, support / (1 + support))
         return {**detections, "keypoints": ops.concatenate([points, confidences], -1)}
 
     def compute_output_spec(

@@ -14,6 +14,8 @@ BOX_CHANNELS = 5
 MAX_LOG_ZOOM = 5.0
 # Nearly every cell is background, so scores start at 0.02.
 START_LOGIT = -4.0
+# If all objects head one way, the labels cannot tell the offset, and this holds it at zero.
+OFFSET_PRIOR = 0.01
 
 
 @register
@@ -28,6 +30,7 @@ class PoseHead(Float32Layer):
         num_classes: The number of classes, C.
         stride: The size of a cell, in input pixels.
         object_size: The side of a typical object in input pixels. Boxes start at this size.
+        label_offset: Whether to learn one shift, and give it as "label_offset" (B, 2).
 
     Shapes:
         (B, H, W, F) -> with N = H * W, and coordinates as (x, y) input pixels:
@@ -42,6 +45,7 @@ class PoseHead(Float32Layer):
         num_classes: int = 1,
         stride: int = 8,
         object_size: float = 64.0,
+        label_offset: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -54,6 +58,7 @@ class PoseHead(Float32Layer):
         self.num_classes = num_classes
         self.stride = stride
         self.object_size = object_size
+        self.label_offset = label_offset
         self.input_spec = keras.InputSpec(ndim=4)
 
     def build(self, input_shape: Shape) -> None:
@@ -64,6 +69,9 @@ class PoseHead(Float32Layer):
             initializer=keras.initializers.RandomNormal(stddev=0.01),
         )
         self.bias = self.add_weight(name="bias", shape=(channels,), initializer="zeros")
+        if self.label_offset:
+            prior = keras.regularizers.L2(OFFSET_PRIOR)
+            self.shift = self.add_weight((2,), "zeros", regularizer=prior, name="shift")
 
     def call(self, features: Tensor) -> dict[str, Tensor]:
         batch, height, width, _ = sizes(features)
@@ -80,7 +88,8 @@ class PoseHead(Float32Layer):
         middle, reach = centres + shift * unit, ops.abs(extent + 2) * unit
         offsets = ops.reshape(offsets * unit, [batch, height * width, count, 2])
         points = ops.expand_dims(centres, 2) + offsets
-        return {
+        learnt = {"label_offset": centres[:, 0] * 0 + self.shift.value} if self.label_offset else {}
+        return learnt | {
             "boxes": ops.concatenate([middle - reach, middle + reach], -1),
             "scores": ops.sigmoid(class_logits),
             "keypoints": ops.concatenate(
@@ -93,7 +102,8 @@ class PoseHead(Float32Layer):
     def compute_output_shape(self, input_shape: Shape) -> dict[str, Shape]:
         batch, height, width, _ = input_shape
         rows = (batch, height * width if height and width else None)
-        return {
+        learnt: dict[str, Shape] = {"label_offset": (batch, 2)} if self.label_offset else {}
+        return learnt | {
             "boxes": (*rows, 4),
             "scores": (*rows, self.num_classes),
             "keypoints": (*rows, self.num_keypoints, 3),

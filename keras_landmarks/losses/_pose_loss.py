@@ -20,6 +20,8 @@ CORE = 0.22
 LOWEST_SCORE = 0.25
 # Cells of the vote grid vote for a keypoint within this many cells.
 VOTE_RADIUS = 2.0
+# Few keypoints are hidden, so the cells around those count this much more.
+HIDDEN_WEIGHT = 3.0
 TOO_LARGE_A_CLASS = "A label's class is too large."
 WEIGHTS = {
     "score": 2.0,
@@ -42,9 +44,9 @@ class PoseLoss:
     A candidate's score is trained towards the OKS of its own keypoints, so the best pose wins NMS.
     Crowds, and objects without a labelled keypoint, count as neither objects nor background.
     A keypoint's confidence is trained to say whether it is labelled and not hidden. A hidden one
-    is still regressed, but gets no votes. Errors count logarithmically,
-    which limits the pull of wrong labels. Under `tf.distribute` each replica returns its part, and
-    the parts add up to the batch's loss.
+    is still regressed, but gets no votes. Errors count logarithmically, which limits the pull of
+    wrong labels. Under `tf.distribute` each replica returns its part, and the
+    parts add up to the batch's loss.
 
     `sample_weight` multiplies what each image adds. An image of weight 0 is also left out of the
     counts that the terms are divided by, so its labels change nothing.
@@ -134,13 +136,17 @@ class PoseLoss:
         cast = ops.transpose(ops.reshape(offsets, [batch, -1, 2, count]), [0, 3, 1, 2])
 
         points = ops.reshape(ops.transpose(objects.points, [0, 2, 1, 3]), [batch * count, -1, 2])
-        visible = ops.reshape(ops.transpose(objects.visible, [0, 2, 1]), [batch * count, -1])
-        owners, near = nearest(centres, points, VOTE_RADIUS * self.vote_stride * _ones(visible))
+        labelled, visible = (
+            _ones(ops.reshape(ops.transpose(x, [0, 2, 1]), [batch * count, -1]))
+            for x in (objects.labelled, objects.visible)
+        )
+        owners, near = nearest(centres, points, VOTE_RADIUS * self.vote_stride * labelled)
         targets = of_owners(xy_to_cells(points, self.vote_stride), owners)
         wanted = ops.reshape(
             targets - xy_to_cells(centres, self.vote_stride), [batch, count, -1, 2]
         )
-        voting = ops.reshape(_ones(near), [batch, count, -1])
+        voting = ops.reshape(_ones(near) * of_owners(visible, owners), [batch, count, -1])
+        silenced = ops.transpose(ops.reshape(_ones(near), [batch, count, -1]) - voting, [0, 2, 1])
         misses = ops.sum(voting * _length(cast - wanted), (1, 2))
 
         voting = ops.transpose(voting, [0, 2, 1])
@@ -148,7 +154,8 @@ class PoseLoss:
         unlabelled = _ones(objects.present[..., None] & ~objects.labelled)
         known = _ones(inside_boxes(centres, objects.boxes) @ unlabelled == 0)
         likelihood = voting * probabilities + (1 - voting) * (1 - probabilities)
-        cross_entropy = -ops.log(likelihood + 1e-7) * ops.maximum(voting, known)
+        weights = ops.maximum(voting, known) + HIDDEN_WEIGHT * silenced
+        cross_entropy = -ops.log(likelihood + 1e-7) * weights
         voters = ops.sum(voting, (1, 2))
         return {"voter": (ops.sum(cross_entropy, (1, 2)), voters, 10), "vote": (misses, voters, 10)}
 

@@ -37,6 +37,7 @@ def pose_network(
     object_size: float,
     width: int,
     votes: bool,
+    label_offset: bool,
 ) -> keras.Model:
     """The canvas's sides must be multiples of the backbone's last stride."""
     images = keras.Input((None, None, 3))
@@ -57,6 +58,7 @@ def pose_network(
         num_classes=num_classes,
         stride=CANDIDATE_STRIDE,
         object_size=object_size,
+        label_offset=label_offset,
         name="pose_head",
     )
     outputs = head(convolution_unit(features, width, 3, 1, "candidates"))

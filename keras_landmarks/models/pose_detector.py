@@ -27,7 +27,7 @@ from keras_landmarks.models._task_model import TaskModel, images_of
 
 VOTE_THRESHOLD = 0.05
 # A keypoint that is plain to see gets about ten votes.
-HALF_MASS = 2.5
+HALF_MASS = 5.0
 
 
 @register
@@ -43,6 +43,7 @@ class PoseDetector(HasMetadata, TaskModel):
     - Optionally "classes" (B, M), where -1 is padding; "crowd" (B, M); and "areas" (B, M) for
       OKS, which default to the areas of the boxes.
     - Optionally "hidden" (B, M, K), for labelled keypoints that should get a low confidence.
+    - Optionally "axes" (B, 2, 2), the matrix by which each image was turned, mirrored and zoomed.
 
     Labels may also be ragged along M, as one array for each image or as a `tf.RaggedTensor`.
 
@@ -59,6 +60,8 @@ class PoseDetector(HasMetadata, TaskModel):
         refine: Whether votes from nearby cells refine the keypoints.
         vote_confidence: Whether a keypoint's confidence falls where few of those votes agree with
             it, as when it is hidden or wrong.
+        label_offset: Whether to learn one shift that all labels have in the image, whichever way
+            their objects lie. Turned training images then need "axes".
         metric, iou_threshold, score_threshold, max_detections, class_agnostic: As for
             `BatchKeypointNMS`.
         metadata: Names and skeleton, as plain JSON values. Exports include them.
@@ -87,6 +90,7 @@ class PoseDetector(HasMetadata, TaskModel):
         width: int = 64,
         refine: bool = True,
         vote_confidence: bool = True,
+        label_offset: bool = False,
         metric: str = "iou",
         iou_threshold: float = 0.45,
         score_threshold: float = 0.25,
@@ -107,6 +111,7 @@ class PoseDetector(HasMetadata, TaskModel):
             "num_classes": int(num_classes),
             "object_size": float(object_size),
             "width": int(width),
+            "label_offset": bool(label_offset),
         }
         suppression: dict[str, Any] = {
             "metric": metric,
@@ -130,6 +135,8 @@ class PoseDetector(HasMetadata, TaskModel):
             detections = KeypointRefine(stride=VOTE_STRIDE, half_mass=half_mass)(
                 detections, heatmaps
             )
+        if label_offset:
+            canvas = {**canvas, "offset": canvas["offset"] - raw["label_offset"]}
         super().__init__(images, Unletterbox()(detections, canvas), name=name, **kwargs)
 
         self._pose_loss = PoseLoss(sigmas, stride=CANDIDATE_STRIDE, vote_stride=VOTE_STRIDE)
@@ -167,7 +174,10 @@ class PoseDetector(HasMetadata, TaskModel):
     ) -> Tensor:
         canvas = self.letterbox(images_of(inputs))
         outputs = self.network(canvas["images"], training=training)
-        on_canvas = labels_on_canvas(labels, canvas["scale"], canvas["offset"])
+        shift = outputs.get("label_offset", 0.0)
+        if "label_offset" in outputs and "axes" in labels:
+            shift = ops.sum(ops.cast(labels["axes"], "float32") * shift[:, None], -1)
+        on_canvas = labels_on_canvas(labels, canvas["scale"], canvas["offset"] - shift)
         return self._pose_loss(on_canvas, outputs, sample_weight)
 
     def host_labels(self, labels: Any) -> Any:

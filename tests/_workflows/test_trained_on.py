@@ -1,12 +1,12 @@
 """What `evaluate` leaves out. The trained model's own record is tested with its run."""
 
 import shutil
-from types import SimpleNamespace
 
 import pytest
 import SimpleITK as sitk
 
 from keras_landmarks import InputError
+from keras_landmarks._tasks.examples import Example
 from keras_landmarks._tasks.registry import TASKS
 from keras_landmarks._training.checkpoint import read_position
 from keras_landmarks._workflows.trained_on import fingerprints, trained_on, unseen
@@ -15,10 +15,15 @@ from tests.tiny_runs import FIRST_RELEASE, write_squares
 EXAMPLES = {"landmarks": "*.nii.gz", "pixels": "images/*.tif", "pose": "images/train/*.png"}
 
 
+class Named(Example):
+    def read(self):
+        raise AssertionError("A fingerprint needs only the file.")
+
+
 def scored(model, name, data):
     task, sources = TASKS[name], sorted(data.glob(EXAMPLES[name]))
     trained = trained_on(model, {}, task, task.data_settings(data, {}))
-    examples = [SimpleNamespace(source=source) for source in sources]
+    examples = [Named(source) for source in sources]
     return [example.source.name for example in unseen(task, trained, examples)]
 
 

@@ -78,6 +78,7 @@ def test_crops_go_on_from_a_given_batch(tmp_path):
 def test_crops_are_seeded_padded_and_true_to_the_resized_image(tmp_path):
     images = read_coco(write_coco(tmp_path)).images
     options = {"image_size": 144, "crop_size": 64, "batch_size": 16, "empty_scenes": 0}
+    options["occlusion"] = 0
     augmentation = PoseAugmentation(rotation=180, colour_strength=0, flip=[0, 2, 1])
     (views, labels), (again, _) = (
         next(pose_crops(images, augmentation=augmentation, **options).as_numpy_iterator())

@@ -1,6 +1,7 @@
 import numpy as np
 
 from keras_landmarks.layers._keypoint_refine import KeypointRefine
+from tests.backends import to_numpy
 from tests.layer_check import check_layer
 
 
@@ -33,3 +34,12 @@ def test_passes_the_layer_check_and_matches_numpy(tmp_path, rng):
         point[:] = reference(point, heatmaps[image, ..., keypoint])
     for name, outputs in run(*cases[0]).items():
         np.testing.assert_allclose(outputs["keypoints"], expected, atol=1e-3, err_msg=name)
+
+
+def test_a_confidence_is_capped_by_the_votes_around_its_keypoint(rng):
+    detections, heatmaps = case(rng, 1, 9, 9)
+    detections["keypoints"][0, 0], detections["classes"][0, 0] = (18, 18, 0.8), 0
+    heatmaps[:] = 0
+    heatmaps[0, 4, 4] = (0, 5, 50)
+    found = KeypointRefine(stride=4, half_mass=5)(detections, heatmaps)["keypoints"]
+    np.testing.assert_allclose(to_numpy(found)[0, 0, :, 2], [0, 0.5, 0.8], atol=1e-5)

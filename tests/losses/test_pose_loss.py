@@ -99,3 +99,22 @@ def test_wrong_labels_are_named(loss_of):
     # TensorFlow raises an error of its own.
     with pytest.raises(Exception, match="class is too large"):
         run(boxes=[BOX], keypoints=[POINTS], classes=[2])
+
+
+def test_a_hidden_keypoint_is_still_placed_but_loses_its_votes_and_its_confidence():
+    outputs = {**PoseHead(2, object_size=24)(COARSE[:1]), **VoteHead(2, radius=1)(FINE[:1])}
+    names = "probabilities", "logits", "keypoints"
+
+    def slopes(hidden):
+        labels = {"boxes": [[BOX]], "keypoints": [[POINTS]], "hidden": [[[hidden, 0]]]}
+        labels = {key: np.float32(values) for key, values in labels.items()}
+
+        def loss(*own):
+            return PoseLoss([0.05, 0.1])(labels, outputs | dict(zip(names, own, strict=True)))
+
+        votes, logits, points = gradients(loss, *(to_numpy(outputs[name]) for name in names))
+        return votes[0, 3, 2, 0], logits[0, :, 1].sum(), points
+
+    seen, hidden = slopes(0), slopes(1)
+    assert seen[0] < 0 < hidden[0] and seen[1] < 0 < hidden[1]
+    np.testing.assert_allclose(seen[2], hidden[2])

@@ -5,7 +5,7 @@ import pytest
 from keras_landmarks.models._pose_network import light_backbone
 from keras_landmarks.models.pose_detector import PoseDetector
 from keras_landmarks.models.resnet import resnet
-from tests.backends import BACKEND
+from tests.backends import BACKEND, to_numpy
 from tests.layer_check import assert_same, every_runtime
 from tests.model_check import check_model
 
@@ -78,7 +78,7 @@ def test_passes_the_model_check(rng, tmp_path):
     images, labels = scenes(rng, [2, 2, 2])
     labels = {key: np.float32(values) for key, values in labels.items()}
     options = {"num_classes": 2, "score_threshold": 0.0, "metadata": {"names": ["a", "b", "c"]}}
-    check_model(lambda: tiny(**options), images, labels, tmp_path)
+    check_model(lambda: tiny(label_offset=True, **options), images, labels, tmp_path)
 
 
 def test_fit_learns_objects_classes_and_keypoints_in_the_images_own_pixels(runtimes):
@@ -156,3 +156,19 @@ def test_mixed_precision_trains_and_decodes_in_float32(rng):
     assert model.predict_on_batch(images)["keypoints"].dtype == np.float32
     model.compile()
     assert np.isfinite(model.train_on_batch(images, labels))
+
+
+def test_the_label_offset_moves_the_results_and_turns_with_the_training_image(rng):
+    images, labels = scenes(rng, [2, 2])
+    labels = {key: np.float32(labels[key]) for key in ("boxes", "keypoints")}
+    model = tiny(label_offset=True, score_threshold=0.0)
+    before, loss = to_numpy(model(images)["keypoints"]), model.network_loss(images, labels, False)
+    model.network.get_layer("pose_head").shift.assign([1.0, 0.0])
+    # The images have six times the network's pixels.
+    moved = (to_numpy(model(images)["keypoints"]) - before)[:, 0]
+    np.testing.assert_allclose(moved, 0 * moved + [6, 0, 0], atol=1e-3)
+    turned = {key: x + np.resize(np.float32([0, 6]), x.shape[-1]) for key, x in labels.items()}
+    turned["axes"] = np.float32([[[0, -1], [1, 0]]] * 2)
+    assert to_numpy(model.network_loss(images, turned, False)) == pytest.approx(
+        to_numpy(loss), 1e-4
+    )

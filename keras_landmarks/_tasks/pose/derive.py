@@ -52,6 +52,7 @@ def derive(recipe: PoseRecipe, skeleton: Skeleton, images: Sequence[PoseImage]) 
         model=recipe.model.filled(
             image_size=size,
             object_size=round(float(typical * size), 1),
+            label_offset=rotation == 180 and all(image.video for image in images),
             widths=widths,
             blocks=[*STAGE_BLOCKS, 1][: len(widths)],
         ),

@@ -44,7 +44,7 @@ class PosedImage(Example):
         if not self.image.decode:
             return of_source()
         if self.source == self.labels.source:  # That file changes with every new label.
-            return [hashlib.sha256(self.image.read()).hexdigest()]
+            return [hashlib.sha256(self.image.read().data).hexdigest()]
         return [*of_source(), f" {self.image.frame}"]
 
     @property

@@ -56,6 +56,7 @@ class ModelSettings(Settings):
     width: int = Field(default=64, ge=2)
     refine: bool = True
     vote_confidence: bool = True
+    label_offset: bool | None = None
 
 
 class SuppressionSettings(Settings):
@@ -73,7 +74,7 @@ class AugmentationSettings(Settings):
     zoom: float = Field(default=1.25, ge=1)
     colour_strength: float = Field(default=1.0, ge=0)
     empty_scenes: float = Field(default=0.25, ge=0, le=1)
-    occlusion: float = Field(default=0.3, ge=0, le=1)
+    occlusion: float = Field(default=0.4, ge=0, le=1)
 
 
 class PoseTraining(TrainingSettings):

@@ -57,7 +57,7 @@ def choose_suppression(
     # A threshold means something else in each metric, so giving one settles the metric too.
     has_overlap = given.iou_threshold is not None
     metrics = [usual["metric"]] if given.metric or has_overlap else list(OVERLAPS)
-    options = [
+    options: list[dict[str, Any]] = [
         usual | {"metric": metric, "iou_threshold": overlap}
         for metric in metrics
         for overlap in ([given.iou_threshold] if has_overlap else OVERLAPS[metric])

@@ -150,7 +150,7 @@ class Search:
         if self.scale or not (self.canvas and self.training_scales):
             return
         whole = float(np.divide(self.canvas, size).min())
-        trained = float(np.clip(whole, *self.training_scales))
+        trained = min(max(whole, self.training_scales[0]), self.training_scales[1])
         if _factor(whole, trained) > SAME_SIZE:
             choices = map(self._at_best_scale, frames)
             if sum(_evidence(x) * (-1 if scale == whole else 1) for x, scale in choices) > 0:

@@ -106,7 +106,12 @@ class _Validator:
         raw = self.detector.network(canvas["images"])
         best = tf.argsort(-tf.reduce_max(raw["scores"][0], 1))[:CANDIDATES]
         own = {key: tf.gather(raw[key], best, axis=1) for key in ("boxes", "scores", "keypoints")}
-        return self.detector(pixels[None]), own, canvas["scale"], canvas["offset"]
+        return (
+            self.detector(pixels[None]),
+            own,
+            canvas["scale"],
+            canvas["offset"] - raw.get("label_offset", 0.0),
+        )
 
     def _find(self, pixels: np.ndarray, source: Path) -> Arrays:
         found, own, scale, offset = keras.tree.map_structure(
@@ -146,7 +151,7 @@ def _shaped_like(recipe: PoseRecipe, start: keras.Model) -> PoseRecipe:
     if not isinstance(start, PoseDetector):
         raise InputError(f"Poses can only start from a PoseDetector. Received: {start.name!r}")
     config = start.get_config()
-    kept = {key: config[key] for key in ("width", "refine", "object_size")}
+    kept = {key: config[key] for key in ("width", "refine", "object_size", "label_offset")}
     kept["widths"] = [stage.shape[-1] for stage in start.backbone.outputs]
     return recipe.updated(model=recipe.model.updated(**kept))
 
@@ -175,7 +180,10 @@ def _detector(
         sigmas=skeleton.sigmas,
         backbone=backbone,
         metadata=metadata,
-        **{key: model[key] for key in ("object_size", "width", "refine", "vote_confidence")},
+        **{
+            key: model[key]
+            for key in ("object_size", "width", "refine", "vote_confidence", "label_offset")
+        },
         **usual_suppression(recipe.suppression),
     )
     if start is not None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -126,7 +127,8 @@ def write_tps(path: str | Path, records: Iterable[TpsRecord]) -> None:
 def tps_text(records: Iterable[TpsRecord], *, missing: str, line_end: str = "\n") -> str:
     def rows(points: np.ndarray) -> Iterator[str]:
         for point in points:
-            known, trim = np.isfinite(point).all(), "-" if len(point) == 2 else "0"
+            known = np.isfinite(point).all()
+            trim: Literal["-", "0"] = "-" if len(point) == 2 else "0"
             texts = (np.format_float_positional(float(x), 6, trim=trim) for x in point)
             yield " ".join(texts if known else [missing] * len(point))
 

@@ -26,7 +26,7 @@ Columns = dict[tuple[str, str], np.ndarray]
 
 
 def find_project(path: Path) -> Path | None:
-    """The folder of the project, if `path` is that or its `config.yaml`."""
+    """The folder at `path`, if it is a project, its folder of labels or that of one video."""
     folder = path.parent if path.name.lower() == CONFIG else path
     return folder if _label_files(folder, ".csv") or _label_files(folder, ".h5") else None
 
@@ -35,7 +35,7 @@ def read_deeplabcut(path: str | Path) -> PoseLabels:
     """Reads a DeepLabCut project of one animal or several.
 
     Args:
-        path: The project's folder, or its `config.yaml`.
+        path: The project's folder or its `config.yaml`, or one of its folders of labels.
 
     Raises:
         ValueError: It has no labels, or a file is ambiguous or damaged.
@@ -43,7 +43,11 @@ def read_deeplabcut(path: str | Path) -> PoseLabels:
     folder = find_project(Path(path))
     if folder is None:
         raise InputError(f"{path} is not a DeepLabCut project: it has no {LABELS_FOLDER} labels.")
-    config = read_yaml(folder / CONFIG) if (folder / CONFIG).exists() else None
+    above = [
+        x.parent for x in (folder.resolve(), folder.resolve().parent) if x.name == LABELS_FOLDER
+    ]
+    described = (above or [folder])[0] / CONFIG
+    config = read_yaml(described) if described.exists() else None
     config, remarks = config if isinstance(config, dict) else {}, Remarks()
     tables = {file: _read_table(file) for file in _chosen_files(folder, config.get("scorer"))}
     found = [part for _, columns in tables.values() for who, part in columns if who != SCENE]
@@ -58,7 +62,8 @@ def read_deeplabcut(path: str | Path) -> PoseLabels:
 
 
 def _label_files(folder: Path, suffix: str) -> list[Path]:
-    files = (folder / LABELS_FOLDER).glob("[!.]*/*")
+    root = folder / LABELS_FOLDER if (folder / LABELS_FOLDER).is_dir() else folder
+    files = root.glob("[!.]*/*" if root.absolute().name == LABELS_FOLDER else "*")
     return sorted(
         x for x in files if x.name.lower().startswith(LABELS_STEM) and x.suffix.lower() == suffix
     )

@@ -12,7 +12,7 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks.io.extras import import_extra
 from keras_landmarks.io.images.read import image_size
-from keras_landmarks.io.poses.labels import PoseLabels, Remarks, Skeleton
+from keras_landmarks.io.poses.labels import PoseLabels, Skeleton
 from keras_landmarks.io.poses.project_files import FileFinder
 from keras_landmarks.io.poses.projects import LabelledFrame, animal_skeleton, project_labels
 from keras_landmarks.io.video.read import Video
@@ -61,7 +61,7 @@ def read_sleap(path: str | Path) -> PoseLabels:
     Raises:
         ValueError: The file is damaged or has no labels, or a labelled video is missing.
     """
-    path, remarks = Path(path), Remarks()
+    path, warnings = Path(path), []
     labels = open_sleap(path)
     skeleton = sleap_skeleton(path, labels)
     by_people = any(frame.has_user_instances for frame in labels)
@@ -85,8 +85,8 @@ def read_sleap(path: str | Path) -> PoseLabels:
     if faults:
         raise InputError("\n".join(faults))
     if not by_people:
-        remarks.add("holds only a model's predictions, which are taken as labels", path.name)
-    return project_labels(path, skeleton, frames, remarks.warnings())
+        warnings.append("It holds only a model's predictions, which are taken as labels.")
+    return project_labels(path, skeleton, frames, warnings)
 
 
 def _poses(frame: Any, by_people: bool, count: int) -> tuple[np.ndarray, np.ndarray]:

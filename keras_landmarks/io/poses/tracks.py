@@ -108,15 +108,21 @@ def _csv_places(path: Path, tracks: Tracks) -> np.ndarray:
     return places
 
 
-def write_tracks_slp(path: Path, tracks: Tracks, video: Video) -> None:
-    """sleap-io writes all but the poses, for each of which it would need an object in memory."""
+def write_tracks_slp(path: Path, tracks: Tracks, video: Video, name: str) -> None:
+    """`name` is the path by which the file refers to its video.
+
+    sleap-io writes all but the poses, for each of which it would need an object in memory.
+    """
     sleap, names = import_sleap(path), _distinct(tracks.skeleton.keypoint_names)
     pairs = [pair for pair in enumerate(tracks.skeleton.flip or []) if pair[0] < pair[1]]
-    skeleton = sleap.Skeleton(names, name=SCORER)
+    skeleton = sleap.Skeleton([*names], name=SCORER)
     skeleton.add_edges([(names[a], names[b]) for a, b in tracks.skeleton.edges])
     skeleton.add_symmetries([(names[a], names[b]) for a, b in pairs])
-    name = video.path.resolve().as_posix()
-    stated = {"type": "MediaVideo", "filename": name, "shape": [tracks.num_frames, *video.size, 3]}
+    stated: dict[str, object] = {
+        "type": "MediaVideo",
+        "filename": name,
+        "shape": [tracks.num_frames, *video.size, 3],
+    }
     stated |= {
         "grayscale": False,
         "bgr": True,

@@ -39,7 +39,7 @@ class BrokenVideoError(InputError):
 
 
 class _Packets(NamedTuple):
-    count: int
+    num_frames: int
     #: Each frame's time stamp, if they are good enough to seek by.
     times: np.ndarray | None
     is_cut: bool
@@ -75,7 +75,7 @@ class Video:
 
     def __len__(self) -> int:
         """The number of frames that the file holds, counted without decoding them."""
-        return self._packets.count
+        return self._packets.num_frames
 
     def frames(self, start: int = 0) -> Generator[np.ndarray, None, None]:
         """Yields the frames from `start` on.

@@ -14,18 +14,9 @@ from keras_landmarks.io.poses.coco import read_coco, read_coco_results
 from keras_landmarks.layers import BatchKeypointNMS, VoteAggregation2D
 from keras_landmarks.models import resnet
 from tests.conftest import skip_unless_required
-from tests.pose_data import HEIGHT, WIDTH, draw_scene, edit_json, write_coco, write_yolo
+from tests.pose_data import HEIGHT, SMALL, WIDTH, draw_scene, edit_json, write_coco, write_yolo
 from tests.pose_frames import empty_frames
 from tests.tasks import POSE, plan_of
-
-SMALL = {
-    "model.widths": [16, 24],
-    "model.width": 24,
-    "training.steps": 200,
-    "training.batch_size": 6,
-    "training.learning_rate": 0.02,
-    "keypoints.sigmas": [0.1] * 3,
-}
 
 
 def first_batch(plan):

@@ -1,6 +1,5 @@
 """Runs a landmark model, in any runtime, on a photograph's file, and writes its TPS file."""
 
-import os
 import warnings
 from contextlib import suppress
 from functools import lru_cache
@@ -9,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._files import path_from
 from keras_landmarks._geometry.affines import index_to_mm
 from keras_landmarks._tasks.inputs.image_units import read_for
 from keras_landmarks._tasks.landmarks.metadata import LandmarksPredictor, landmark_names
@@ -65,11 +65,8 @@ def write_points(
     blocks = [np.full((count, 2), np.nan) for count in counts]
     for (curve, row), point in zip(rows, found, strict=True):
         blocks[curve][row] = point
-    try:
-        image = Path(os.path.relpath(source.absolute(), data.path.resolve()))
-    except ValueError:  # Windows has no relative path from one drive to another.
-        image = source.absolute()
-    record = TpsRecord(blocks[0], blocks[1:], image.as_posix(), source.stem, _scale_of(source))
+    image = path_from(data.path, source)
+    record = TpsRecord(blocks[0], blocks[1:], image, source.stem, _scale_of(source))
     write_tps(file, [record])
     names = point_names(counts[0], counts[1:])
     return [names[sum(counts[:curve]) + row] for curve, row in rows], found

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._files import path_from
 from keras_landmarks._progress import note, progress, say, track
 from keras_landmarks._tasks.examples import Sample
 from keras_landmarks._tasks.findings import Fault, Section
@@ -19,7 +20,7 @@ from keras_landmarks._tasks.pose.video.pictures import draw_frame
 from keras_landmarks._tasks.pose.video.report import tracks_report
 from keras_landmarks._tasks.pose.video.spool import Spool
 from keras_landmarks._tracking.identities import assign_identities, require_scipy
-from keras_landmarks.io.poses.sleap import import_sleap
+from keras_landmarks.io.poses.sleap import SLEAP_SUFFIX, import_sleap
 from keras_landmarks.io.poses.tracks import UNTRACKED, Tracks, write_tracks_csv, write_tracks_slp
 from keras_landmarks.io.video.read import BrokenVideoError, Video
 from keras_landmarks.io.video.write import write_video
@@ -36,8 +37,10 @@ def predict_video(
     predictor: PosePredictor, source: Path, folder: Path, data: PoseData
 ) -> list[Section | Fault]:
     """`folder` may hold the detections of an earlier call that was killed."""
+    video = Video(source)
     # A package that is missing must not show only after hours of work.
-    video, _, _ = Video(source), import_sleap(source), require_scipy()
+    import_sleap(Path(source.stem + SLEAP_SUFFIX))
+    require_scipy()
     search, spool, faults = Search(predictor, data), Spool(folder), []
     if spool.frames:
         say(f"{source}: going on from frame {spool.frames}.")
@@ -51,13 +54,13 @@ def predict_video(
     poses = rows["frame"], rows["keypoints"], rows["score"]
     identities = assign_identities(*poses, search.count)
     skeleton = skeleton_for(predictor.metadata, rows["keypoints"].shape[1], 1)
-    numbering = identities.numbers, identities.count, bool(search.count)
+    numbering = identities.numbers, identities.num_tracks, bool(search.count)
     tracks = Tracks(skeleton, spool.frames, *poses, *numbering)
     _warn_of_more_animals(tracks, source)
 
     project, table, *drawn = (folder / name for name in video_results(source.stem, data.draw))
     project.unlink(missing_ok=True)
-    write_tracks_slp(project, tracks, video)
+    write_tracks_slp(project, tracks, video, path_from(data.path, source))
     write_tracks_csv(table, tracks)
     for path in drawn:
         numbers = track(range(tracks.num_frames), f"Drawing {source.name}")

@@ -33,10 +33,10 @@ def tracks_report(
     checks = _worst_frames(close + 0.5 * (np.diff(missing, prepend=0) > 0))
     labels = _worst_frames(unsure + (missing > 0))
 
-    size = video.size if video else (int(extent[1]) + 1, int(extent[0]) + 1)
+    size = video.size if video is not None else (int(extent[1]) + 1, int(extent[0]) + 1)
     overview = [Picture(f"{name}: position over time", draw_timeline(tracks, size))]
     shown = Gallery("The first frames to check or label")
-    if video:
+    if video is not None:
         with suppress(InputError):
             overview.append(Picture(f"{name}: paths", draw_paths(video.read(0), tracks)))
             for frame in sorted({*checks[: SHOWN // 2], *labels[: SHOWN // 2]}):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._files import path_from
 from keras_landmarks._progress import note
 from keras_landmarks._tasks.findings import Section
 from keras_landmarks._tasks.pose.video.files import TABLE_SUFFIX
@@ -17,7 +18,8 @@ from keras_landmarks.io import Skeleton, Video
 from keras_landmarks.io.limits import MAX_FRAMES
 from keras_landmarks.io.poses.project_files import FileFinder
 from keras_landmarks.io.poses.projects import PIXEL_CENTRE
-from keras_landmarks.io.poses.sleap import SLEAP_SUFFIX, import_sleap, open_sleap, sleap_skeleton
+from keras_landmarks.io.poses.sleap import SLEAP_SUFFIX, open_sleap, sleap_skeleton
+from keras_landmarks.io.poses.sleap_copy import copy_with_tracks
 from keras_landmarks.io.poses.tracks import UNTRACKED, Tracks, track_name, write_tracks_csv
 
 TRACK_SUFFIXES = (SLEAP_SUFFIX, TABLE_SUFFIX)
@@ -25,30 +27,32 @@ TRACK_SUFFIXES = (SLEAP_SUFFIX, TABLE_SUFFIX)
 PERSONS_RANK = 1e9
 
 
-def retrack(source: Path, target: Path, count: int | None) -> list[Section]:
-    """Each video is tracked on its own. `target` is a `.slp` file, or a `.csv` for one video."""
-    labels, sleap, finder = open_sleap(source), import_sleap(source), FileFinder(source)
-    skeleton, by_video = sleap_skeleton(source, labels), defaultdict(list)
+def retrack(source: Path, target: Path, folder: Path, count: int | None) -> list[Section]:
+    """Tracks each video on its own. `target` is a `.slp` or `.csv` file, bound for `folder`."""
+    labels, finder = open_sleap(source), FileFinder(source)
+    skeleton = sleap_skeleton(source, labels)
+    by_video: dict[int, list] = defaultdict(list)
     for frame in sorted(labels, key=lambda frame: frame.frame_idx):
-        by_video[id(frame.video)].append(frame)
-    videos = [x for x in labels.videos if any(frame.instances for frame in by_video[id(x)])]
+        by_video[id(frame.video)] += [frame] if frame.instances else []
+    videos = {at: video for at, video in enumerate(labels.videos) if by_video[id(video)]}
     is_table = target.suffix.lower() == TABLE_SUFFIX
     if not videos:
         raise InputError(f"{source} holds no pose.")
     if is_table and len(videos) > 1:
         raise InputError(f"{source} has {len(videos)} videos, and a table holds one. Write a .slp.")
-    labels.tracks, sections = [], []
-    for video in videos:
+    sections, paths, most = [], {}, 0
+    for index, video in videos.items():
         footage, frames = _footage(finder, video), by_video[id(video)]
-        poses = [(x, pose) for x in frames for pose in [*x.user_instances, *x.unused_predictions]]
-        stated = len(footage) if footage else (video.backend_metadata.get("shape") or [0])[0]
+        poses = [(x, pose) for x in frames for pose in _distinct_poses(x)]
+        shape = video.backend_metadata.get("shape") or [0]
+        stated = shape[0] if footage is None else len(footage)
+        if footage is not None and Path(video.filename) != footage.path.absolute():
+            paths[index] = path_from(folder, footage.path)
         if (length := max(stated, int(frames[-1].frame_idx) + 1)) > MAX_FRAMES:
             raise InputError(f"{source} has a video of more than {MAX_FRAMES:,} frames.")
         tracks, doubtful = _tracked(poses, skeleton, length, count)
-        known = range(len(labels.tracks), tracks.num_tracks)
-        labels.tracks += [sleap.Track(track_name(identity)) for identity in known]
-        _assign(frames, poses, [*labels.tracks, None], tracks.identities)
-        name = PureWindowsPath(np.ravel(video.filename)[0]).name
+        _assign(frames, poses, tracks.identities)
+        name, most = PureWindowsPath(np.ravel(video.filename)[0]).name, max(most, tracks.num_tracks)
         if left := np.count_nonzero(tracks.identities == UNTRACKED):
             fate = "are left out" if is_table else "are kept without a track"
             note(f"warning: {name}: {left} poses are empty or beyond the count, and {fate}.")
@@ -56,18 +60,22 @@ def retrack(source: Path, target: Path, count: int | None) -> list[Section]:
     if is_table:
         write_tracks_csv(target, tracks)
     else:
-        sleap.save_slp(labels, str(target), verbose=False, restore_original_videos=False)
+        copy_with_tracks(source, target, labels, [*map(track_name, range(most))], paths)
     return sections
 
 
 def _footage(finder: FileFinder, video: Any) -> Video | None:
-    """Tracking needs no pixels. A video that is found is named in the result where it is now."""
+    """Only the report's pictures need the video, so it may be missing."""
     if isinstance(video.filename, str) and not video.is_cropped:
         with suppress(InputError):
-            footage = Video(finder.claim(video.filename))
-            video.replace_filename(footage.path.resolve().as_posix(), open=False)
-            return footage
+            return Video(finder.claim(video.filename))
     return None
+
+
+def _distinct_poses(frame: Any) -> list:
+    """Leaves out the predictions that someone has corrected."""
+    people = frame.user_instances
+    return [*people, *frame.unused_predictions] if people else frame.instances
 
 
 def _tracked(
@@ -83,17 +91,15 @@ def _tracked(
     keypoints[~np.isfinite(keypoints[..., :2]).all(axis=2)] = np.nan
     found = assign_identities(frames, keypoints, scores, count)
     columns = frames, keypoints, scores, found.numbers
-    return Tracks(skeleton, length, *columns, found.count, bool(count)), found.doubtful
+    return Tracks(skeleton, length, *columns, found.num_tracks, bool(count)), found.doubtful
 
 
-def _assign(
-    frames: list, poses: list[tuple[Any, Any]], tracks: list, identities: np.ndarray
-) -> None:
+def _assign(frames: list, poses: list[tuple[Any, Any]], identities: np.ndarray) -> None:
     for frame in frames:
         for pose in frame.instances:
-            pose.track, pose.tracking_score = None, 0.0
+            pose.track = UNTRACKED
     for (_, pose), identity in zip(poses, identities, strict=True):
-        pose.track = tracks[identity]
+        pose.track = identity
         # SLEAP hides a prediction that has the track of the pose that corrects it.
         if pose.from_predicted is not None:
-            pose.from_predicted.track = pose.track
+            pose.from_predicted.track = identity
