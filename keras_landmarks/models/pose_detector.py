@@ -26,8 +26,6 @@ from keras_landmarks.models._pose_network import (
 from keras_landmarks.models._task_model import TaskModel, images_of
 
 VOTE_THRESHOLD = 0.05
-# A keypoint that is plain to see gets about ten votes.
-HALF_MASS = 5.0
 
 
 @register
@@ -58,8 +56,8 @@ class PoseDetector(HasMetadata, TaskModel):
             ResNet that suits objects of up to about 150 pixels.
         width: Channels of the layers between the backbone and the outputs.
         refine: Whether votes from nearby cells refine the keypoints.
-        vote_confidence: Whether a keypoint's confidence falls where few of those votes agree with
-            it, as when it is hidden or wrong.
+        half_mass: A keypoint with fewer of those votes than this, out of about twelve, has a
+            confidence below 0.5, as when it is hidden or wrong. With None, the votes play no part.
         label_offset: Whether to learn one shift that all labels have in the image, whichever way
             their objects lie. Turned training images then need "axes".
         metric, iou_threshold, score_threshold, max_detections, class_agnostic: As for
@@ -89,7 +87,7 @@ class PoseDetector(HasMetadata, TaskModel):
         backbone: keras.Model | None = None,
         width: int = 64,
         refine: bool = True,
-        vote_confidence: bool = True,
+        half_mass: float | None = 5.0,
         label_offset: bool = False,
         metric: str = "iou",
         iou_threshold: float = 0.45,
@@ -131,7 +129,6 @@ class PoseDetector(HasMetadata, TaskModel):
         if refine:
             aggregate = VoteAggregation2D(threshold=VOTE_THRESHOLD)
             heatmaps = aggregate(raw["probabilities"], raw["offsets"])
-            half_mass = HALF_MASS if vote_confidence else None
             detections = KeypointRefine(stride=VOTE_STRIDE, half_mass=half_mass)(
                 detections, heatmaps
             )
@@ -141,7 +138,7 @@ class PoseDetector(HasMetadata, TaskModel):
 
         self._pose_loss = PoseLoss(sigmas, stride=CANDIDATE_STRIDE, vote_stride=VOTE_STRIDE)
         options = {**shape, **suppression, "image_size": int(image_size), "refine": refine}
-        options["vote_confidence"] = vote_confidence
+        options["half_mass"] = half_mass and float(half_mass)
         # Stored as text, so that Keras does not wrap the list of sigmas in order to track it.
         self._options = json.dumps(options)
         self.metadata = dict(metadata or {})
@@ -197,4 +194,4 @@ class PoseDetector(HasMetadata, TaskModel):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "PoseDetector":
         # A file of format 1 lacks the key, and keeps the confidences that it had.
-        return cls(**{"vote_confidence": False, **saved_arguments(config)})
+        return cls(**{"half_mass": None, **saved_arguments(config)})

@@ -177,5 +177,5 @@ def test_the_real_projects_agree_with_sleap_io(shared_data):
 def test_a_projects_folders_of_labels_are_data_too(tmp_path):
     video = write_deeplabcut(tmp_path).parent
     for folder in (video, video.parent):
-        assert keras_landmarks.check(folder) == []
+        assert keras_landmarks.check(folder, task="pose") == []
         assert read_deeplabcut(folder).skeleton.edges == [[0, 1], [0, 2]]

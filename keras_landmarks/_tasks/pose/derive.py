@@ -13,6 +13,7 @@ from keras_landmarks._tasks.pose.recipe import KeypointSettings, PoseRecipe
 from keras_landmarks._tasks.pose.viewpoint import stands_upright
 from keras_landmarks.io import PoseImage, Skeleton
 from keras_landmarks.io.images.read import image_size
+from keras_landmarks.io.poses.projects import PIXEL_CENTRE
 
 # At this size in pixels, a typical object's keypoints are sharp enough and still cheap to learn.
 GOOD_OBJECT_SIZE = 72
@@ -52,7 +53,7 @@ def derive(recipe: PoseRecipe, skeleton: Skeleton, images: Sequence[PoseImage]) 
         model=recipe.model.filled(
             image_size=size,
             object_size=round(float(typical * size), 1),
-            label_offset=rotation == 180 and all(image.video for image in images),
+            label_offset=rotation == 180 and _are_heatmap_peaks(images),
             widths=widths,
             blocks=[*STAGE_BLOCKS, 1][: len(widths)],
         ),
@@ -87,6 +88,13 @@ def _agreed_count(images: Sequence[PoseImage]) -> int | None:
     """An arena keeps its animals. Photographs that each show one promise nothing about the next."""
     counts = {len(image.boxes) for image in images} - {0}
     return counts.pop() if len(counts) == 1 and all(image.video for image in images) else None
+
+
+def _are_heatmap_peaks(images: Sequence[PoseImage]) -> bool:
+    """People click between pixels. Whole numbers come from a heatmap, whose stride shifts them."""
+    points = np.concatenate([image.keypoints for image in images])
+    is_whole = points[np.isfinite(points)] % 1 == PIXEL_CENTRE
+    return all(image.video for image in images) and bool(is_whole.all())
 
 
 def _capped(size: int, typical_share: float) -> int:

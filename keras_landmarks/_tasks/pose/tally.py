@@ -32,6 +32,8 @@ class Tally:
     false: np.ndarray
     #: The scores of the objects found.
     scores: np.ndarray
+    #: (objects found, K) their keypoints' confidences.
+    confidences: np.ndarray
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -53,7 +55,8 @@ def tally_poses(
     images: Sequence[PoseImage], detections: Sequence[Arrays], sigmas: Sequence[float]
 ) -> Tally:
     """`detections` holds each image's NMS dictionary, without the batch axis."""
-    errors, scores, (missed, false) = [], [], np.zeros((2, len(images)), int)
+    errors, scores, confidences = [], [], []
+    missed, false = np.zeros((2, len(images)), int)
     for index, (image, found) in enumerate(zip(images, detections, strict=True)):
         posed = ~image.crowd & np.isfinite(image.keypoints).any(axis=(1, 2))
         free = posed.copy()
@@ -71,11 +74,15 @@ def tally_poses(
                 if (likeness >= MATCH).any():
                     errors.append(distances[likeness.argmax()])
                     scores.append(found["scores"][row])
+                    confidences.append(found["keypoints"][row, :, -1])
                     free[rivals[likeness.argmax()]] = False
                     rows.remove(row)
         missed[index] = free.sum()
         false[index] = sum(not _lies_in(found["boxes"][row], image.boxes[~posed]) for row in rows)
-    return Tally(np.reshape(errors, (-1, len(sigmas))), missed, false, np.array(scores))
+    each = (-1, len(sigmas))
+    return Tally(
+        np.reshape(errors, each), missed, false, np.array(scores), np.reshape(confidences, each)
+    )
 
 
 def _oks(distances: np.ndarray, areas: np.ndarray, sigmas: Sequence[float]) -> np.ndarray:

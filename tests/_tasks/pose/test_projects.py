@@ -7,9 +7,11 @@ import pytest
 import sleap_io
 
 import keras_landmarks
+from keras_landmarks._tasks.pose.confidence import fitted_half_mass
 from keras_landmarks._tasks.pose.derive import derive
 from keras_landmarks._tasks.pose.recipe import PoseData, PoseRecipe, SuppressionSettings
 from keras_landmarks._tasks.pose.suppression import choose_suppression, least_iou
+from keras_landmarks._tasks.pose.tally import Tally
 from keras_landmarks._tasks.pose.viewpoint import stands_upright
 from keras_landmarks._workflows.splitting import split_examples
 from keras_landmarks._workflows.trained_on import fingerprints, unseen
@@ -80,6 +82,7 @@ def test_the_real_projects_are_seen_from_above(shared_data):
     )
     recipes = derived(mouse), derived(flies, flies.images[:600])
     assert [(x.augmentation.rotation, x.data.count) for x in recipes] == [(180, 1), (180, 2)]
+    assert [x.model.label_offset for x in recipes] == [False, True]
 
 
 def suppression_for(true_shifts, found_shifts, **given):
@@ -125,7 +128,9 @@ def test_a_keypoint_is_marked_hidden_only_where_it_was_painted_over(rng):
 
 def test_a_project_trains_and_its_model_follows_the_animals_of_a_video(tmp_path):
     project = write_sleap(tmp_path, count=30)
-    run = keras_landmarks.train(project, tmp_path / "run", settings=SMALL)
+    run = keras_landmarks.train(
+        project, tmp_path / "run", settings=SMALL | {"model.label_offset": True}
+    )
     assert keras_landmarks.evaluate(run, tmp_path)["objects"] == 10  # of five held-back frames
     found = sleap_io.load_slp(str(keras_landmarks.predict(run, tmp_path, tmp_path / "out")[0]))
     truth = scenes(30, 2)[1] - 0.5
@@ -135,3 +140,10 @@ def test_a_project_trains_and_its_model_follows_the_animals_of_a_video(tmp_path)
     )
     assert np.median(np.linalg.norm(poses - truth, axis=3)) < 2
     assert (np.ptp(found.numpy()[:, :, 0, 0], axis=0) < 30).all()
+
+
+@pytest.mark.parametrize(("votes", "half_mass"), [(0.1, 1), (3, 3), (11, 6.5)])
+def test_the_support_that_is_asked_for_follows_the_labelled_keypoints(votes, half_mass):
+    confidences = np.tile([votes**2 / (votes**2 + 25), 0], (40, 1))
+    tally = Tally(np.tile([1, np.nan], (40, 1)), None, None, None, confidences)
+    assert fitted_half_mass(tally) == half_mass
