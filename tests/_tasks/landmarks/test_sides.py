@@ -28,7 +28,7 @@ AS_SLICER_SHOWS = [[8, 18, 18], [30, 18, 18]]
 class Ears:
     """Like a real model, it can tell left from right by the affine alone."""
 
-    inputs = dict.fromkeys(["images", "affine"])
+    inputs, image_rank = dict.fromkeys(["images", "affine"]), 5
 
     def __init__(self, **metadata):
         self.metadata = {"names": ["left", "right"], "fine_spacing_mm": 2, "coarse_spacing_mm": 1}
@@ -53,7 +53,7 @@ def unoriented(path, array=EARS, kind=nib.Nifti1Image):
 def predicted(model, path, **options):
     (folder := path.parent / "out").mkdir(exist_ok=True)
     sections = LANDMARKS.predict(model, path, folder, LandmarksData(path=path, **options))
-    tables = {section.title: section for section in sections}
+    tables = {getattr(section, "title", None): section for section in sections}
     points = read_landmarks(folder / f"{LANDMARKS.inputs.stem(path)}.mrk.json").points_mm.tolist()
     return points, str(getattr(tables.get("Scans without an orientation"), "rows", ""))
 
@@ -96,7 +96,11 @@ def test_a_stack_lies_as_in_slicer_and_the_report_says_so(tmp_path):
 
 def test_a_model_remembers_the_files_that_it_was_trained_on(tmp_path, monkeypatch):
     warnings.filterwarnings("ignore", ".*lacks an orientation")
-    monkeypatch.setattr(scan_training, "Validator", lambda model, *_: Mock(model=model))
+    monkeypatch.setattr(
+        scan_training,
+        "Validator",
+        lambda model, *_: Mock(model=model, calibrated_copy=lambda: model),
+    )
     monkeypatch.setattr(scan_training, "_prepare", lambda *_: None)
     for seed in range(2):
         scan, (names, points) = make_phantom(seed, spacing=2)
@@ -111,7 +115,7 @@ def test_a_model_remembers_the_files_that_it_was_trained_on(tmp_path, monkeypatc
             LANDMARKS, LandmarksRecipe(task="landmarks", data=data, coarse=small, fine=small), start
         )
 
-    plain, mirrored = planned().model, planned(orientation="LAS").rebuild()
+    plain, mirrored = planned().deliver(), planned(orientation="LAS").deliver()
     assert (plain.metadata["orientations"], plain.metadata["knows_sides"]) == (
         {"NIfTI": None},
         False,
