@@ -32,6 +32,8 @@ Specs = Mapping[str, tf.TensorSpec]
 class KerasRuntime(Predictor):
     """Traces the model once. Later changes to its weights still take effect."""
 
+    is_thread_safe = True
+
     def __init__(self, model: keras.Model, specs: Specs | None = None) -> None:
         specs = specs or input_specs(model)
         outputs = with_export_names(model, name_outputs(output_structure(model)))

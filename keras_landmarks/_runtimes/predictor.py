@@ -25,6 +25,8 @@ class Predictor(ABC, Generic[TaskMetadata]):
     metadata: TaskMetadata
     inputs: Described
     outputs: Described
+    #: Whether several threads may call it at once.
+    is_thread_safe = False
     #: The names of an export's signatures.
     signatures: Any = ("serving_default",)
     #: An export that is made of several files has a predictor for each, under the file's name.

@@ -21,6 +21,8 @@ CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACC
 
 
 class SavedModelRuntime(Predictor):
+    is_thread_safe = True
+
     def __init__(self, path: Path) -> None:
         self._loaded = load_saved_model(path)
         self.signatures = self._loaded.signatures

@@ -20,6 +20,8 @@ COUNT, EMPTY = 60, (0, 17, 59)
 class NumberReader:
     """Its first animal lies at (number + 0.5, 20.5), and a weaker one at (10.5, 300.5)."""
 
+    is_thread_safe = True
+
     def __init__(self):
         self.inputs = {"images": ((None, None, None, 3), np.dtype(np.uint8))}
         self.metadata = {"keypoint_names": ["=nose", "tail"], "count": 1}
@@ -106,7 +108,7 @@ def test_a_stopped_run_goes_on_and_ends_with_the_same_table(model, clip, is_kill
         rows.write_bytes(rows.read_bytes() + bytes(range(45)))
     model.dies_at, model.seen = None, []
     assert predict(clip)[1].read_text() == whole
-    assert model.seen == list(range(32, COUNT))
+    assert sorted(model.seen) == list(range(32, COUNT))
     assert not list((clip.parent / "out").glob(".unfinished*"))
 
 

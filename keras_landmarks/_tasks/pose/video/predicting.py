@@ -1,8 +1,12 @@
 """From a video to its tracks: decoding beside the model, then identities, then the files."""
 
-from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
+from contextvars import copy_context
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +14,7 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import path_from
 from keras_landmarks._progress import note, progress, say, track
+from keras_landmarks._runtimes.predictor import Arrays
 from keras_landmarks._tasks.examples import Sample
 from keras_landmarks._tasks.findings import Fault, Section
 from keras_landmarks._tasks.pose.metadata import PosePredictor, skeleton_for
@@ -72,11 +77,13 @@ def predict_video(
 def _detect(search: Search, video: Video, spool: Spool) -> None:
     search.settle_scale(video.size, _spread_frames(video))
     size = int(np.clip(BATCH_PIXELS // np.prod(video.size), 1, MOST_BATCHED))
-    batches = _one_ahead(_batches(video.frames(spool.frames), size))
-    with spool, closing(batches), progress(video.path.name, len(video), spool.frames) as advance:
-        for frames in batches:
-            for found in search.in_frames(frames, video.path):
-                spool.add(found)
+    batches = _batches(video.frames(spool.frames), size)
+    # A second pass fills the cores that one leaves idle in its serial steps.
+    passes = 2 if search.detector.predictor.is_thread_safe else 1
+    results = _beside(partial(search.in_frames, source=video.path), batches, passes)
+    with spool, closing(results), progress(video.path.name, len(video), spool.frames) as advance:
+        for found in chain.from_iterable(results):
+            spool.add(found)
             advance(spool.frames)
 
 
@@ -100,13 +107,24 @@ def _batches(frames: Iterator[np.ndarray], size: int) -> Iterator[np.ndarray]:
     yield from [np.stack(batch)] if batch else []
 
 
-def _one_ahead(batches: Iterator[np.ndarray]) -> Generator[np.ndarray, None, None]:
-    """Makes the next batch in another thread, while the caller works on this one."""
-    with ThreadPoolExecutor(1) as decoder:
-        coming = decoder.submit(next, batches, None)
-        while (batch := coming.result()) is not None:
-            coming = decoder.submit(next, batches, None)
-            yield batch
+def _beside(
+    work: Callable[[np.ndarray], list[Arrays]], batches: Iterator[np.ndarray], threads: int
+) -> Generator[list[Arrays], None, None]:
+    """Works on batches in other threads while this one decodes, and yields results in order."""
+    pending: deque[Future[list[Arrays]]] = deque()
+    broken = None
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            for batch in batches:
+                # The context carries the command's list of warnings.
+                pending.append(pool.submit(copy_context().run, work, batch))
+                if len(pending) > threads:
+                    yield pending.popleft().result()
+        except BrokenVideoError as error:
+            broken = error
+        yield from (future.result() for future in pending)
+    if broken:
+        raise broken
 
 
 def _warn_of_more_animals(tracks: Tracks, source: Path) -> None:
