@@ -74,7 +74,7 @@ def main() -> None:
                 train(config, folder / f"stage{index}", given.minutes * share, given)
                 for index, (config, share) in enumerate(zip(stages, (0.25, 0.75), strict=True))
             ]
-        options = {"device": "cpu", "peak_threshold": 0.05, "max_instances": count}
+        options = {"device": "cpu", "peak_threshold": 0.0, "max_instances": count}
         predictor = sleap_nn.load_models(models, **options)
         found = {frame.frame_idx: frame.numpy() for frame in predictor.predict(test)}
         errors = []

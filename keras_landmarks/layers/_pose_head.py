@@ -88,7 +88,11 @@ class PoseHead(Float32Layer):
         middle, reach = centres + shift * unit, ops.abs(extent + 2) * unit
         offsets = ops.reshape(offsets * unit, [batch, height * width, count, 2])
         points = ops.expand_dims(centres, 2) + offsets
-        learnt = {"label_offset": centres[:, 0] * 0 + self.shift.value} if self.label_offset else {}
+        learnt = (
+            {"label_offset": ops.zeros_like(shift[:, 0]) + self.shift.value}
+            if self.label_offset
+            else {}
+        )
         return learnt | {
             "boxes": ops.concatenate([middle - reach, middle + reach], -1),
             "scores": ops.sigmoid(class_logits),

@@ -158,15 +158,16 @@ def test_mixed_precision_trains_and_decodes_in_float32(rng):
     assert np.isfinite(model.train_on_batch(images, labels))
 
 
-def test_the_label_offset_moves_the_results_and_turns_with_the_training_image(rng):
+def test_the_label_offset_moves_the_results_and_turns_with_the_training_image(rng, tmp_path):
     images, labels = scenes(rng, [2, 2])
     labels = {key: np.float32(labels[key]) for key in ("boxes", "keypoints")}
     model = tiny(label_offset=True, score_threshold=0.0)
     before, loss = to_numpy(model(images)["keypoints"]), model.network_loss(images, labels, False)
     model.network.get_layer("pose_head").shift.assign([1.0, 0.0])
     # The images have six times the network's pixels.
-    moved = (to_numpy(model(images)["keypoints"]) - before)[:, 0]
-    np.testing.assert_allclose(moved, 0 * moved + [6, 0, 0], atol=1e-3)
+    for run in every_runtime(model, tmp_path).values():
+        moved = (run({"images": images})["keypoints"] - before)[:, 0]
+        np.testing.assert_allclose(moved, 0 * moved + [6, 0, 0], atol=1e-2)
     turned = {key: x + np.resize(np.float32([0, 6]), x.shape[-1]) for key, x in labels.items()}
     turned["axes"] = np.float32([[[0, -1], [1, 0]]] * 2)
     assert to_numpy(model.network_loss(images, turned, False)) == pytest.approx(
