@@ -194,4 +194,5 @@ class PoseDetector(HasMetadata, TaskModel):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "PoseDetector":
         # A file of format 1 lacks the key, and keeps the confidences that it had.
-        return cls(**{"half_mass": None, **saved_arguments(config)})
+        arguments: dict[str, Any] = {"half_mass": None, **saved_arguments(config)}
+        return cls(**arguments)
