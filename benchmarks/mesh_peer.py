@@ -45,7 +45,7 @@ def read(folder: Path, count: int) -> list[Specimen]:
         while len(chosen) < count:
             gaps = np.minimum(gaps, np.square(dense - dense[chosen[-1]]).sum(1))
             chosen.append(gaps.argmax())
-        specimens.append(Specimen(dense[chosen], case.points, Surface(mesh)))
+        specimens.append(Specimen(np.array(dense[chosen]), case.points, Surface(mesh)))
     return specimens
 
 

@@ -71,7 +71,8 @@ class ScanLandmarker(TwoStageLandmarker):
         super().__init__(ScanSearch, inputs, (coarse, fine), anatomy, metadata, **kwargs)
 
     def _derived_metadata(self) -> dict[str, Any]:
-        return super()._derived_metadata() | {
+        return {
+            "names": list(self.anatomy.names),
             "fine_spacing_mm": self.anatomy.fine_spacing_mm,
             "coarse_spacing_mm": self.anatomy.coarse_spacing_mm,
         }
