@@ -118,7 +118,7 @@ def _sum_entries(
         grid, tables = sizes(inputs[1])[1:-1], [_as_table(tensor) for tensor in inputs]
 
         def chunk(voxel: Tensor, landmark: Tensor, real: Tensor) -> list[tuple]:
-            image, voter = _unravel(voxel, grid)
+            image, voter = unravel(voxel, grid)
             cells = [(voxel, landmark + background), (voxel, _column(rank, landmarks) + landmark)]
             cells += [(image, _column(table.shape[1])) for table in tables[2:]]
 
@@ -174,7 +174,7 @@ def _shares(votes: Votes, grid: list, interpolation: str, margin: int) -> tuple:
     return voxel, votes.landmark, weight
 
 
-def _unravel(voxel: Tensor, grid: list) -> tuple[Tensor, Tensor]:
+def unravel(voxel: Tensor, grid: list) -> tuple[Tensor, Tensor]:
     """A flat index into (B, *grid) -> the image (N,) and the position in it (D, N)."""
     position = []
     for size in reversed(grid):

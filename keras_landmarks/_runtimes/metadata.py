@@ -11,6 +11,8 @@ from keras_landmarks._input_range import INPUT_RANGE, states_units
 METADATA_FILE = "keras_landmarks.json"
 SAVED_MODEL_METADATA = f"assets.extra/{METADATA_FILE}"
 METADATA_FORMAT = 1
+#: The names of the tensors that a static network only hands to its decoder start with this.
+HANDED = "raw"
 
 #: Maps a tensor's name to its shape, with None for a free size, and its dtype.
 Described = dict[str, tuple[tuple[int | None, ...], np.dtype]]

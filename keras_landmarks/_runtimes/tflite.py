@@ -14,7 +14,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from keras_landmarks._environment import silenced_stderr
 from keras_landmarks._errors import InputError
-from keras_landmarks._runtimes.metadata import METADATA_FILE, Described, decoder_path
+from keras_landmarks._runtimes.metadata import HANDED, METADATA_FILE, Described, decoder_path
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
 
 #: Under this metadata key, a static network stores the checksum of the decoder written with it.
@@ -53,7 +53,9 @@ class TFLiteRuntime(Predictor):
                 raise InputError(f"{path} is a network whose decoder, {beside}, {cause}.")
             files[beside.name] = decoder = TFLiteFile(beside)
             self.inputs = network.inputs | _without(decoder.inputs, network.outputs)
-            self.outputs = decoder.outputs | _without(network.outputs, decoder.inputs)
+            # The decoder may also read one of the model's own outputs.
+            handed = {name: x for name, x in decoder.inputs.items() if name.startswith(HANDED)}
+            self.outputs = decoder.outputs | _without(network.outputs, handed)
 
     def _run(self, inputs: Arrays) -> Mapping[str, Any]:
         for file in self.files.values():

@@ -66,6 +66,14 @@ def score_drift(changes: np.ndarray) -> Drift:
     return Drift("median difference of a score", change, change > MOST_SCORE_CHANGE)
 
 
+class Results(NamedTuple):
+    """What `predict` made from one source."""
+
+    files: list[Path]
+    #: The values of the `Facts` that came with them.
+    facts: Mapping[str, Any]
+
+
 @dataclass
 class Evaluation:
     """Scores for `metrics.json` and the terminal, and the sections of the report."""
@@ -113,6 +121,8 @@ class Task(ABC, Generic[TaskExample]):
     output_key: ClassVar[str | None] = None
     #: This ends the sentence "Expected ..." when no task recognises a folder.
     expected_data: ClassVar[str]
+    #: Recipe values by "table.key" that hold when `train` is given data, and no recipe.
+    settings_for_folders: ClassVar[dict[str, Any]] = {}
     most_held_back: ClassVar[int | None] = None
     #: Whether the task's uint8 models shrink their input, so that large images cost little.
     letterboxes: bool = False
@@ -166,7 +176,7 @@ class Task(ABC, Generic[TaskExample]):
         raise InputError(f"{folder} is not a model, and the {self.name} task compares no labels.")
 
     def for_model(self, predictor: Predictor) -> Task:
-        """The task with only the kind of input that this model takes."""
+        """The task with only the inputs that this model takes, and the results that it gives."""
         return self
 
     def find_inputs(self, path: Path) -> list[Path]:
@@ -187,11 +197,10 @@ class Task(ABC, Generic[TaskExample]):
     ) -> Sequence[Section | Facts | Fault]:
         """Writes the result files into `folder`, and returns sections for the report."""
 
-    def summarise(self, results: Mapping[Path, list[Path]], folder: Path) -> None:
+    def summarise(self, results: Mapping[Path, Results], folder: Path) -> None:
         """Writes files about all results into the empty `folder`.
 
-        `results` maps each source to its result files. Sources from an earlier `predict` call are
-        given by file name only.
+        `results` is keyed by source. Those of an earlier `predict` call have only a file name.
         """
 
     def probe(self, predictor: Predictor) -> Arrays | None:

@@ -24,6 +24,7 @@ from keras_landmarks._reports.page import (
     write_report,
 )
 from keras_landmarks._tasks.findings import Facts, Fault, Section, join_sections
+from keras_landmarks._tasks.task import Results
 from keras_landmarks._workflows.ledger import Ledger, digest, options_text
 from keras_landmarks._workflows.load import Model, model_name, model_path
 from keras_landmarks._workflows.predictors import open_predictor
@@ -171,7 +172,7 @@ class _Job:
             # An error that occurs for every input is caused by the model or by a flag.
             is_general = len(sources) == len(self.sources) > 1
             self.faults.append(fault if is_general else f"{', '.join(map(str, sources))}: {fault}")
-        results: dict[Path, list[Path]] = {}
+        results: dict[Path, Results] = {}
         remarks: list[str] = []
         unreported = False
         for name, entry in self.ledger.entries.items():
@@ -179,7 +180,7 @@ class _Job:
                 unreported = False
             elif entry.get("model") == self.identity and (self.folder / name).exists():
                 source = self.sources.get(entry["source"], Path(entry["source"]))
-                results.setdefault(source, []).append(self.folder / name)
+                results.setdefault(source, Results([], entry)).files.append(self.folder / name)
                 remarks += entry.get("remarks", [])
                 # A kill may have come between the last result and the report.
                 unreported |= bool(entry.get("remarks"))
@@ -191,7 +192,7 @@ class _Job:
         if self.made or self.skipped or not self.faults:
             note(message)
 
-    def _summarise(self, results: dict[Path, list[Path]]) -> None:
+    def _summarise(self, results: dict[Path, Results]) -> None:
         with scratch_in(self.folder) as scratch, self.remarks.gathered():
             self.task.summarise(results, scratch)
             for fresh in sorted(scratch.iterdir()):

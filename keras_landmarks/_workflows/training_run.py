@@ -19,7 +19,7 @@ from keras_landmarks._runtimes.metadata import Metadata
 from keras_landmarks._tasks.examples import Split
 from keras_landmarks._tasks.findings import Table
 from keras_landmarks._tasks.recipe import Recipe
-from keras_landmarks._tasks.registry import TASKS, task_for_data
+from keras_landmarks._tasks.registry import TASKS, task_for_data, task_named
 from keras_landmarks._tasks.task import Evaluation, TrainingPlan
 from keras_landmarks._training.best_model import repair_model
 from keras_landmarks._training.checkpoint import read_position
@@ -41,8 +41,9 @@ if TYPE_CHECKING:
 def recipe_for(source: Path, task: str | None, settings: Mapping[str, Any]) -> Recipe:
     if source.suffix.lower() == ".toml" and source.is_file():
         return read_recipe(source, settings)
-    content = {"task": task or task_for_data(source).name, "data": {"path": source}}
-    return make_recipe(content, settings, "The settings")
+    chosen = task_named(task.strip().lower(), "--task") if task else task_for_data(source)
+    content = {"task": chosen.name, "data": {"path": source}}
+    return make_recipe(content, {**chosen.settings_for_folders, **settings}, "The settings")
 
 
 def train_recipe(

@@ -1,114 +1,30 @@
 """Random crops of labelled images, for a classifier that predicts a grid of patches at once."""
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-import tensorflow as tf
-from numpy.typing import ArrayLike
 
-from keras_landmarks._ops.intensity_levels import MOST_OVER_WHITE
-from keras_landmarks.data._disk_cache import DiskCache, Stored
-from keras_landmarks.data.empty_scenes import EmptyPatches, bar, with_bar
+from keras_landmarks.data.masked_crops import OUTSIDE, LabelledImage, MaskedCrops, View, factor
 
-#: The label of a patch whose centre is unlabelled, or lies outside the image.
-OUTSIDE = -1
 # Patches along each side of a crop. Neighbours share computation, but add less than distant ones.
 GRID = 11
-# The share of crops that are placed on an object, so that rare classes are seen.
-ON_OBJECT = 0.6
-ANCHORS_PER_CLASS = 512
-# This many patches are sampled to learn what the inside of an object looks like.
-OBJECT_PATCHES = 2000
-MOST_FAULTY_PIXELS = 4
-# The share of empty crops in which the image's border is visible.
-FRAMED = 0.6
 
 
-@dataclass(frozen=True)
-class LabelledImage:
-    #: (H, W, 1 or C), in the model's units.
-    pixels: Stored
-    #: (H, W) class indices, or OUTSIDE.
-    labels: Stored
-
-
-@dataclass(frozen=True)
-class Jitter:
-    """Each value is the largest factor of a change (1 for none), or the chance of making it."""
-
-    flip: bool
-    zoom: float
-    gain: float
-    gamma: float
-    colour: float
-    grey: float
-    empty: float
-
-
-class PixelCrops:
-    """Batch number n depends on the seed and n alone."""
+class PixelCrops(MaskedCrops):
+    """The labels of a crop are the classes of its patches' centres, (GRID, GRID)."""
 
     def __init__(
-        self,
-        examples: Sequence[LabelledImage],
-        *,
-        patch_size: int,
-        stride: int,
-        intensity_range: ArrayLike,
-        jitter: Jitter,
-        seed: int,
-        channels: int = 3,
+        self, examples: Sequence[LabelledImage], *, patch_size: int, stride: int, **options: Any
     ) -> None:
-        """`intensity_range` is one (black, white), or one for each channel."""
-        self.examples = examples
-        self.channels = channels
-        self.black, white = np.array(intensity_range, np.float32).T
-        self.span = white - self.black
-        self.jitter = jitter
-        self.seed = seed
-        self.side = patch_size + (GRID - 1) * stride
-        self.centres = slice(patch_size // 2, self.side - patch_size // 2, stride)
-        rng = np.random.default_rng(seed)
-        cache = DiskCache()
-        # If an image has only scribbles, a crop at a random place would mostly be unlabelled.
-        self.sparse = [np.mean(example.labels() == OUTSIDE) > 0.5 for example in examples]
-        self.anchors = [
-            cache.store(_anchors(example.labels(), 0 if sparse else 1, rng))
-            for example, sparse in zip(examples, self.sparse, strict=True)
-        ]
-        self.chances = _chances(examples, float(np.asarray(intensity_range).mean()))
-        self.empty_patches = self._empty_patches(patch_size // 2, rng)
+        side, margin = patch_size + (GRID - 1) * stride, patch_size // 2
+        super().__init__(examples, side, slice(margin, side - margin, stride), margin, **options)
 
-    def dataset(self, batch_size: int, dtype: str, first_batch: int = 0) -> tf.data.Dataset:
-        """Endless (images (B, side, side, C), labels (B, GRID, GRID))."""
-
-        def make(number: np.int64) -> tuple[np.ndarray, np.ndarray]:
-            rng = np.random.default_rng([self.seed, int(number)])
-            images, labels = zip(*(self.crop(rng) for _ in range(batch_size)), strict=True)
-            return np.array(images, dtype), np.array(labels, np.int32)
-
-        def batch(number: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            images, labels = tf.numpy_function(make, [number], [dtype, tf.int32], stateful=False)
-            return (
-                tf.ensure_shape(images, [batch_size, self.side, self.side, self.channels]),
-                tf.ensure_shape(labels, [batch_size, GRID, GRID]),
-            )
-
-        return tf.data.Dataset.counter(first_batch).map(batch).prefetch(2)
-
-    def crop(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        index = rng.choice(len(self.examples), p=self.chances)
-        example, anchors = self.examples[index], self.anchors[index]()
+    def view(self, example: LabelledImage, centre: tuple, rng: np.random.Generator) -> View:
+        """Samples the nearest pixels, so that noise keeps its grain and labels keep their edges."""
         image, classes = example.pixels(), example.labels()
         shape = classes.shape
-        centre = tuple(rng.integers(shape))
-        if len(anchors) and (rng.random() < ON_OBJECT or self.sparse[index]):
-            centre = np.unravel_index(rng.choice(anchors[rng.integers(len(anchors))]), shape)
-
-        # Sample the nearest pixels, so that noise keeps its grain and labels keep their edges.
-        zoom = _factor(self.jitter.zoom, rng) if rng.random() < 0.5 else 1.0
+        zoom = factor(self.jitter.zoom, rng) if rng.random() < 0.5 else 1.0
         offsets = np.round((np.arange(self.side) - self.side // 2) * zoom).astype(int)
         signs = rng.choice([-1, 1], 2) if self.jitter.flip else (1, 1)
         rows, columns = (
@@ -116,114 +32,4 @@ class PixelCrops:
         )
         inside = np.outer((rows >= 0) & (rows < shape[0]), (columns >= 0) & (columns < shape[1]))
         cells = np.ix_(rows.clip(0, shape[0] - 1), columns.clip(0, shape[1] - 1))
-
-        levels = self._recoloured(self._levels(image[cells]), rng)
-        labels = np.where(inside, classes[cells].astype(np.int32), OUTSIDE)
-        levels, labels, inside = self._spoiled(levels, labels, inside, image.dtype != np.uint8, rng)
-        # Pixels outside the image are zero, as in the dense model's padding.
-        pixels = (self.black + levels * self.span) * inside[..., None]
-        if image.dtype == np.uint8:
-            pixels = pixels.round().clip(0, 255)
-        if self.jitter.flip and rng.random() < 0.5:
-            pixels, labels = pixels.swapaxes(0, 1), labels.T
-        pixels = np.broadcast_to(pixels, (*inside.shape, self.channels))
-        return pixels, labels[self.centres, self.centres]
-
-    def _levels(self, pixels: np.ndarray) -> np.ndarray:
-        over_black = pixels.astype(np.float32) - self.black
-        return over_black.clip(0, MOST_OVER_WHITE * self.span) / self.span
-
-    def _recoloured(self, levels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        channels = levels.shape[-1]
-        if channels > 1:
-            if rng.random() < self.jitter.grey:
-                levels = levels @ rng.dirichlet([2] * channels).astype(np.float32)[:, None]
-            else:
-                powers = [_factor(self.jitter.colour, rng) for _ in range(channels)]
-                levels **= np.array(powers, np.float32)
-        if rng.random() < 0.7:
-            levels **= _factor(self.jitter.gamma, rng)
-            # Limit the gain, because saturating the image would erase what the labels describe.
-            brightest = float(levels.max(initial=0, where=levels < 2))
-            levels *= min(_factor(self.jitter.gain, rng), max(1.1 / (brightest + 1e-6), 1))
-        return levels
-
-    def _spoiled(
-        self,
-        levels: np.ndarray,
-        labels: np.ndarray,
-        inside: np.ndarray,
-        deep: bool,
-        rng: np.random.Generator,
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Sometimes empties the crop, covers it by a bar or adds faulty pixels, equally often."""
-        draw = rng.random()
-        if draw >= 3 * self.jitter.empty:
-            return levels, labels, inside
-        # The network clips at MOST_OVER_WHITE, so most faulty values end up at that level.
-        white = rng.uniform(1, 2 * MOST_OVER_WHITE) if deep and rng.random() < 0.25 else 1.0
-        if draw >= 2 * self.jitter.empty:
-            rows, columns = rng.integers(self.side, size=(2, rng.integers(MOST_FAULTY_PIXELS) + 1))
-            background = labels[rows, columns] == 0
-            levels[rows[background], columns[background]] = white * (rng.random() < 0.8)
-            return levels, labels, inside
-        scene = self.empty_patches.scene(self.side, rng)
-        if scene is None:
-            return levels, labels, inside
-        # Unlabelled pixels stay unlabelled, or a few empty scenes would outweigh all scribbles.
-        nothing = np.minimum(labels, 0)
-        if draw < self.jitter.empty:
-            outermost = [self.centres.start, self.centres.stop - 1]
-            nothing[np.ix_(outermost, outermost)] = 0
-            return scene * white, nothing, self._frame(rng)
-        box = bar(self.side, self.side, rng)
-        return (
-            with_bar(np.broadcast_to(levels, scene.shape), box, scene * white),
-            with_bar(labels, box, nothing),
-            inside,
-        )
-
-    def _frame(self, rng: np.random.Generator) -> np.ndarray:
-        """The mask of the pixels of an empty crop that lie inside the image.
-
-        Against the zero padding, an image's corner looks like an object's, and random crops would
-        hardly ever show one. So the image usually ends near the outermost patches.
-        """
-        places = np.arange(self.side)
-        if rng.random() >= FRAMED:
-            return np.ones((self.side, self.side), bool)
-        before, after = self.centres.start - rng.geometric(0.3, (2, 2, 1)) + 1
-        rows, columns = (places >= before) & (places < self.side - after)
-        return np.outer(rows, columns)
-
-    def _empty_patches(self, margin: int, rng: np.random.Generator) -> EmptyPatches:
-        patches = EmptyPatches(self.channels, self.jitter.gain)
-        for index in np.sort(rng.choice(len(self.examples), OBJECT_PATCHES, p=self.chances)):
-            example, anchors = self.examples[index], self.anchors[index]()
-            labels = example.labels()
-            if anchors.size and labels.flat[place := rng.choice(anchors.ravel())]:
-                centre = np.unravel_index(place, labels.shape)
-                around = tuple(slice(max(at - margin, 0), at + margin + 1) for at in centre)
-                patches.see_object(self._levels(example.pixels()[around]), labels[around])
-        return patches
-
-
-def _factor(largest: float, rng: np.random.Generator) -> float:
-    return largest ** rng.uniform(-1, 1)
-
-
-def _anchors(labels: np.ndarray, first_class: int, rng: np.random.Generator) -> np.ndarray:
-    """A sample of flat pixel positions, in one row for each class that is present."""
-    places = (np.flatnonzero(labels == c) for c in range(first_class, int(labels.max()) + 1))
-    return np.array([rng.choice(found, ANCHORS_PER_CLASS) for found in places if len(found)])
-
-
-def _chances(examples: Sequence[LabelledImage], mid_grey: float) -> np.ndarray:
-    """Oversamples the rare kinds of image: grey or colour, on a dark or a light background."""
-    looks = [
-        (pixels.shape[-1], np.median(pixels[::8, ::8]) > mid_grey)
-        for pixels in (example.pixels() for example in examples)
-    ]
-    counts = Counter(looks)
-    weights = np.array([counts[look] ** -0.4 for look in looks])
-    return weights / weights.sum()
+        return image[cells], np.where(inside, classes[cells].astype(np.int32), OUTSIDE), inside

@@ -12,6 +12,7 @@ from keras_landmarks.layers.unletterbox import Unletterbox
 from keras_landmarks.layers.vote_aggregation import VoteAggregation2D, VoteAggregation3D
 from keras_landmarks.layers.vote_decode import VoteDecode
 from keras_landmarks.layers.vote_head import VoteHead
+from keras_landmarks.layers.vote_instances import VoteInstances
 from keras_landmarks.layers.vote_peaks import VotePeaks
 from keras_landmarks.layers.yolo_pose_nms import YoloPoseNMS
 
@@ -29,6 +30,7 @@ __all__ = [
     "VoteAggregation3D",
     "VoteDecode",
     "VoteHead",
+    "VoteInstances",
     "VotePeaks",
     "YoloPoseNMS",
 ]

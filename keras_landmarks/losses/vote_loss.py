@@ -5,19 +5,11 @@ import keras
 from keras import ops
 
 from keras_landmarks._backend import Tensor, primitives
-from keras_landmarks._backend import votes as backend
 from keras_landmarks._geometry.grids import voxels_to_cells
 from keras_landmarks._ops.point_labels import is_labelled, points_in
 from keras_landmarks._ops.tensors import sizes
 from keras_landmarks.layers._base import register
-
-EPSILON = 1e-7
-# How far rounding may take a probability past 0 or 1.
-TOLERANCE = 1e-5
-NOT_PROBABILITIES = (
-    "VoteLoss takes probabilities in [0, 1], but these look like logits. "
-    "Apply a sigmoid or a softmax first, or use VoteHead."
-)
+from keras_landmarks.losses._probabilities import EPSILON, cross_entropy
 
 
 @register
@@ -92,12 +84,7 @@ class VoteLoss(keras.losses.Loss):
         losses = 0.0
         if "probabilities" in votes:
             said = ops.reshape(votes["probabilities"][..., -landmarks:], [batch, count, landmarks])
-            # NaN passes, so that a run that has diverged is reported as such.
-            valid = ~ops.any(ops.abs(said - 0.5) > 0.5 + TOLERANCE)
-            said = backend.checked_probabilities(said, valid, NOT_PROBABILITIES)
-            right = ops.where(near, said, 1 - said)
-            right = ops.where(counts & ~(right < 0), right, 0.0)
-            losses = ops.where(counts, -ops.log(right + EPSILON), 0.0)
+            losses = cross_entropy(said, near, counts, "VoteLoss")
         if "offsets" in votes:
             miss = ops.reshape(votes["offsets"], [batch, count, rank, landmarks]) - wanted
             distance = ops.sqrt(ops.sum(ops.square(miss), 2) + EPSILON)

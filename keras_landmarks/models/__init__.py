@@ -3,6 +3,7 @@
 from keras_landmarks import layers, losses, metrics  # noqa: F401
 from keras_landmarks._geometry.anatomy import Anatomy, ImageAnatomy
 from keras_landmarks.models.image_landmarker import ImageLandmarker
+from keras_landmarks.models.instance_segmenter import InstanceSegmenter
 from keras_landmarks.models.pose_detector import PoseDetector
 from keras_landmarks.models.resnet import resnet
 from keras_landmarks.models.scan_landmarker import ScanLandmarker
@@ -15,6 +16,7 @@ __all__ = [
     "Anatomy",
     "ImageAnatomy",
     "ImageLandmarker",
+    "InstanceSegmenter",
     "PoseDetector",
     "ScanLandmarker",
     "SlidingWindow",

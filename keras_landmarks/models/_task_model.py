@@ -77,6 +77,16 @@ class TaskModel(ClonesAsItself, training.Steps, keras.Model):
         """
         raise NotImplementedError
 
+    def labels_loss(
+        self, key: str, default: Any, labels: Tensor, votes: Any, sample_weight: Tensor | None
+    ) -> Tensor:
+        """Applies the loss that `compile` was given, alone or under `key`, or else `default`."""
+        loss = getattr(self, "loss", None) or default
+        loss = loss[key] if isinstance(loss, Mapping) else loss
+        if sample_weight is None:
+            return loss(labels, votes)
+        return loss(labels, votes, sample_weight=sample_weight)
+
     def true_outputs(self, inputs: Any, labels: dict[str, Tensor]) -> dict[str, Tensor]:
         """What metrics compare the outputs with, under the outputs' keys."""
         return labels

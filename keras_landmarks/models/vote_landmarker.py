@@ -1,5 +1,3 @@
-import math
-from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -8,9 +6,8 @@ from keras_landmarks._backend import Tensor
 from keras_landmarks.layers import VoteDecode, VoteHead
 from keras_landmarks.layers._base import register
 from keras_landmarks.losses import VoteLoss
+from keras_landmarks.models._backbone import declared_input, stride_of
 from keras_landmarks.models._task_model import TaskModel, images_of
-
-PROBE_SIZE = 256
 
 
 @register
@@ -50,18 +47,11 @@ class VoteLandmarker(TaskModel):
         threshold: float = 0.5,
         **kwargs: Any,
     ) -> None:
-        if not getattr(backbone, "inputs", None):
-            raise ValueError(
-                f"The backbone {backbone.name!r} has no declared input. "
-                "Wrap it: inputs = keras.Input(...); keras.Model(inputs, backbone(inputs))."
-            )
-        stride = stride or _stride_of(backbone)
-        shape, dtype = backbone.inputs[0].shape[1:], backbone.inputs[0].dtype
-        crops = keras.Input(shape, dtype=dtype, name="images")
+        crops, images = declared_input(backbone), declared_input(backbone)
+        stride = stride or stride_of(backbone)
         head = VoteHead(num_landmarks, radius=radius / stride, name="head")
         network = keras.Model(crops, head(backbone(crops)), name="network")
         decoder = VoteDecode(radius=radius, stride=stride, threshold=threshold, name="decoder")
-        images = keras.Input(shape, dtype=dtype, name="images")
         super().__init__(images, decoder(network(images)), **kwargs)
         self.num_landmarks = head.num_landmarks
         self.radius = decoder.radius
@@ -84,11 +74,8 @@ class VoteLandmarker(TaskModel):
     def vote_loss(
         self, points: Tensor, votes: dict[str, Tensor], sample_weight: Tensor | None = None
     ) -> Tensor:
-        loss = getattr(self, "loss", None) or VoteLoss(radius=self.radius, stride=self.stride)
-        loss = loss["points"] if isinstance(loss, Mapping) else loss
-        if sample_weight is None:
-            return loss(points, votes)
-        return loss(points, votes, sample_weight=sample_weight)
+        default = VoteLoss(radius=self.radius, stride=self.stride)
+        return self.labels_loss("points", default, points, votes, sample_weight)
 
     def network_loss(
         self,
@@ -109,21 +96,3 @@ class VoteLandmarker(TaskModel):
             "stride": self.stride,
             "threshold": self.threshold,
         }
-
-
-def _stride_of(backbone: keras.Model) -> int:
-    *grid, channels = backbone.inputs[0].shape[1:]
-    grid = [size or PROBE_SIZE for size in grid]
-    features = backbone(keras.Input((*grid, channels), dtype=backbone.inputs[0].dtype))
-    cells = features.shape[1:-1] if isinstance(features, keras.KerasTensor) else []
-    if len(cells) == len(grid) and all(cells):
-        stride = max(round(grid[0] / cells[0]), 1)
-        if all(
-            count in (size // stride, math.ceil(size / stride))
-            for size, count in zip(grid, cells, strict=True)
-        ):
-            return stride
-    raise ValueError(
-        "The backbone must give one feature map, at one whole stride on every axis. If its shapes "
-        f"hide that stride, pass stride=. For an input of {tuple(grid)} it gave {features}"
-    )

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from keras_landmarks.data.pixel_crops import OUTSIDE, Jitter, LabelledImage, PixelCrops
+from keras_landmarks.data.masked_crops import OUTSIDE, Jitter, LabelledImage
+from keras_landmarks.data.pixel_crops import PixelCrops
 
 
 def crops_of(labels, pixels, gain=1.0, empty=0.0):

@@ -22,6 +22,10 @@ def argmax(values: jax.Array, axis: int) -> jax.Array:
     return jnp.argmax(values, axis).astype("int32")
 
 
+def candidates(mask: jax.Array) -> jax.Array:
+    return jnp.arange(mask.size, dtype="int32")
+
+
 def checked(tensor: jax.Array, condition: jax.Array, problem: str) -> jax.Array:
     if not isinstance(condition, jax.core.Tracer) and not np.all(condition):
         raise ValueError(problem)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
+from keras_landmarks._internals import is_compiling_with_xla
+
 
 def gather(values: tf.Tensor, indices: tf.Tensor, axis: int = 0) -> tf.Tensor:
     """`keras.ops.take` for indices that are in range and not negative, which saves three ops."""
@@ -18,6 +20,18 @@ def gather_nd(values: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
 def argmax(values: tf.Tensor, axis: int) -> tf.Tensor:
     """Returns int32. A tie goes to the lower index."""
     return tf.argmax(values, axis, tf.int32)
+
+
+def candidates(mask: tf.Tensor) -> tf.Tensor:
+    """Rising int32 indices into a flat mask. They include each true value, and perhaps others.
+
+    Where sizes must be known in advance, they are all indices.
+    """
+    everything = tf.range(tf.size(mask))
+    if is_compiling_with_xla():
+        return everything
+    # The first is always there, so that no runtime gets an empty tensor.
+    return tf.cast(tf.reshape(tf.where(mask | (everything == 0)), [-1]), tf.int32)
 
 
 def checked(tensor: tf.Tensor, condition: tf.Tensor, problem: str) -> tf.Tensor:

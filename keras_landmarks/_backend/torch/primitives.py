@@ -21,6 +21,11 @@ def argmax(values: torch.Tensor, axis: int) -> torch.Tensor:
     return values.argmax(axis).int()
 
 
+def candidates(mask: torch.Tensor) -> torch.Tensor:
+    everything = torch.arange(len(mask), dtype=torch.int32, device=mask.device)
+    return everything if mask.is_meta else everything[mask | (everything == 0)]
+
+
 def checked(tensor: torch.Tensor, condition: torch.Tensor, problem: str) -> torch.Tensor:
     condition = torch.as_tensor(condition)
     # Keras finds shapes by running a layer on "meta" tensors, which have no values.

@@ -13,6 +13,7 @@ from keras_landmarks import layers
 from keras_landmarks._export.rewrites import rewritten
 from keras_landmarks._export.tracing import call_as_exported
 from keras_landmarks._runtimes.keras_model import Specs
+from keras_landmarks._runtimes.metadata import HANDED
 
 Tensors = dict[str, tf.Tensor]
 DECODING_LAYERS = (
@@ -22,6 +23,7 @@ DECODING_LAYERS = (
     layers.VoteAggregation2D,
     layers.VoteAggregation3D,
     layers.VoteDecode,
+    layers.VoteInstances,
     layers.VotePeaks,
 )
 
@@ -68,7 +70,7 @@ def split(model: keras.Model, specs: Specs) -> tuple[Part, Part | None]:
     known = {x.ref(): name for name, x in {**results, **inputs}.items()}
     handed: Tensors = {}
     for key, tensor in crossing.items():
-        name = known.get(key) or _free_name(labels.get(key, "raw"), {*handed, *inputs, *results})
+        name = known.get(key) or _free_name(labels.get(key, HANDED), {*handed, *inputs, *results})
         handed[name] = tensor
     raw = {name: x for name, x in (handed | results).items() if name not in {*decoded, *inputs}}
     read = _upstream(ops, raw.values())
@@ -93,7 +95,7 @@ def _upstream(ops: list[tf.Operation], tensors: Iterable[tf.Tensor]) -> set[tf.O
 
 
 def _free_name(label: str, taken: set[str]) -> str:
-    first = label if label == "raw" else f"raw_{label}"
+    first = label if label == HANDED else f"{HANDED}_{label}"
     options = itertools.chain([first], (f"{first}_{number}" for number in itertools.count(2)))
     return next(name for name in options if name not in taken)
 

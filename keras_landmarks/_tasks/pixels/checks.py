@@ -10,6 +10,7 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._progress import note, track
 from keras_landmarks._tasks.findings import Finding
 from keras_landmarks._tasks.pixels.folders import TRAIN, Pair, find_pairs
+from keras_landmarks._tasks.pixels.instances.checks import numbering_findings, overflow_findings
 from keras_landmarks._tasks.pixels.masks import meanings
 from keras_landmarks._tasks.pixels.masks.coding import Coding, Mask, read_mask
 from keras_landmarks._tasks.pixels.masks.meanings import Census, take_census
@@ -38,6 +39,11 @@ class Survey:
     #: None only where `findings` holds an error.
     coding: Coding | None
     forms: list[Form] = field(default_factory=list)
+    is_soft: bool = False
+
+    @property
+    def numbers_objects(self) -> bool:
+        return self.coding is not None and self.coding.kind == "instances" and not self.is_soft
 
     @property
     def any_8_bits(self) -> bool:
@@ -72,10 +78,10 @@ def survey(data: PixelData) -> Survey:
             findings += mask_findings(mask, censuses[pair], data) + _check_exif(pair, raster, mask)
         except InputError as error:
             findings.append(Finding("error", path, str(error)))
-    findings += _form_findings(forms)
+    findings += _form_findings(forms) + overflow_findings(censuses)
     # Soft edges are already an error, and would only add a second one about ambiguous values.
-    is_soft = data.masks is None and any(census.is_soft for census in censuses.values())
-    if is_soft or not censuses:
+    is_soft = any(census.is_soft for census in censuses.values())
+    if (is_soft and data.masks is None) or not censuses:
         return Survey(pairs, findings, None)
 
     folder, taken = pairs[0].mask.parent, list(censuses.values())
@@ -84,13 +90,14 @@ def survey(data: PixelData) -> Survey:
     except InputError as error:
         return Survey(pairs, [*findings, Finding("error", folder, str(error))], None)
     findings += _coding_findings(taken, coding, data, folder)
+    findings += numbering_findings(censuses, coding)
     labelled = [census.values != {coding.unlabelled} for census in meanings.as_read(taken, coding)]
     findings += [
         Finding("warning", pair.mask, "labels no pixel, and is skipped.")
         for pair, is_labelled in zip(censuses, labelled, strict=True)
         if not is_labelled
     ]
-    return Survey(list(compress(censuses, labelled)), findings, coding, list(forms))
+    return Survey(list(compress(censuses, labelled)), findings, coding, list(forms), is_soft)
 
 
 def raise_first_error(findings: list[Finding]) -> None:

@@ -7,9 +7,34 @@ import keras
 import numpy as np
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._progress import note
+from keras_landmarks._tasks.pixels.checks import Survey
 from keras_landmarks._tasks.pixels.examples import MaskedImage
 from keras_landmarks._tasks.pixels.recipe import PixelNetwork
 from keras_landmarks.io.images.brightness import measured_range
+
+
+def kind_of(settings: PixelNetwork, found: Survey | None, start: keras.Model | None) -> str:
+    """Chooses between a patch classifier and an instance model."""
+    assert found is not None and found.coding is not None
+    folder = found.pairs[0].mask.parent
+    if start is not None:
+        kind = settings_of(start).kind
+        if settings.kind not in (None, "auto", kind):
+            raise InputError(f'The model to start from is not of model.kind = "{settings.kind}".')
+    elif settings.kind == "auto":
+        kind = [*settings.kinds_of_keys, "instances" if found.numbers_objects else "patches"][0]
+    else:
+        kind = settings.kind or "patches"
+        if settings.kind is None and found.numbers_objects:
+            note(
+                f"The masks in {folder} number objects, but the recipe names no model.kind, so it "
+                'trains a patch classifier. To tell objects apart, set model.kind = "instances".'
+            )
+    if kind == "instances" and (found.coding.values is not None or found.is_soft):
+        cause = "have soft edges" if found.is_soft else "hold several classes"
+        raise InputError(f"The masks in {folder} {cause}, so they cannot train an instance model.")
+    return str(kind)
 
 
 def derive(
@@ -20,7 +45,8 @@ def derive(
     start: keras.Model | None,
 ) -> PixelNetwork:
     if start is not None:
-        settings = _settings_of(start)
+        free = settings.model_dump(include={"min_size", "min_score", "crop_size"})
+        settings = settings_of(start).updated(**free)
         if len(settings.channel_ranges or ()) != stains:
             settings = settings.updated(channel_ranges=None)
     ranges = settings.channel_ranges
@@ -39,16 +65,23 @@ def derive(
     return settings.updated(intensity_range=whole, channel_ranges=ranges if stains else None)
 
 
-def _settings_of(start: keras.Model) -> PixelNetwork:
+def settings_of(start: keras.Model) -> PixelNetwork:
     metadata: Any = getattr(start, "metadata", {})
-    if "width" not in metadata:
+    if "width" in metadata:
+        own = {
+            "kind": "patches",
+            "patch_size": metadata["patch_size"][0],
+            "width": metadata["width"],
+        }
+    elif "widths" in metadata and hasattr(start, "object_size"):
+        own = {"kind": "instances", "widths": metadata["widths"], "object_size": start.object_size}
+    else:
         raise InputError(
             f"Training can only start from a model that the pixels task made, and {start.name!r} "
             "is not one. Train it further in Python, with compile and fit."
         )
     return PixelNetwork(
-        patch_size=metadata["patch_size"][0],
-        width=metadata["width"],
+        **own,
         intensity_range=metadata["intensity_range"],
         channel_ranges=metadata.get("channel_ranges"),
     )

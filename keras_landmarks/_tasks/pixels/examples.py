@@ -10,6 +10,7 @@ from keras_landmarks._tasks.examples import Example
 from keras_landmarks._tasks.inputs.image_units import read_plain
 from keras_landmarks._tasks.pixels import checks
 from keras_landmarks._tasks.pixels.folders import VAL, Pair, find_pairs
+from keras_landmarks._tasks.pixels.instances.checks import numbering_findings, overflow_findings
 from keras_landmarks._tasks.pixels.masks.coding import Coding, read_mask
 from keras_landmarks._tasks.pixels.masks.meanings import (
     Census,
@@ -18,7 +19,7 @@ from keras_landmarks._tasks.pixels.masks.meanings import (
     values_in,
     void_among,
 )
-from keras_landmarks._tasks.pixels.metadata import PixelMetadata, PixelPredictor
+from keras_landmarks._tasks.pixels.metadata import PixelMetadata, PixelPredictor, finds_instances
 from keras_landmarks._tasks.pixels.recipe import PixelData
 from keras_landmarks._tasks.pixels.tiles import probe, require_pixel_model
 
@@ -37,6 +38,9 @@ class MaskedImage(Example):
     def read_classes(self) -> np.ndarray:
         return self.coding.classes(read_mask(self.pair))
 
+    def read_instances(self) -> np.ndarray:
+        return self.coding.instances(read_mask(self.pair))
+
 
 def training_images(data: PixelData, start: PixelMetadata) -> list[MaskedImage]:
     data.refuse_applying_keys()
@@ -51,6 +55,11 @@ def evaluation_images(data: PixelData, predictor: PixelPredictor) -> list[Masked
     pairs, findings = find_pairs(data.path, VAL)
     checks.raise_or_note(findings)
     coding = _coding_for(predictor, pairs, data)
+    if finds_instances(predictor) and coding.values is not None:
+        raise InputError(
+            f"The model tells objects apart, but the masks in {pairs[0].mask.parent} are read as "
+            "classes. If their values number objects, pass --masks instances."
+        )
     return [MaskedImage(pair.image, pair, coding) for pair in pairs]
 
 
@@ -62,6 +71,8 @@ def _coding_for(predictor: PixelPredictor, pairs: list[Pair], data: PixelData) -
         censuses.append(take_census(mask))
         findings += checks.mask_findings(mask, censuses[-1], data)
     trained, folder = Coding.of_model(predictor.metadata), pairs[0].mask.parent
+    if finds_instances(predictor):
+        trained = replace(trained, kind="instances")
     if trained.kind == "instances" and data.masks is None:
         findings = [replace(finding, severity="warning") for finding in findings]
     checks.raise_or_note(findings)
@@ -84,6 +95,9 @@ def _coding_for(predictor: PixelPredictor, pairs: list[Pair], data: PixelData) -
         )
         coding = _in_the_models_classes(infer_coding(censuses, data, folder), trained, predictor)
     checks.note_void_value(coding, data, folder)
+    if finds_instances(predictor):
+        by_pair = dict(zip(pairs, censuses, strict=True))
+        checks.raise_or_note(overflow_findings(by_pair) + numbering_findings(by_pair, coding))
     return coding
 
 

@@ -67,15 +67,20 @@ def result_names(stem: str) -> list[str]:
     return [f"{stem}_labels.png", f"{stem}_overlay.png"]
 
 
+def instance_result_names(stem: str) -> list[str]:
+    return [f"{stem}_labels.tif", f"{stem}_overlay.png", f"{stem}_objects.csv"]
+
+
 def _without_results(images: list[Path]) -> list[Path]:
     """Skips the output of `predict`, which is a label image together with its overlay."""
     names = {path.name for path in images}
-    return [
-        path
-        for path in images
-        if path.name not in (own := result_names(path.stem.rpartition("_")[0]))
-        or not names.issuperset(own)
-    ]
+
+    def is_result(path: Path) -> bool:
+        stem = path.stem.rpartition("_")[0]
+        pairs = result_names(stem), instance_result_names(stem)[:2]
+        return any(path.name in pair and names.issuperset(pair) for pair in pairs)
+
+    return [path for path in images if not is_result(path)]
 
 
 def _by_stem(folder: Path, images: dict[str, Path]) -> tuple[dict[str, Path], list[Finding]]:

@@ -4,11 +4,16 @@ from keras_landmarks._runtimes.metadata import Metadata
 from keras_landmarks._runtimes.predictor import Predictor
 from keras_landmarks._tasks.pixels.recipe import MaskKind
 
+INSTANCE_OUTPUTS = ("labels", "points", "scores", "num_instances")
+
 
 class PixelMetadata(Metadata, total=False):
-    #: These two are the recipe's `[model]` values, which fine-tuning keeps.
+    #: These are the recipe's `[model]` values, which fine-tuning keeps.
     width: int
+    widths: list[int]
     channel_ranges: list[list[float]] | None
+    #: How many pixels an instance model's network sees on each side.
+    context: int
     #: These say what the training masks meant. `Coding` explains each.
     masks: MaskKind
     class_values: list[int] | None
@@ -18,3 +23,7 @@ class PixelMetadata(Metadata, total=False):
 
 
 PixelPredictor = Predictor[PixelMetadata]
+
+
+def finds_instances(predictor: PixelPredictor) -> bool:
+    return set(predictor.output_names).issuperset(INSTANCE_OUTPUTS)

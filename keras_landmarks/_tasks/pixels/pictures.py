@@ -31,7 +31,9 @@ def write_labels(path: Path, labels: np.ndarray, values: list[int] | None) -> No
     image.save(path)
 
 
-def overlay(pixels: np.ndarray, labels: np.ndarray, palette: np.ndarray = PALETTE) -> Image.Image:
+def overlay(
+    pixels: np.ndarray, labels: np.ndarray, palette: np.ndarray = PALETTE, fill: float = 0.2
+) -> Image.Image:
     """Draws the image with its contrast stretched, and each region tinted and outlined."""
     height, width = labels.shape
     step = max(max(height, width) // 1024, 1)
@@ -48,10 +50,19 @@ def overlay(pixels: np.ndarray, labels: np.ndarray, palette: np.ndarray = PALETT
         own = around[1:-1, 1:-1]
         neighbours = (around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:])
         edge = np.any([own != other for other in neighbours], axis=0)
-        tint = (np.where(edge, np.float32(0.9), np.float32(0.2)) * (own > 0))[..., None]
+        tint = (np.where(edge, np.float32(0.9), np.float32(fill)) * (own > 0))[..., None]
         blended = shown + tint * (palette[own] - shown)
         picture.paste(Image.fromarray(blended.astype(np.uint8)), (0, top))
     return picture
+
+
+def outlines(
+    pixels: np.ndarray, labels: np.ndarray, colours: np.ndarray | None = None
+) -> Image.Image:
+    """Draws each object's outline, by default in a colour of its own."""
+    if colours is None:
+        colours = np.resize(PALETTE[1:], (int(labels.max()) + 1, 3))
+    return overlay(pixels, labels, colours, fill=0.08)
 
 
 def mistakes(pixels: np.ndarray, found: np.ndarray, truth: np.ndarray) -> Image.Image:

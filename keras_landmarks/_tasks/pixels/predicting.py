@@ -20,13 +20,23 @@ def label_file(
     predictor: PixelPredictor, path: Path, data: PixelData
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the pixels (H, W, C) and their classes (H, W), at full size whatever `--scale` is."""
-    pixels = read_for(predictor, path, input_range=data.input_range, channels=data.channels)
-    seen = pixels if data.scale in (None, 1) else _resized(pixels, data.scale, path)
+    pixels, seen = read_scaled(predictor, path, data)
     labels = classify_image(predictor, seen, path, score_threshold=data.score_threshold)
-    if seen is not pixels:
-        restored = Image.fromarray(labels).resize(pixels.shape[1::-1], Image.Resampling.NEAREST)
-        labels = np.array(restored)
-    return pixels, labels
+    return pixels, at_full_size(labels, pixels)
+
+
+def read_scaled(
+    predictor: PixelPredictor, path: Path, data: PixelData
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the pixels in the model's units, and the same at `--scale`."""
+    pixels = read_for(predictor, path, input_range=data.input_range, channels=data.channels)
+    return pixels, pixels if data.scale in (None, 1) else _resized(pixels, data.scale, path)
+
+
+def at_full_size(labels: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    if labels.shape == pixels.shape[:2]:
+        return labels
+    return np.array(Image.fromarray(labels).resize(pixels.shape[1::-1], Image.Resampling.NEAREST))
 
 
 def _resized(pixels: np.ndarray, scale: float, path: Path) -> np.ndarray:

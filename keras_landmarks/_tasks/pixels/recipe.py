@@ -1,14 +1,21 @@
 """The tables of a pixels recipe."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from keras_landmarks._tasks.inputs.images import ImageData
 from keras_landmarks._tasks.recipe import LABEL_COMMANDS, Recipe, Settings, TrainingSettings, flag
 
 MaskKind = Literal["classes", "instances", "scribbles"]
 Factor = Annotated[float, Field(ge=1, le=16)]
+#: Six levels reach a stride of 64.
+MOST_LEVELS = 6
+#: The keys of `[model]` that belong to one kind of model.
+OWN_KEYS = {
+    "patches": ("patch_size", "width"),
+    "instances": ("object_size", "min_size", "widths", "crop_size", "min_score"),
+}
 
 
 class PixelData(ImageData):
@@ -42,8 +49,19 @@ class PixelData(ImageData):
 
 
 class PixelNetwork(Settings):
-    patch_size: int = 31
-    width: int = Field(default=32, ge=4, le=512)
+    #: "auto" is "instances" where the masks hold those. If it is left out, the kind is "patches".
+    kind: Literal["auto", "patches", "instances"] | None = None
+    patch_size: int | None = None
+    width: int | None = Field(default=None, ge=4, le=512)
+    #: These four are measured on the masks by default.
+    object_size: PositiveFloat | None = None
+    min_size: PositiveInt | None = None
+    widths: list[Annotated[int, Field(ge=4, le=512)]] | None = Field(
+        default=None, min_length=1, max_length=MOST_LEVELS
+    )
+    crop_size: int | None = Field(default=None, ge=16, le=2048)
+    #: By default it is chosen on the held-back images.
+    min_score: float | None = Field(default=None, gt=0, lt=1)
     #: The raw values of black and white. By default 0 and 255 for 8-bit images, else measured.
     intensity_range: tuple[float, float] | None = None
     #: The same for each stain. By default measured on deep images, unless `intensity_range` is set.
@@ -51,8 +69,8 @@ class PixelNetwork(Settings):
 
     @field_validator("patch_size")
     @classmethod
-    def _fits_the_network(cls, size: int) -> int:
-        if size not in range(23, 128, 8):
+    def _fits_the_network(cls, size: int | None) -> int | None:
+        if size not in (None, *range(23, 128, 8)):
             raise ValueError("must be one of 23, 31, 39, ... 127")
         return size
 
@@ -64,23 +82,43 @@ class PixelNetwork(Settings):
             raise ValueError("must be [low, high]")
         return limits
 
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        kinds = {self.kind, *self.kinds_of_keys} - {None, "auto"}
+        if len(kinds) > 1 or (self.kind is None and "instances" in kinds):
+            raise ValueError(
+                f'{" and ".join(OWN_KEYS["patches"])} are for kind = "patches"; '
+                f'{", ".join(OWN_KEYS["instances"])} need kind = "instances"'
+            )
+        return self
+
+    @property
+    def kinds_of_keys(self) -> list[str]:
+        """The kinds of model that have one of their own keys set."""
+        return [kind for kind, keys in OWN_KEYS.items() if any(getattr(self, x) for x in keys)]
+
 
 class PixelAugmentation(Settings):
-    """Mild by default, since brightness, colour or size may be what tells classes apart."""
+    """The defaults that are None here depend on the kind of model."""
 
     flip: bool = True
-    zoom: Factor = 1.2
-    gain: Factor = 1.25
+    zoom: Factor | None = None
+    gain: Factor | None = None
     gamma: Factor = 1.05
     colour: Factor = 1.05
     grey: float = Field(default=0.0, ge=0, le=1)
+    #: The share of dark crops that are shown as their negative.
+    invert: float = Field(default=0.0, ge=0, le=1)
+    #: The strongest noise that is added, as a share of the crop's contrast.
+    noise: float | None = Field(default=None, ge=0, le=1)
     #: The share of crops that show an empty scene. The same share get a bar, and faulty pixels.
-    empty: float = Field(default=0.1, ge=0, le=1 / 3)
+    empty: float | None = Field(default=None, ge=0, le=1 / 3)
 
 
 class PixelTraining(TrainingSettings):
     steps: PositiveInt = 3000
-    batch_size: PositiveInt = 16
+    #: Its default depends on the kind of model.
+    batch_size: PositiveInt | None = None  # type: ignore[assignment]
 
 
 class PixelRecipe(Recipe):

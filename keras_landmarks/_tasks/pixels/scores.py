@@ -1,5 +1,6 @@
 """Dice and IoU, for each image and each class but the background."""
 
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -7,7 +8,9 @@ import numpy as np
 from keras_landmarks._errors import InputError
 from keras_landmarks._progress import note, track
 from keras_landmarks._tasks.findings import Gallery, Picture, Row, Table
+from keras_landmarks._tasks.pixels.examples import MaskedImage
 from keras_landmarks._tasks.pixels.masks.coding import MAX_CLASSES, UNLABELLED
+from keras_landmarks._tasks.pixels.metadata import PixelPredictor
 from keras_landmarks._tasks.pixels.pictures import mistakes, thumbnail
 from keras_landmarks._tasks.pixels.predicting import label_file
 from keras_landmarks._tasks.pixels.recipe import PixelData
@@ -45,15 +48,31 @@ def dice_and_iou(counts: np.ndarray) -> tuple[float, float]:
     return float(np.mean(2 * shared / total)), float(np.mean(shared / (total - shared)))
 
 
+def labelled_examples(
+    trials: Trials, read: Callable[[MaskedImage], np.ndarray]
+) -> Iterator[tuple[PixelPredictor, MaskedImage, np.ndarray]]:
+    """Yields each example with its model and its labels, unless no pixel is labelled."""
+    pairs = [(predictor, example) for predictor, own in trials for example in own]
+    is_empty = True
+    for predictor, example in track(pairs, "Scoring images"):
+        if (truth := read(example)).max() == UNLABELLED:
+            note(f"{example.pair.mask} labels no pixel, and is not scored.")
+        else:
+            is_empty = False
+            yield predictor, example, truth
+    if is_empty:
+        raise InputError(f"No mask in {example.pair.mask.parent} labels a pixel.")
+
+
+def worst_of(pictures: list[Picture]) -> list[Picture]:
+    return sorted(pictures, key=lambda shown: -shown.rank)[:WORST_SHOWN]
+
+
 def score(trials: Trials, data: PixelData) -> Evaluation:
-    examples = [example for _, own in trials for example in own]
-    predictors = [predictor for predictor, own in trials for _ in own]
-    scored, counts, worst, coding = [], [], [], examples[0].coding
-    for example, predictor in zip(track(examples, "Scoring images"), predictors, strict=True):
-        pair, truth = example.pair, example.read_classes()
-        if truth.max() == UNLABELLED:
-            note(f"{pair.mask} labels no pixel, and is not scored.")
-            continue
+    scored, counts = [], []
+    worst: list[Picture] = []
+    for predictor, example, truth in labelled_examples(trials, MaskedImage.read_classes):
+        pair, coding = example.pair, example.coding
         scored.append(pair)
         pixels, found = label_file(predictor, pair.image, data)
         if coding.values is None:
@@ -61,11 +80,8 @@ def score(trials: Trials, data: PixelData) -> Evaluation:
         counts.append(overlaps(found, truth))
         dice, _ = dice_and_iou(counts[-1])
         picture = thumbnail(mistakes(pixels, found, truth))
-        worst.append(Picture(f"{pair.image.name}: Dice {dice:.3f}", picture, rank=-dice))
-        worst = sorted(worst, key=lambda shown: -shown.rank)[:WORST_SHOWN]
+        worst = worst_of([*worst, Picture(f"{pair.image.name}: Dice {dice:.3f}", picture, -dice)])
 
-    if not scored:
-        raise InputError(f"No mask in {examples[0].pair.mask.parent} labels a pixel.")
     by_image = [dice_and_iou(count) for count in counts]
     pooled = np.sum(counts, axis=0)
     names = ["foreground"] if coding.values is None else [*map(coding.name, coding.values[1:])]

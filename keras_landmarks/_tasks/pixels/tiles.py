@@ -11,7 +11,7 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._input_range import INPUT_RANGE
 from keras_landmarks._runtimes.predictor import Arrays
 from keras_landmarks._tasks.pixels.masks.coding import MAX_CLASSES
-from keras_landmarks._tasks.pixels.metadata import PixelPredictor
+from keras_landmarks._tasks.pixels.metadata import PixelPredictor, finds_instances
 
 TILE = 512
 PROBE_MARGIN = 17
@@ -54,8 +54,17 @@ def probe(predictor: PixelPredictor) -> Arrays:
         free = [1, *(size + PROBE_MARGIN for size in patch), 1][: len(shape)]
         sizes = [fixed or size for fixed, size in zip(shape, free, strict=True)]
         top = max(high, 255) if dtype.kind in "iu" else high
-        arrays[name] = rng.uniform(low, top, sizes).astype(dtype)
+        levels = rng.random(sizes)
+        if finds_instances(predictor):
+            levels = 0.04 + 0.04 * levels + 0.5 * _balls(sizes)
+        arrays[name] = (low + (top - low) * levels).astype(dtype)
     return arrays
+
+
+def _balls(shape: list[int]) -> np.ndarray:
+    """Discs or balls on a grid, each 1 inside. An instance model finds nothing in noise."""
+    places = np.indices((1, *shape[1:-1], 1), sparse=True)[1:-1]
+    return np.less(sum((along % 19 - 9) ** 2 for along in places), 7**2)
 
 
 def classify_image(
@@ -66,7 +75,7 @@ def classify_image(
     score_threshold: float | None = None,
 ) -> np.ndarray:
     """Returns (H, W) uint8. Tiles overlap by the receptive field, so there are no seams."""
-    ((name, (shape, _)),) = predictor.inputs.items()
+    ((shape, _),) = predictor.inputs.values()
     size: Sequence[int | None] = predictor.metadata.get("patch_size") or [None, None]
     valid = predictor.metadata.get("padding") == "valid"
     axes = [
@@ -75,13 +84,19 @@ def classify_image(
     ]
     labels = np.empty(pixels.shape[:2], np.uint8)
     for rows, columns in itertools.product(*axes):
-        block = _cut(pixels, rows.read, columns.read)
-        batch_shape = (shape[0] or 1, *block.shape[:2], shape[-1] or block.shape[-1])
-        scores = predictor({name: np.broadcast_to(block, batch_shape)})["probabilities"]
+        scores = run_block(predictor, pixels, rows.read, columns.read)["probabilities"]
         _check_scores(scores, (rows.answers, columns.answers), path)
         scores = scores[0, rows.kept, columns.kept]
         labels[rows.written, columns.written] = _classes(scores, score_threshold, path)
     return labels
+
+
+def run_block(predictor: PixelPredictor, pixels: np.ndarray, rows: range, columns: range) -> Arrays:
+    """The model's outputs for a part of the image, which is zero beyond its sides."""
+    ((name, (shape, _)),) = predictor.inputs.items()
+    block = _cut(pixels, rows, columns)
+    batch_shape = (shape[0] or 1, *block.shape[:2], shape[-1] or block.shape[-1])
+    return predictor({name: np.broadcast_to(block, batch_shape)})
 
 
 def _classes(scores: np.ndarray, threshold: float | None, path: Path) -> np.ndarray:

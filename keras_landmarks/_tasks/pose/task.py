@@ -22,7 +22,7 @@ from keras_landmarks._tasks.pose.scores import score
 from keras_landmarks._tasks.pose.tiled_detection import THRESHOLDS, image_input, model_inputs
 from keras_landmarks._tasks.pose.video.files import DRAWN_SUFFIX, VIDEOS, video_results
 from keras_landmarks._tasks.pose.video.predicting import predict_video
-from keras_landmarks._tasks.task import Task, TrainingPlan
+from keras_landmarks._tasks.task import Results, Task, TrainingPlan
 from keras_landmarks.io.poses.coco import read_coco_results, write_coco_results
 
 # Up to PROBES random drawings are tried, until the model finds ENOUGH_OBJECTS in one.
@@ -75,8 +75,8 @@ class PoseTask(Task[PosedImage]):
         run = predict_video if VIDEOS.reads(source) else predict_poses
         return run(predictor, source, folder, data)
 
-    def summarise(self, results: Mapping[Path, list[Path]], folder: Path) -> None:
-        files = [file for own in results.values() for file in own if file.suffix == ".json"]
+    def summarise(self, results: Mapping[Path, Results], folder: Path) -> None:
+        files = [file for own in results.values() for file in own.files if file.suffix == ".json"]
         gathered = (result for file in files for result in read_coco_results(file))
         if files:
             write_coco_results(folder / "results.json", gathered)

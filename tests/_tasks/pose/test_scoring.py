@@ -12,6 +12,7 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._tasks.pose.average_precision import score_poses
 from keras_landmarks._tasks.pose.recipe import PoseData
 from keras_landmarks._tasks.pose.tally import tally_poses
+from keras_landmarks._tasks.task import Results
 from keras_landmarks.io import read_coco, read_yolo_pose
 from tests.pose_data import CLASSES, NAMES, edit_json, write_coco, write_yolo
 from tests.tasks import POSE, evaluation_of
@@ -49,7 +50,8 @@ def scored_by_pycocotools(model, file, folder, sigmas=None):
     written, data = {}, PoseData(path=folder)
     for image in read_coco(file).images:
         POSE.predict(model, image.path, folder, data)
-        written[image.path] = [folder / name for name in POSE.result_names(image.path.stem)]
+        files = [folder / name for name in POSE.result_names(image.path.stem)]
+        written[image.path] = Results(files, {})
     POSE.summarise(written, folder)
     truth = COCO(str(file))
     truth.dataset.setdefault("info", {})

@@ -97,6 +97,22 @@ class Coding:
             classes[values == self.unlabelled] = UNLABELLED
         return classes
 
+    def instances(self, mask: Mask) -> np.ndarray:
+        """(H, W) int32: 0, a number from 1 for each region of one value, or UNLABELLED."""
+        classes, regions = self.classes(mask), regions_of(mask.values)
+        is_object = np.zeros(int(regions.max()) + 1, bool)
+        is_object[regions[classes > 0]] = True
+        numbers = np.cumsum(is_object, dtype=np.int32) * is_object
+        return np.where(classes > 0, numbers[regions], classes)
+
+
+def regions_of(values: np.ndarray) -> np.ndarray:
+    """Labels the connected components of equal value."""
+    import SimpleITK as sitk  # Slow to import, and every command imports the tasks.
+
+    image = sitk.GetImageFromArray(values)
+    return sitk.GetArrayFromImage(sitk.ScalarConnectedComponent(image, 0.0, True))
+
 
 def read_mask(pair: Pair) -> Mask:
     path = pair.mask

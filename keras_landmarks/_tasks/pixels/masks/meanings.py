@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks._tasks.pixels.masks.coding import GREY, MAX_CLASSES, Coding, Mask
+from keras_landmarks._tasks.pixels.masks.coding import GREY, MAX_CLASSES, Coding, Mask, regions_of
 from keras_landmarks._tasks.pixels.recipe import MaskKind, PixelData
 
 # Scribbles leave at least this share of a mask at 0.
@@ -26,6 +26,8 @@ FEWEST_RIPPLES = 12
 NEARLY_WHITE = 252
 # Most data sets have fewer classes than this, so this many values in a mask suggest instances.
 MANY_VALUES = 16
+# A mask that has used up its numbers still has this share of them, after some objects were deleted.
+NEARLY_ALL = 0.9
 WHITE = 255 * GREY
 #: The values that programs use for the foreground of a binary mask.
 MARKS = {1, 255, 65535, GREY, WHITE}
@@ -46,6 +48,15 @@ class Census:
     is_soft: bool = False
     is_colour: bool = False
     colour_of: dict[int, int] = field(default_factory=dict)
+    #: How many regions are not 0, and the highest number that the file can hold.
+    regions: int = 0
+    capacity: int = 0
+
+    @property
+    def has_overflowed(self) -> bool:
+        """Whether the numbers have run out, and began again or stayed at the last."""
+        is_full = self.capacity in self.areas and len(self.areas) > NEARLY_ALL * self.capacity
+        return is_full and self.regions > self.capacity and not self.is_soft
 
     @property
     def values(self) -> frozenset[int]:
@@ -72,15 +83,18 @@ def take_census(mask: Mask) -> Census:
     census = Census(areas, border, is_colour=mask.is_colour, colour_of=colour_of)
     if len(areas) == 1:
         return census
-    regions = _regions(values)
+    regions = regions_of(values)
     owners = np.full(regions.max() + 1, present[0] - 1)
     for region_rows, rows in zip(*(np.array_split(x, 16) for x in (regions, values)), strict=True):
         owners[region_rows] = rows
     is_sparse = areas[0] >= MOSTLY_EMPTY * values.size
-    scattered = census.values & {value for value, count in _counted(owners).items() if count > 1}
+    counts = {value: count for value, count in _counted(owners).items() if value in areas}
+    scattered = frozenset(value for value, count in counts.items() if count > 1)
     return replace(
         census,
         scattered=scattered,
+        regions=sum(counts.values()) - counts.get(0, 0),
+        capacity=np.iinfo(values.dtype).max,
         in_strokes=_in_strokes(regions, values != 0) if is_sparse else 0,
         is_soft=_is_soft(values, present, scattered),
     )
@@ -89,14 +103,6 @@ def take_census(mask: Mask) -> Census:
 def _counted(values: np.ndarray) -> Counter[int]:
     distinct, counts = np.unique(values, return_counts=True)
     return Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
-
-
-def _regions(values: np.ndarray) -> np.ndarray:
-    """Labels the connected components of equal value."""
-    import SimpleITK as sitk  # Slow to import, and every command imports the tasks.
-
-    image = sitk.GetImageFromArray(values)
-    return sitk.GetArrayFromImage(sitk.ScalarConnectedComponent(image, 0.0, True))
 
 
 def _in_strokes(regions: np.ndarray, marked: np.ndarray) -> int:
@@ -265,6 +271,8 @@ def _evident_kind(
     """
     if coding.unlabelled == 0:
         return "scribbles"
+    if any(census.has_overflowed for census in censuses):
+        return "instances"
     objects = [present - set(values[:1]) for present in sets]
     counts = [len(present) for present in objects]
     split = sum(len(own & census.scattered) for own, census in zip(objects, censuses, strict=True))

@@ -1,0 +1,1 @@
+"""The pixels task where masks number objects, and the model is an `InstanceSegmenter`."""
