@@ -27,9 +27,10 @@ MODELS = {
     "mouse_skull": ("val", "mean_error_mm"),
     "bee_pose": ("", "ap"),
     "nuclei": ("val", "dice"),
+    "nuclei_instances": ("val", "object_score"),
 }
-FORMS = ("saved_model", "tflite", "float16", "int8", "conv_3d")
-COMPARED = ("points", "keypoints", "boxes", "scores", "probabilities")
+FORMS = ("saved_model", "tflite", "onnx", "float16", "int8", "conv_3d")
+COMPARED = ("points", "keypoints", "boxes", "scores", "probabilities", "labels")
 ALONE = """
 import json, sys, time, numpy as np
 path, threads, repeats, *cases = sys.argv[1:]
@@ -37,6 +38,13 @@ clock = time.process_time if threads == "1" else time.perf_counter
 if path.endswith(".tflite"):
     from ai_edge_litert.interpreter import Interpreter
     run = Interpreter(path, num_threads=int(threads)).get_signature_runner()
+elif path.endswith(".onnx"):
+    import onnxruntime
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = int(threads)
+    session = onnxruntime.InferenceSession(path, options)
+    names = [output.name for output in session.get_outputs()]
+    run = lambda **inputs: dict(zip(names, session.run(None, inputs)))
 else:
     import tensorflow as tf
     tf.config.threading.set_intra_op_parallelism_threads(int(threads))
@@ -91,7 +99,7 @@ def write_with_conv_3d(name: str, path: Path) -> None:
 
 
 def write(name: str, form: str, data: Path, work: Path) -> Path:
-    path = work / (name if form == "saved_model" else f"{name}_{form}.tflite")
+    path = work / {"saved_model": name, "onnx": f"{name}.onnx"}.get(form, f"{name}_{form}.tflite")
     if path.exists():
         return path
     if form == "conv_3d":

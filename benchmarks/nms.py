@@ -223,7 +223,9 @@ def real_network(peer: Peer, network: str, photo: Path | None) -> None:
     import tensorflow as tf
     from PIL import Image
 
+    from keras_landmarks._export.formats import FORMATS
     from keras_landmarks._workflows.add_nms import add_nms
+    from keras_landmarks.layers import Unletterbox
 
     blocks = np.random.default_rng(0).integers(0, 256, (45, 80, 3), "uint8")
     picture = Image.open(photo) if photo else Image.fromarray(blocks).resize((1280, 720))
@@ -251,6 +253,18 @@ def real_network(peer: Peer, network: str, photo: Path | None) -> None:
         f"\n{Path(network).name} on {picture.size}: the same {count} detections in the same order. "
         f"Largest differences: boxes {np.abs(boxes).max():.4f} px, keypoints "
         f"{np.abs(points).max():.4f} px, canvas {np.abs(canvas).max():.2f} of 255."
+    )
+
+    # Both get the same canvas here, because an untrained network magnifies every difference.
+    add_nms(peer.folder / "whole.onnx", path := peer.folder / "with_nms.onnx", **options)
+    ours = FORMATS["onnx"].open(path)({"images": theirs["canvas"]})
+    placed = Letterbox(640)(image[None])
+    ours = {name: np.array(x[0]) for name, x in Unletterbox(clip=True)(ours, placed).items()}
+    apart = np.abs(ours["keypoints"][: ours["num_detections"], None] - theirs["keypoints"])
+    nearest = apart[..., :2].max((2, 3)).min(0)
+    print(
+        f"From Ultralytics' ONNX export: {ours['num_detections']} detections. Its own {count} have "
+        f"one within {nearest.max():.4f} px."
     )
 
 

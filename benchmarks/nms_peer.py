@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import shutil
 import sys
 import time
 from collections.abc import Callable
@@ -105,12 +106,13 @@ def compiled_keras_hub() -> Callable:
 
 
 def predict(folder: str, network: str) -> dict:
-    """Runs the whole predictor on image.npy, and saves what went in and out of the network."""
+    """Runs the predictor on image.npy. Saves the network, and what went in and out of it."""
     import torch
     from ultralytics import YOLO
 
     torch.manual_seed(0)
     yolo, seen = YOLO(network), {}
+    os.chdir(folder)  # An untrained network is exported into the working folder.
     image = np.ascontiguousarray(np.load(f"{folder}/image.npy")[..., ::-1])
     if network.endswith(".yaml"):
         # Untrained, the signal dies out within a few layers unless the statistics are settled.
@@ -134,6 +136,7 @@ def predict(folder: str, network: str) -> dict:
     (result,) = yolo.predict(image, conf=threshold, **options)
     arrays = {**seen, "boxes": result.boxes.data, "keypoints": result.keypoints.data}
     np.savez(f"{folder}/network.npz", **{name: x.cpu().numpy() for name, x in arrays.items()})
+    shutil.move(yolo.export(format="onnx", imgsz=640, simplify=False), f"{folder}/whole.onnx")
     return {"score_threshold": threshold, "num_classes": classes}
 
 

@@ -50,6 +50,7 @@ class Case:
 class Server:
     process: subprocess.Popen
     port: int
+    grpc_port: int
 
     def send(self, path: str, body: bytes | None = None) -> tuple[int, bytes]:
         connection = http.client.HTTPConnection(HOST, self.port, timeout=600)
@@ -88,12 +89,13 @@ def running_server(root: Path, implementations: Mapping[str, str]) -> Iterator[S
         ports = [listener.getsockname()[1] for listener in free]
     settings = dict(zip(["http_port", "grpc_port", "metrics_port"], ports, strict=True))
     settings |= {"host": HOST, "parallel_workers": 0, "debug": False}
+    settings["grpc_max_message_length"] = 64 * 2**20
     (root / "settings.json").write_text(json.dumps(settings))
     for name, runtime in implementations.items():
         (root / name / "model-settings.json").write_text(json.dumps({"implementation": runtime}))
     command = [sys.executable, "-c", "from mlserver.cli import main; main()", "start", "."]
     with (root / "log.txt").open("wb") as log:
-        server = Server(subprocess.Popen(command, cwd=root, stdout=log, stderr=log), ports[0])
+        server = Server(subprocess.Popen(command, cwd=root, stdout=log, stderr=log), *ports[:2])
     try:
         deadline = time.monotonic() + 600
         while server.process.poll() is None and time.monotonic() < deadline:

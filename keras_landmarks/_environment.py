@@ -17,6 +17,12 @@ def prepare_tensorflow() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 def require_tensorflow(what: str) -> None:
     """Raises unless TensorFlow is installed and is Keras's backend. It imports neither."""
     keras = sys.modules.get("keras")

@@ -92,6 +92,25 @@ def meta_graphs(saved_model: Path) -> Any:
     return SavedModel.FromString((saved_model / "saved_model.pb").read_bytes()).meta_graphs
 
 
+def simplified_graph(graph: Any, kept_nodes: list[str], passes: list[str]) -> Any:
+    """Runs these passes of TensorFlow's graph optimiser on a `GraphDef`."""
+    import tensorflow as tf
+    from tensorflow.python.grappler.tf_optimizer import OptimizeGraph
+
+    whole, config = tf.compat.v1.MetaGraphDef(graph_def=graph), tf.compat.v1.ConfigProto()
+    whole.collection_def["train_op"].node_list.value.extend(kept_nodes)
+    config.graph_options.rewrite_options.optimizers.extend(passes)
+    config.graph_options.rewrite_options.min_graph_nodes = -1
+    return OptimizeGraph(config, whole)
+
+
+def with_captures_as_constants(function: Any) -> Any:
+    """A concrete function that holds the values of the variables and tensors which it captured."""
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    return convert_variables_to_constants_v2(function, False, aggressive_inlining=True)
+
+
 def op_definition(name: str) -> Any:
     from tensorflow.python.framework import op_def_registry
 

@@ -1,6 +1,7 @@
 """Progress bars and notes. They go to stderr, so that stdout holds only results."""
 
 import re
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,13 +11,16 @@ from typing import TypeVar
 
 from rich.console import Console
 from rich.markup import escape
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
 Item = TypeVar("Item")
 
 # Markup and emoji codes are off because notes quote users' file names and labels.
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 _is_new: ContextVar[Callable[[str], bool]] = ContextVar("is_new", default=lambda _: True)
+_copy: ContextVar[Callable[[str], None]] = ContextVar("copy", default=lambda _: None)
+#: Where no bar can be seen, as in a log file, long work writes a line this often.
+QUIET_SECONDS = 15
 
 
 def printable(text: str) -> str:
@@ -29,9 +33,21 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", spelt, text)
 
 
-def say(message: str) -> None:
-    """Prints a message that never goes into a report."""
-    console.print(printable(message))
+def say(message: str, *, only_in_logs: bool = False) -> None:
+    """Prints a message that never goes into a report. A terminal has a bar for `only_in_logs`."""
+    _copy.get()(message)
+    if not (only_in_logs and console.is_terminal):
+        console.print(printable(message))
+
+
+@contextmanager
+def copied_to(log: Callable[[str], None]) -> Iterator[None]:
+    """Also gives `log` all that the block says."""
+    token = _copy.set(log)
+    try:
+        yield
+    finally:
+        _copy.reset(token)
 
 
 def note(message: str) -> None:
@@ -55,7 +71,28 @@ def progress(description: str, total: int, done: int = 0) -> Iterator[Callable[[
         *columns, console=console, transient=True, disable=not console.is_terminal
     ) as bar:
         row = bar.add_task(escape(printable(description)), total=total, completed=done)
-        yield lambda done: bar.update(row, completed=done)
+        written = time.monotonic()
+
+        def advance(done: int) -> None:
+            nonlocal written
+            bar.update(row, completed=done)
+            if time.monotonic() - written >= QUIET_SECONDS:
+                written = time.monotonic()
+                say(f"{description}: {done} of {total}", only_in_logs=True)
+
+        yield advance
+
+
+@contextmanager
+def stage(description: str) -> Iterator[None]:
+    """Shows a step of unknown length: in a terminal with its time so far, and else as a line."""
+    say(f"{description} ...", only_in_logs=True)
+    columns = SpinnerColumn(), "{task.description}", TimeElapsedColumn()
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        bar.add_task(escape(printable(description)))
+        yield
 
 
 class Remarks:

@@ -21,11 +21,11 @@ os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 try:
-    from mlserver import MLModel, types
+    from mlserver import MLModel, ModelSettings, types
     from mlserver.codecs.numpy import to_datatype, to_dtype
     from mlserver.errors import InferenceError, InvalidModelURI
     from mlserver.logging import logger
-    from mlserver.utils import get_model_uri
+    from mlserver.utils import get_model_uri, to_absolute_path
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         "Serving needs mlserver, which is not installed. On Python 3.11 or 3.12, "
@@ -69,7 +69,7 @@ OWN_WEIGHTS = {
 
 
 class MLServerRuntime(MLModel):
-    """Serves one SavedModel, or the highest version in a folder of numbered ones.
+    """Serves one SavedModel, or the highest version in a folder of numbered ones, under its number.
 
     The names of a request's inputs choose the signature. A malformed request gets status 400 and
     its cause. The model is ready once its warm-up requests have run.
@@ -79,8 +79,21 @@ class MLServerRuntime(MLModel):
         {"implementation": "keras_landmarks.serving.MLServerRuntime"}
     """
 
+    def __init__(self, settings: ModelSettings) -> None:
+        # MLServer registers a model under its version before it loads it.
+        parameters = settings.parameters
+        if parameters and parameters.uri and not parameters.version:
+            folder = Path(to_absolute_path(settings, parameters.uri.removeprefix("file://")))
+            if (name := _served_folder(folder, None).name).isdecimal():
+                settings = settings.model_copy(
+                    update={"parameters": parameters.model_copy(update={"version": name})}
+                )
+        if settings.version and not settings.versions:
+            settings = settings.model_copy(update={"versions": [settings.version]})
+        super().__init__(settings)
+
     async def load(self) -> bool:
-        path = _latest_version(Path(await get_model_uri(self.settings)))
+        path = _served_folder(Path(await get_model_uri(self.settings)), self.version)
         if not (path / "saved_model.pb").is_file():
             raise InvalidModelURI(self.name, f"{path} holds no saved_model.pb")
         # One call at a time bounds the memory, and TensorFlow spreads each over all cores. In a
@@ -195,8 +208,9 @@ def _plain_name(path: Path) -> Iterator[Path]:
         yield link
 
 
-def _latest_version(path: Path) -> Path:
+def _served_folder(path: Path, version: str | None) -> Path:
     versions = [folder for folder in path.glob("*") if folder.name.isdecimal()]
+    versions = [folder for folder in versions if folder.name == version] or versions
     return max(versions, key=lambda folder: int(folder.name), default=path)
 
 

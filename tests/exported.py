@@ -14,6 +14,11 @@ path, *cases = sys.argv[1:]
 if path.endswith(".tflite"):
     from ai_edge_litert.interpreter import Interpreter
     run = Interpreter(path).get_signature_runner()
+elif path.endswith(".onnx"):
+    from onnxruntime import InferenceSession
+    session = InferenceSession(path)
+    names = [output.name for output in session.get_outputs()]
+    run = lambda **inputs: dict(zip(names, session.run(None, inputs)))
 else:
     import tensorflow as tf
     run = tf.saved_model.load(path).signatures["serving_default"]
@@ -49,3 +54,21 @@ def convolutions_in_int8(path):
         ]
         for graph in Flatbuffer(Path(path).read_bytes()).graphs
     ]
+
+
+WITHOUT_TENSORFLOW = """
+import sys
+from keras_landmarks._cli import cli
+for model, data, source, folder in zip(*[iter(sys.argv[1:])] * 4):
+    cli(["predict", model, source, "--output", folder], standalone_mode=False)
+    cli(["evaluate", model, data, "--include-trained"], standalone_mode=False)
+assert not {"tensorflow", "keras"} & set(sys.modules)
+"""
+
+
+def assert_runs_without_tensorflow(*jobs):
+    """Each job is an export, its data set, one input, and a new folder."""
+    arguments = [str(part) for job in jobs for part in job]
+    command = [sys.executable, "-c", WITHOUT_TENSORFLOW, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -27,12 +27,14 @@ def every_runtime(model, folder):
     if BACKEND != "tensorflow":
         return {name: _by_name(each) for name, each in models.items()}
     from keras_landmarks._export.formats import FORMATS
+    from keras_landmarks._export.onnx.write import write_onnx
     from keras_landmarks._export.saved_model.write import write_saved_model
     from keras_landmarks._export.tflite.write import write_tflite
     from keras_landmarks._runtimes.keras_model import KerasRuntime
 
     runtimes = {name: KerasRuntime(each) for name, each in models.items()}
-    for name, write in {"saved_model": write_saved_model, "tflite": write_tflite}.items():
+    writers = {"saved_model": write_saved_model, "tflite": write_tflite, "onnx": write_onnx}
+    for name, write in writers.items():
         write(model, folder / name)
         runtimes[name] = FORMATS[name].open(folder / name)
     return runtimes
@@ -82,7 +84,7 @@ def assert_same(actual, expected, atol=1e-4, where=""):
 
 def check_layer(make_layer, cases, folder, *, differentiable=True, atol=1e-4, half_atol=0.05):
     """Checks unknown sizes, config, cloning, reloading, gradients, mixed precision, a global
-    `channels_first`, XLA if the layer `supports_jit`, and on TensorFlow both exports.
+    `channels_first`, XLA if the layer `supports_jit`, and on TensorFlow the three exports.
 
     `cases` holds two or more tuples of the layer's arguments (arrays, or dictionaries of them).
     Each axis whose length differs between the cases is left unknown, as is the batch.

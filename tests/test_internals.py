@@ -87,6 +87,16 @@ def test_saved_graphs_and_op_definitions(tmp_path):
     assert internals.op_definition("NoSuchOp") is None
 
 
+def test_a_graph_is_frozen_and_simplified():
+    weight = tf.Variable(2.0)
+    traced = tf.function(lambda x: tf.identity(x * (weight + 1), "end"))
+    frozen = internals.with_captures_as_constants(traced.get_concrete_function(tf.TensorSpec([2])))
+    graph = internals.simplified_graph(
+        frozen.graph.as_graph_def(), ["end"], ["constfold", "dependency"]
+    )
+    assert sorted(node.op for node in graph.node) == ["Const", "Identity", "Mul", "Placeholder"]
+
+
 def test_a_gradient_tape_is_noticed():
     assert not internals.is_recording_gradients()
     with tf.GradientTape():

@@ -60,6 +60,13 @@ def poses():
     return {"images": images, "dataset": tf.data.Dataset.from_tensors((images, labels))}
 
 
+def instances():
+    return {
+        "volumes": np.ones((2, 8, 6, 7, 1), "float32"),
+        "label_maps": np.ones((2, 8, 6, 7), int),
+    }
+
+
 def votes():
     return {
         "scans": np.ones((1, 70, 70, 70, 1), "float32"),
@@ -77,6 +84,7 @@ GIVEN = {
     "docs/backbones.md": dict,
     "docs/backends.md": dict,
     "docs/files.md": scan_files,
+    "docs/instances.md": instances,
     "docs/nms.md": yolo_network,
     "docs/patches.md": dict,
     "docs/photographs.md": photographs,

@@ -96,6 +96,34 @@ def test_the_server_describes_a_model(server, exports):
     assert names == exports["mouse_skull"][0].metadata["names"]
 
 
+def test_a_model_answers_under_its_version(server, exports):
+    assert json.loads(server.send("models/bee_pose")[1])["versions"] == ["10"]
+    body = serving.request(serving.as_list("images", np.zeros((1, 32, 32, 3), "uint8")))
+    status, answer = server.send("models/bee_pose/versions/10/infer", body)
+    assert (status, json.loads(answer)["model_version"]) == (200, "10")
+    assert server.send("models/bee_pose/versions/9/infer", body)[0] == 404
+
+
+def test_a_1080p_frame_goes_over_grpc(server, exports):
+    import grpc
+    from mlserver.grpc import dataplane_pb2, dataplane_pb2_grpc
+
+    predictor, probe = exports["bee_pose"]
+    frame = probe["images"].repeat(3, 1).repeat(3, 2)
+    request = dataplane_pb2.ModelInferRequest(model_name="bee_pose", model_version="10")
+    request.inputs.add(name="images", datatype="UINT8", shape=[1, 1080, 1920, 3])
+    request.raw_input_contents.append(frame.tobytes())
+    address, direct = f"{serving.HOST}:{server.grpc_port}", [("grpc.enable_http_proxy", 0)]
+    with grpc.insecure_channel(address, direct) as channel:
+        answer = dataplane_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer(request)
+    contents = dict(zip([x.name for x in answer.outputs], answer.raw_output_contents, strict=True))
+    expected = predictor({"images": frame})["keypoints"]
+    assert expected.any()
+    np.testing.assert_allclose(
+        np.frombuffer(contents["keypoints"], "<f4"), expected.ravel(), atol=0.01
+    )
+
+
 def test_no_export_needs_xla_or_python(root, exports):
     for name in exports:
         saved = SavedModel.FromString((root / name / "10" / "saved_model.pb").read_bytes())

@@ -23,5 +23,10 @@ def test_the_wheel_holds_one_typed_package_that_finds_its_zoo(tmp_path, monkeypa
         env=os.environ | {"PYTHONPATH": str(installed)},
     ).decode()
     entries = sorted(installed.glob("*/*/*/model.keras"))
-    assert [entry.parent.name for entry in entries] == ["bee_pose", "mouse_skull", "nuclei"]
+    assert [entry.parent.name for entry in entries] == [
+        "bee_pose",
+        "mouse_skull",
+        "nuclei",
+        "nuclei_instances",
+    ]
     assert all(str(entry.parent) in folders for entry in entries)

@@ -169,7 +169,7 @@ def _show_scores(scores: dict[str, float], output: Path) -> None:
     help="Write a SavedModel as the next numbered folder inside --output, for a model server.",
 )
 def export(data: Path | None, **options: Any) -> None:
-    """Write a SavedModel or TFLite file, and check it against Keras."""
+    """Write a SavedModel, a TFLite file or an ONNX file, and check it against Keras."""
     done = keras_landmarks.export(data=data, **_given(options))
     for file in filter(None, [done, done.decoder]):
         echo(f"Wrote {file.path}: {file.megabytes:.2f} MB")
@@ -177,7 +177,8 @@ def export(data: Path | None, **options: Any) -> None:
         for kind, tensors in [("input", file.inputs), ("output", file.outputs)]:
             for index, (name, description) in enumerate(tensors.items()):
                 echo(f"  {kind:6} {index}  {name:{width}}  {description}")
-    echo(f"Signatures: {', '.join(done.signatures)}")
+    if done.signatures:
+        echo(f"Signatures: {', '.join(done.signatures)}")
     echo(f"On {data or 'generated input'}, beside Keras:")
     figures = {"latency (ms)": f"{done.milliseconds:.1f}"}
     figures |= {label: f"{value:.3g}" for label, value in done.drift.items()}
@@ -194,7 +195,7 @@ def export(data: Path | None, **options: Any) -> None:
     "--output",
     required=True,
     type=PATH,
-    help="A .keras or .tflite file. Any other name becomes a SavedModel folder.",
+    help="A .keras, .onnx or .tflite file. Any other name becomes a SavedModel folder.",
 )
 @click.option("--letterbox", is_flag=True, help="Take images of any size; answer in their pixels.")
 @click.option("--threshold-inputs", is_flag=True, help="Take both thresholds with each call.")
@@ -226,8 +227,8 @@ def export(data: Path | None, **options: Any) -> None:
 def add_nms(model: Path, output: Path, **options: Any) -> None:
     """Make a raw YOLO-pose network return detections.
 
-    MODEL is a .keras file or a SavedModel. For a .tflite file, the output is a decoder to run
-    after it. The layout of the raw output is read from the model where it can be.
+    MODEL is a .keras or .onnx file, or a SavedModel. For a .tflite file, the output is a decoder to
+    run after it. The layout of the raw output is read from the model where it can be.
     """
     import_keras()
     from keras_landmarks._yolo.decoder import describe

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from keras_landmarks._environment import import_keras
 from keras_landmarks._export.saved_model import versions
 from keras_landmarks._files import refuse_existing
 from keras_landmarks._runtimes.metadata import decoder_path
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
+from keras_landmarks.io.extras import import_extra
 
 if TYPE_CHECKING:
     import keras
@@ -42,6 +44,10 @@ class ExportFormat(ABC):
     suffix: ClassVar[str]
     #: The format-specific options of `export` that this format accepts.
     options: ClassVar[tuple[str, ...]] = ()
+    #: Whether a model of a narrower precision is written, and compared, as its float32 copy.
+    needs_float32: ClassVar[bool] = False
+    #: Whether `open` imports TensorFlow.
+    runs_on_tensorflow: ClassVar[bool] = False
 
     @abstractmethod
     def write(self, job: ExportJob, path: Path) -> None:
@@ -56,10 +62,6 @@ class ExportFormat(ABC):
     def destination(self, output: Path, options: Mapping[str, Any]) -> Path:
         return output
 
-    def prepare(self, model: keras.Model) -> keras.Model:
-        """Returns the model to write, which is also the one that the export is compared with."""
-        return model
-
     def finish(self, job: ExportJob, path: Path, exported: Predictor, cases: list[Case]) -> float:
         """Runs after the export has matched Keras on `cases`. Returns any further difference."""
         return 0.0
@@ -68,6 +70,7 @@ class ExportFormat(ABC):
 class SavedModelFormat(ExportFormat):
     name, title, suffix = "saved_model", "a SavedModel", ""
     options = ("next_version",)
+    runs_on_tensorflow = True
 
     def write(self, job: ExportJob, path: Path) -> None:
         from keras_landmarks._export.saved_model.write import write_saved_model
@@ -99,6 +102,7 @@ class SavedModelFormat(ExportFormat):
 class TFLiteFormat(ExportFormat):
     name, title, suffix = "tflite", "TFLite", ".tflite"
     options = ("quantize", "static")
+    needs_float32 = True
 
     def write(self, job: ExportJob, path: Path) -> None:
         from keras_landmarks._export.tflite.write import write_tflite
@@ -116,21 +120,55 @@ class TFLiteFormat(ExportFormat):
             refuse_existing(decoder_path(output))
         return output
 
-    def prepare(self, model: keras.Model) -> keras.Model:
-        from keras_landmarks._export.tflite.write import in_float32
+    def finish(self, job: ExportJob, path: Path, exported: Predictor, cases: list[Case]) -> float:
+        from keras_landmarks._export.tflite.write import opened_part
 
-        return in_float32(model)
+        return _check_undecoded(job, cases, lambda part: opened_part(part, path.parent))
+
+
+class OnnxFormat(ExportFormat):
+    name, title, suffix = "onnx", "ONNX", ".onnx"
+    needs_float32 = True
+
+    def destination(self, output: Path, options: Mapping[str, Any]) -> Path:
+        require_onnx(f"{output} is an ONNX file")
+        return output
+
+    def write(self, job: ExportJob, path: Path) -> None:
+        from keras_landmarks._export.onnx.write import write_onnx
+
+        write_onnx(job.model, path, job.specs, metadata=job.reference.metadata)
+
+    def open(self, path: Path) -> Predictor:
+        from keras_landmarks._runtimes.onnx import OnnxRuntime
+
+        return OnnxRuntime(path)
 
     def finish(self, job: ExportJob, path: Path, exported: Predictor, cases: list[Case]) -> float:
-        from keras_landmarks._export.tflite.write import check_network
-        from keras_landmarks._export.verify.compare import is_all_padding
+        from keras_landmarks._export.onnx.write import opened_part
 
-        if is_all_padding(job.reference, cases):
-            return check_network(job.model, job.specs, job.reference, cases[0][0], path.parent)
+        return _check_undecoded(job, cases, lambda part: opened_part(job.model, part, path.parent))
+
+
+def _check_undecoded(job: ExportJob, cases: list[Case], opened: Callable[..., Predictor]) -> float:
+    from keras_landmarks._export.verify.compare import is_all_padding
+    from keras_landmarks._export.verify.undecoded import check_network
+
+    if not is_all_padding(job.reference, cases):
         return 0.0
+    return check_network(job.model, job.specs, job.reference, cases[0][0], opened)
 
 
-FORMATS: dict[str, ExportFormat] = {x.name: x for x in (SavedModelFormat(), TFLiteFormat())}
+def require_onnx(reason: str) -> None:
+    """Checks for the packages that writing ONNX needs."""
+    import_extra("onnxruntime", "onnx", reason)
+    import_keras()  # tf2onnx would import TensorFlow, with all its notices.
+    import_extra("tf2onnx", "onnx", reason)
+
+
+FORMATS: dict[str, ExportFormat] = {
+    x.name: x for x in (SavedModelFormat(), TFLiteFormat(), OnnxFormat())
+}
 
 
 def format_at(path: Path) -> ExportFormat | None:

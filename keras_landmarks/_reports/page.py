@@ -14,6 +14,7 @@ from PIL import Image
 
 from keras_landmarks._files import write_text
 from keras_landmarks._progress import printable
+from keras_landmarks._reports.curves import curve_figure
 from keras_landmarks._tasks.findings import (
     MAX_PICTURES,
     Gallery,
@@ -43,6 +44,11 @@ th { position: sticky; top: 0; background: #f1f3f6 }
   grid-template-columns: repeat(auto-fill, minmax(min(26em, 100%), 1fr)) }
 figure { margin: 0; break-inside: avoid }
 img { display: block; width: 100%; max-height: 32em; object-fit: contain; object-position: left }
+.curves { grid-template-columns: repeat(auto-fill, minmax(min(20em, 100%), 1fr)) }
+svg { font-size: 13px; fill: #566070 }
+svg .rule { stroke: #e3e6ea }
+polyline { fill: none; stroke: #2a72b5; stroke-width: 1.5 }
+circle { fill: #2a72b5 }
 """
 _WORD_START = re.compile(r"""(?<![^\s'"(`])\S""")
 _SEPARATOR = re.compile(f"[{re.escape(os.sep)}/](?=\\S)")
@@ -61,12 +67,8 @@ def format_value(value: str | float) -> str:
 
 
 def write_report(path: Path, title: str, sections: Iterable[Section]) -> None:
-    parts = [
-        f"<h2>{escape(section.title)}</h2>\n"
-        + (_table(section) if isinstance(section, Table) else _gallery(section))
-        for section in join_sections(sections)
-        if (section.rows if isinstance(section, Table) else section.pictures)
-    ]
+    contents = ((section.title, _content(section)) for section in join_sections(sections))
+    parts = [f"<h2>{escape(heading)}</h2>\n{content}" for heading, content in contents if content]
     head = (
         '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>{escape(title)}</title><style>{STYLE}</style>"
@@ -74,6 +76,14 @@ def write_report(path: Path, title: str, sections: Iterable[Section]) -> None:
     body = "\n".join([f"<h1>{escape(title)}</h1>", *parts])
     page = f'<!doctype html>\n<html lang="en"><head>{head}</head><body>{body}</body></html>\n'
     write_text(path, printable(page))
+
+
+def _content(section: Section) -> str:
+    if isinstance(section, Table):
+        return _table(section) if section.rows else ""
+    if isinstance(section, Gallery):
+        return _gallery(section) if section.pictures else ""
+    return f'<div class="gallery curves">{"".join(map(curve_figure, section.curves))}</div>'
 
 
 def _table(table: Table) -> str:

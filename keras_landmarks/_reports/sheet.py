@@ -8,20 +8,19 @@ from PIL import Image, ImageDraw
 from keras_landmarks._files import written_whole
 from keras_landmarks._tasks.findings import Picture
 
-COLUMNS = 2
 MARGIN = 12
 LINE = 24
 
 
-def write_sheet(path: Path, title: str, pictures: Sequence[Picture]) -> None:
+def write_sheet(path: Path, title: str, pictures: Sequence[Picture], columns: int = 2) -> None:
     height = max(picture.pixels.shape[0] for picture in pictures) + LINE + MARGIN
     width = max(picture.pixels.shape[1] for picture in pictures) + MARGIN
-    rows = -(-len(pictures) // COLUMNS)
-    sheet = Image.new("RGB", (COLUMNS * width + MARGIN, rows * height + LINE + 2 * MARGIN), "white")
+    rows = -(-len(pictures) // columns)
+    sheet = Image.new("RGB", (columns * width + MARGIN, rows * height + LINE + 2 * MARGIN), "white")
     pen = ImageDraw.Draw(sheet)
     pen.text((MARGIN, MARGIN), title, "black", font_size=16)
     for index, picture in enumerate(pictures):
-        row, column = divmod(index, COLUMNS)
+        row, column = divmod(index, columns)
         left, top = MARGIN + column * width, LINE + 2 * MARGIN + row * height
         pen.text((left, top), picture.caption, "black", font_size=14)
         sheet.paste(Image.fromarray(picture.pixels), (left, top + LINE))

@@ -15,7 +15,7 @@ from keras_landmarks._input_range import INPUT_RANGE, parse_range
 from keras_landmarks._internals import all_layers, input_structure, output_structure, producer_of
 from keras_landmarks._runtimes.input_units import evident_units
 from keras_landmarks._runtimes.metadata import Described, lacks_units
-from keras_landmarks._runtimes.predictor import LONE_OUTPUT, Arrays, Predictor
+from keras_landmarks._runtimes.predictor import LONE_OUTPUT, MOST_VARIANTS, Arrays, Predictor
 from keras_landmarks.layers._nms_base import BaseNMS
 from keras_landmarks.layers.letterbox import Letterbox
 
@@ -24,8 +24,6 @@ require_tensorflow("Each command and export")
 
 #: What Keras, TensorFlow and LiteRT raise for an input that a model cannot take.
 REFUSALS = (ValueError, RuntimeError, tf.errors.OpError)
-#: At most this many results of `with_options` are cached. Each has its own weights and graph.
-MOST_VARIANTS = 4
 Specs = Mapping[str, tf.TensorSpec]
 
 
@@ -36,13 +34,10 @@ class KerasRuntime(Predictor):
 
     def __init__(self, model: keras.Model, specs: Specs | None = None) -> None:
         specs = specs or input_specs(model)
-        outputs = with_export_names(model, name_outputs(output_structure(model)))
-        self.inputs, self.outputs = described(specs), described(outputs)
+        self.inputs, self.outputs = described(specs), declared_outputs(model)
         self.metadata = metadata_of(model)
         self._function = tf.function(
-            lambda inputs: with_export_names(model, call_by_name(model, inputs)),
-            input_signature=[specs],
-            autograph=False,
+            lambda inputs: call_named(model, inputs), input_signature=[specs], autograph=False
         )
         self._traced: Any = None
         self._model = model
@@ -70,6 +65,14 @@ def input_specs(model: keras.Model) -> dict[str, tf.TensorSpec]:
         unnamed = len(flat) == 1 and flat[0].name.startswith(("input_layer", "keras_tensor"))
         inputs = {"images": flat[0]} if unnamed else {tensor.name: tensor for tensor in flat}
     return {name: tf.TensorSpec(x.shape, x.dtype, name) for name, x in inputs.items()}
+
+
+def declared_outputs(model: keras.Model) -> Described:
+    return described(with_export_names(model, name_outputs(output_structure(model))))
+
+
+def call_named(model: keras.Model, inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    return with_export_names(model, call_by_name(model, inputs))
 
 
 def with_export_names(model: keras.Model, outputs: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from keras_landmarks._input_range import INPUT_RANGE, states_units
 
 METADATA_FILE = "keras_landmarks.json"
 SAVED_MODEL_METADATA = f"assets.extra/{METADATA_FILE}"
+ONNX_METADATA_KEY = "keras_landmarks"
 METADATA_FORMAT = 1
 #: The names of the tensors that a static network only hands to its decoder start with this.
 HANDED = "raw"

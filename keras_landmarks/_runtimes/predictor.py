@@ -17,6 +17,8 @@ Arrays = dict[str, np.ndarray]
 TaskMetadata = TypeVar("TaskMetadata", bound=Metadata)
 #: The tasks' name for a model's only output. An export uses it only for true probabilities.
 LONE_OUTPUT = "probabilities"
+#: At most this many results of `with_options` are kept. Each has its own weights and graph.
+MOST_VARIANTS = 4
 
 
 class Predictor(ABC, Generic[TaskMetadata]):
@@ -69,16 +71,20 @@ class Predictor(ABC, Generic[TaskMetadata]):
     def _run(self, inputs: Arrays) -> Mapping[str, Any]: ...
 
     def _read_metadata(self, file: Path | zipfile.Path | None, export: Path) -> None:
-        """Call this once `inputs` is set. Another tool's export has no such file."""
-        stored = {}
-        if file and file.exists():
-            stored = json.loads(file.read_bytes())
+        """Another tool's export has no such file."""
+        self._take_metadata(
+            json.loads(file.read_bytes()) if file and file.exists() else None, export
+        )
+
+    def _take_metadata(self, stored: dict[str, Any] | None, export: Path) -> None:
+        """Call this once `inputs` is set."""
+        if stored is not None:
             refuse_newer(stored.pop("format", None), METADATA_FORMAT, export)
             if INPUT_RANGE not in stored and lacks_units(stored, self.inputs):
                 self.predates_input_range = self.image_rank == 4
             elif stored.get(INPUT_RANGE) is None:
                 stored.pop(INPUT_RANGE, None)
-        self.metadata = cast(TaskMetadata, stored)
+        self.metadata = cast(TaskMetadata, stored or {})
 
 
 def fits(shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:

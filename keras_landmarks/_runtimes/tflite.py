@@ -1,7 +1,6 @@
 """The `Predictor` for a TFLite file, together with its decoder if it has one."""
 
 import hashlib
-import os
 import threading
 import zipfile
 from collections.abc import Mapping
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from keras_landmarks._environment import silenced_stderr
+from keras_landmarks._environment import silenced_stderr, usable_cores
 from keras_landmarks._errors import InputError
 from keras_landmarks._runtimes.metadata import HANDED, METADATA_FILE, Described, decoder_path
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
@@ -68,7 +67,7 @@ def checksum(path: Path) -> str:
 
 
 def open_interpreter(content: bytes) -> Interpreter:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = usable_cores()
     interpreter = Interpreter(model_content=content, num_threads=cores)
     if not _FIRST_INTERPRETER.acquire(blocking=False):
         return interpreter

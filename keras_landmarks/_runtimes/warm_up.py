@@ -19,8 +19,7 @@ from keras_landmarks._internals import input_structure, is_recording_gradients
 from keras_landmarks._runtimes.keras_model import (
     REFUSALS,
     KerasRuntime,
-    call_by_name,
-    with_export_names,
+    call_named,
 )
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
 
@@ -96,7 +95,7 @@ class WarmRuntime(KerasRuntime):
     """Runs a `WarmModel` through its existing graph, without tracing another."""
 
     def _run(self, inputs: Arrays) -> Mapping[str, Any]:
-        return with_export_names(self._model, call_by_name(self._model, inputs))
+        return call_named(self._model, inputs)
 
     def warm_up(self, probes: Iterable[Arrays]) -> None:
         for probe in probes:

@@ -82,8 +82,21 @@ class Gallery:
     pictures: list[Picture] = field(default_factory=list)
 
 
-#: In a report, sections with one title are joined.
-Section = Table | Gallery
+@dataclass(frozen=True)
+class Curve:
+    name: str
+    #: Each is (step, value).
+    points: list[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Curves:
+    title: str
+    curves: list[Curve]
+
+
+#: In a report, tables or galleries with one title are joined.
+Section = Table | Gallery | Curves
 
 
 @dataclass(frozen=True)
@@ -111,6 +124,8 @@ def join_sections(sections: Iterable[Section]) -> list[Section]:
             if section.most_rows:
                 rows.sort(key=itemgetter(section.header.index(str(section.bars))), reverse=True)
             joined[section.title] = replace(section, rows=rows[: section.most_rows])
+        elif isinstance(section, Curves):
+            joined[section.title] = section
         else:
             pictures = (earlier.pictures if isinstance(earlier, Gallery) else []) + section.pictures
             pictures.sort(key=lambda picture: -picture.rank)

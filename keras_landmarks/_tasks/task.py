@@ -123,6 +123,8 @@ class Task(ABC, Generic[TaskExample]):
     expected_data: ClassVar[str]
     #: Recipe values by "table.key" that hold when `train` is given data, and no recipe.
     settings_for_folders: ClassVar[dict[str, Any]] = {}
+    #: The recipe's keys that `train` shows, where it has chosen their values.
+    main_settings: ClassVar[tuple[str, ...]] = ()
     most_held_back: ClassVar[int | None] = None
     #: Whether the task's uint8 models shrink their input, so that large images cost little.
     letterboxes: bool = False
@@ -153,6 +155,10 @@ class Task(ABC, Generic[TaskExample]):
     @abstractmethod
     def evaluation_examples(self, data: Any, predictor: Predictor) -> list[TaskExample]:
         """Lists what `evaluate` may score, with the labels in the order of the model's outputs."""
+
+    def describe(self, examples: list[TaskExample]) -> str:
+        """Ends the sentence "Found ..." about a data set."""
+        return f"{len(examples)} examples"
 
     def training_sources(self, data: Any) -> list[Path]:
         """Lists the training files, for folder layouts in which `find_inputs` would miss them."""

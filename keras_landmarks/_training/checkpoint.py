@@ -13,8 +13,9 @@ import numpy as np
 from keras_landmarks._errors import InputError, refuse_newer
 from keras_landmarks._files import written_whole
 
-# Format 1 lacks the copy of the model, and the fields of `Position` that may be None.
+# Format 1 lacks the copy of the model, and the fields of `Position` from `first_loss` on.
 FORMAT = 2
+MOST_STRETCHES = 200
 STATE, BEST_MODEL = "state", "best_model"
 
 
@@ -34,6 +35,18 @@ class Position:
     best_score: float | None = None
     #: How many held-back examples a validation scores, where a time limit allowed only some.
     sample_limit: int | None = None
+    #: For the report: the last step, the number of steps and their summed loss, of equal stretches.
+    stretches: list[list[float]] = field(default_factory=list)
+
+    def add_loss(self, loss: float) -> None:
+        self.loss_sum += loss
+        stretches = self.stretches
+        is_whole = len(stretches) < 2 or stretches[-1][1] == stretches[0][1]
+        if is_whole and len(stretches) == MOST_STRETCHES:
+            pairs = zip(stretches[::2], stretches[1::2], strict=True)
+            stretches[:] = [[b[0], a[1] + b[1], a[2] + b[2]] for a, b in pairs]
+        _, count, total = (0, 0, 0.0) if is_whole else stretches.pop()
+        stretches.append([self.step, count + 1, total + loss])
 
     @property
     def validated_step(self) -> int:

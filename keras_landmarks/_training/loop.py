@@ -8,11 +8,10 @@ from pathlib import Path
 from threading import Event
 
 import numpy as np
-from rich.progress import Progress, TextColumn
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import write_text
-from keras_landmarks._progress import console, note, say
+from keras_landmarks._progress import note, say
 from keras_landmarks._tasks.examples import Split
 from keras_landmarks._tasks.recipe import Recipe
 from keras_landmarks._tasks.task import TrainingPlan
@@ -26,6 +25,7 @@ from keras_landmarks._training.checkpoint import (
 from keras_landmarks._training.divergence import LossWatch
 from keras_landmarks._training.interrupts import deferred_interrupt
 from keras_landmarks._training.learner import Learner
+from keras_landmarks._training.log import StepDisplay
 from keras_landmarks._training.recipes import with_training, write_recipe
 from keras_landmarks._training.run_folder import RunFolder
 from keras_landmarks._training.schedule import (
@@ -65,8 +65,8 @@ class Training:
         self.watch: LossWatch | None = None
         self.began = self.saved = time.monotonic()
 
-    def fit(self) -> list[dict[str, float]]:
-        """Trains, from the checkpoint if there is one. Only the chief gets the history back.
+    def fit(self) -> Position:
+        """Trains, from the checkpoint if there is one. Only the chief's result has the history.
 
         Ctrl-C on any worker ends the step, saves the model if it is the best so far, and raises
         KeyboardInterrupt on all.
@@ -92,7 +92,7 @@ class Training:
                 f"warning: the loss ended at {history[-1]['loss']:.3g}, far above its start, so "
                 "the model has hardly learnt. Lower training.learning_rate."
             )
-        return history
+        return self.position
 
     def _restore(self) -> None:
         """Sends the chief's state to every worker, so that the others need not see its disk."""
@@ -150,9 +150,7 @@ class Training:
         position, training = self.position, self.recipe.training
         if position.step >= self.schedule.steps:
             return False
-        columns = (*Progress.get_default_columns(), TextColumn("{task.fields[status]}"))
-        bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-        row = bar.add_task("Training", status="")
+        display, first_step = StepDisplay(), position.step + 1
         batches = iter(self.plan.batches(training, position.step))
 
         def after_step() -> tuple[bool, tuple[int, int]]:
@@ -160,7 +158,7 @@ class Training:
                 self._record_step(loss, time.monotonic() - step_began)
             return interrupt.is_set(), astuple(self.schedule)
 
-        with bar:
+        with display.shown():
             while position.step < self.schedule.steps:
                 step_began = time.monotonic()
                 rate = training.learning_rate * self.schedule.rate(position.step)
@@ -170,8 +168,13 @@ class Training:
                 if any(interrupts):
                     return True
                 self.schedule = Schedule(*schedules[0])
-                status = f"step {position.step}, loss {loss:.3f}"
-                bar.update(row, completed=position.step, total=self.schedule.steps, status=status)
+                if position.step == first_step:  # It traces the graph, and says nothing of speed.
+                    timed_from = time.monotonic()
+                elif self.team.is_chief:
+                    pace = (time.monotonic() - timed_from) / (position.step - first_step)
+                    left = pace * (self.schedule.steps - position.step)
+                    left = self.limit.deadline - time.monotonic() if self.limit else left
+                    display.update(position.step, self.schedule.steps, loss, left)
         return False
 
     def _finish(self) -> None:
@@ -195,7 +198,7 @@ class Training:
         self.watch = self.watch or LossWatch(position.first_loss)
         if self.watch.has_diverged(loss):
             raise self._diverged(f"the loss went from {position.first_loss:.3g} to {loss:.3g}")
-        position.loss_sum += loss
+        position.add_loss(loss)
         if self.limit:
             self.limit.record_step(seconds)
             self.limit.adjust(self.schedule, step)

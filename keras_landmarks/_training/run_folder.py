@@ -20,6 +20,7 @@ class RunFolder:
         #: This file is written last, so a run that has it is finished.
         self.metrics = path / "metrics.json"
         self.history = path / "history.csv"
+        self.log = path / "train.log"
         self.report = path / "report.html"
         self.checkpoint = path / "checkpoint.npz"
 

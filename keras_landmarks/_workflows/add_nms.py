@@ -58,9 +58,10 @@ def add_nms(
     For a `.tflite` network, the result is only the decoder, to be run after it.
 
     Args:
-        model: A Keras model, a `.keras` file, a SavedModel folder or a `.tflite` file.
-        output: A `.keras` or `.tflite` file. Any other name becomes a SavedModel folder. An
-            export is checked as by `export`.
+        model: A Keras model, a `.keras` file, a SavedModel folder, or an `.onnx` or
+            `.tflite` file.
+        output: A `.keras`, `.onnx` or `.tflite` file. Any other name becomes a SavedModel folder.
+            An export is checked as by `export`.
         num_keypoints, num_classes, objectness, channels_first, keypoint_values, coordinates: The
             layout of the raw output, as far as its metadata, shape and values leave it open.
         keypoint_coordinates: The keypoints' unit, if it is not the boxes' and does not show.
@@ -141,15 +142,17 @@ def _check_output(model: Model, output: Path) -> None:
     prepare_output(output)
     suffix = output.suffix.lower()
     # Keras knows its suffix only in lower case.
-    is_other = suffix in (".h5", ".onnx", ".pt", ".pb", ".keras") and output.suffix != ".keras"
+    is_other = suffix in (".h5", ".pt", ".pb", ".keras") and output.suffix != ".keras"
     if is_other and not format_for_name(output).suffix:
-        raise InputError(f"{output}: the output is .keras, .tflite or a SavedModel folder.")
+        raise InputError(f"{output}: the output is .keras, .onnx, .tflite or a SavedModel folder.")
     if isinstance(model, keras.Model):
         return
     if Path(model).suffix.lower() == ".tflite" and suffix != ".tflite":
         raise InputError(f"The decoder of {model} is a second .tflite file. Received: {output}")
+    if Path(model).suffix.lower() == ".onnx" and suffix != ".onnx":
+        raise InputError(f"{model} can only become another .onnx file. Received: {output}")
     if is_saved_model(Path(model)) and suffix == ".keras":
         raise InputError(
             f"{model} is a SavedModel, which a .keras file cannot hold. "
-            "Give --output a folder name or a .tflite file."
+            "Give --output a folder name, or an .onnx or .tflite file."
         )

@@ -22,7 +22,7 @@ from keras_landmarks._workflows.load import Model, load
 QUANTIZATIONS = ("float16", "int8")
 #: Extensions of other kinds of file. A folder's name may have any other dot, as in "bees.v2".
 OTHER_FORMATS = re.compile(
-    r"\.(tfl|lite|litert|task|keras|h5|hdf5?|pb|pbtxt|ckpt|tfjs|onnx|ort|pt|pt2|pte|pth|ptl"
+    r"\.(tfl|lite|litert|task|keras|h5|hdf5?|pb|pbtxt|ckpt|tfjs|ort|pt|pt2|pte|pth|ptl"
     r"|torchscript|safetensors|gguf|mlmodelc?|mlpackage|coreml|engine|trt|plan|xml|bin|param|ncnn"
     r"|mnn|rknn|hef|dlc|blob|caffemodel|pdmodel|mlir|pkl|pickle|joblib|np[yz]|mat|json|ya?ml|toml"
     r"|txt|csv|zip|tar|t?gz|bz2|xz|7z)",
@@ -66,12 +66,12 @@ def export(
     next_version: bool = False,
     **data_options: Any,
 ) -> Exported:
-    """Writes MODEL as a SavedModel or as builtin-only TFLite, with its decoder inside.
+    """Writes MODEL as a SavedModel, builtin-only TFLite or ONNX, with its decoder inside.
 
     The written file is run and compared with Keras. If they disagree, no file is left.
 
     Args:
-        format: By default "tflite" for an `output` that ends so, and otherwise "saved_model".
+        format: By default "tflite" or "onnx" for an `output` that ends so, and else "saved_model".
         quantize: Smaller TFLite files. Inputs, outputs, geometry and decoding keep their types.
         data: What to compare on, and to calibrate "int8" on: a data set, a folder of images or
             scans, a `.npy` or `.npz` file, an array, a dictionary of arrays by input name, or an
@@ -95,14 +95,16 @@ def export(
         raise InputError(f"{need} needs --data: the training data, or some images or scans.")
     path = chosen.destination(path, options)
     prepare_output(path)
-    keras_model = chosen.prepare(load(model))
+    keras_model = load(model)
 
+    from keras_landmarks._export.precision import in_float32
     from keras_landmarks._export.tracing import fixed_specs
     from keras_landmarks._export.verify import compare
     from keras_landmarks._export.verify.samples import read_samples
     from keras_landmarks._runtimes.input_units import with_range
     from keras_landmarks._runtimes.keras_model import KerasRuntime, input_specs
 
+    keras_model = in_float32(keras_model) if chosen.needs_float32 else keras_model
     specs = fixed_specs(keras_model, shape) if shape or static else input_specs(keras_model)
     reference = KerasRuntime(keras_model, specs)
     if stated:

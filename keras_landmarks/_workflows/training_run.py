@@ -7,22 +7,24 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from keras_landmarks._environment import import_keras
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import held_folder, is_out_of_space
-from keras_landmarks._progress import Remarks, note
-from keras_landmarks._reports.page import remarks_table
+from keras_landmarks._progress import Remarks, copied_to, note, say
+from keras_landmarks._reports.page import remarks_table, without_folders
 from keras_landmarks._runtimes.metadata import Metadata
 from keras_landmarks._tasks.examples import Split
-from keras_landmarks._tasks.findings import Table
+from keras_landmarks._tasks.findings import Curve, Curves, Table
 from keras_landmarks._tasks.recipe import Recipe
 from keras_landmarks._tasks.registry import TASKS, task_for_data, task_named
-from keras_landmarks._tasks.task import Evaluation, TrainingPlan
+from keras_landmarks._tasks.task import Evaluation, Task, TrainingPlan
 from keras_landmarks._training.best_model import repair_model
-from keras_landmarks._training.checkpoint import read_position
+from keras_landmarks._training.checkpoint import Position, read_position
+from keras_landmarks._training.log import RunLog
 from keras_landmarks._training.recipes import make_recipe, read_recipe, recipe_content, write_recipe
 from keras_landmarks._training.run_folder import RunFolder
 from keras_landmarks._training.schedule import CLOSING_VALIDATIONS, VALIDATION_SHARE, limit_sample
@@ -59,12 +61,14 @@ def train_recipe(
             elif run.checkpoint.exists():
                 read_position(run.checkpoint)
 
-    remarks = Remarks()
-    with ExitStack() as held:
+    remarks, log = Remarks(), RunLog()
+    # Runs get passed on, so the log names no folder.
+    with ExitStack() as held, copied_to(lambda message: log.add(without_folders(message))):
         with ExitStack() as starting:
             team.chief(take_folder)
             with remarks.gathered():
                 plan, split = _agreed_plan(recipe, run, team, resuming)
+        team.chief(lambda: log.open(run.log))
         from keras_landmarks._training.loop import Training
 
         def score_file(model: Path) -> dict[str, float]:
@@ -72,8 +76,8 @@ def train_recipe(
 
         with _explaining_a_full_disk(run):
             with remarks.gathered():
-                history = Training(plan, split, run, team, started, score_file).fit()
-            team.chief(lambda: _finish(plan.recipe, split, run, history, remarks))
+                position = Training(plan, split, run, team, started, score_file).fit()
+            team.chief(lambda: _finish(plan.recipe, split, run, position, remarks))
 
 
 def _agreed_plan(
@@ -97,14 +101,12 @@ def _agreed_plan(
 
 def _plan(recipe: Recipe, run: RunFolder) -> tuple[TrainingPlan, Split]:
     task = TASKS[recipe.task]
+    say(f"Checking {recipe.data.path} for the {task.name} task.")
     findings = findings_of(task, recipe.data)
     if errors := [str(finding) for finding in findings if finding.severity == "error"]:
         raise InputError("\n".join([f"{recipe.data.path} cannot be trained on:", *errors]))
     for finding in findings:
         note(finding.text)
-    import_keras()
-    import keras
-
     origin = _origin(recipe.training.start, run)
     start = load(origin) if origin else None
     start_metadata: Any = getattr(start, "metadata", {})
@@ -114,8 +116,15 @@ def _plan(recipe: Recipe, run: RunFolder) -> tuple[TrainingPlan, Split]:
     split = split_examples(examples, recipe.training, task.most_held_back)
     if run.checkpoint.exists() and len({x.source for x in examples}) < len(examples):
         split = stored_split(examples, read_position(run.checkpoint).split) or split
+    held_back = len(split.held_back) if split.is_disjoint else "none"
+    found, trained_count = task.describe(examples), len(split.trained)
+    say(f"Found {found}. It trains on {trained_count}, and holds back {held_back}.")
+    import_keras()
+    import keras
+
     keras.utils.set_random_seed(recipe.training.seed)
     plan = task.plan(recipe, split, start)
+    _say_chosen(task, recipe, plan.recipe)
 
     trained = set(fingerprints(task, split.trained))
     if origin:
@@ -134,6 +143,13 @@ def _plan(recipe: Recipe, run: RunFolder) -> tuple[TrainingPlan, Split]:
     return replace(plan, deliver=deliver), split
 
 
+def _say_chosen(task: Task, given: Recipe, filled: Recipe) -> None:
+    values = {key: attrgetter(key)(filled) for key in task.main_settings}
+    chosen = [f"{key} = {x}" for key, x in values.items() if x != attrgetter(key)(given)]
+    if chosen:
+        say(f"Chosen from the data: {', '.join(chosen)}. recipe.toml has every setting.")
+
+
 def _origin(start: str | None, run: RunFolder) -> str | Path | None:
     """Finds the model to start from. If that is gone, the run's own model has the same shape."""
     try:
@@ -145,17 +161,28 @@ def _origin(start: str | None, run: RunFolder) -> str | Path | None:
 
 
 def _finish(
-    recipe: Recipe, split: Split, run: RunFolder, history: list[dict[str, float]], remarks: Remarks
+    recipe: Recipe, split: Split, run: RunFolder, position: Position, remarks: Remarks
 ) -> None:
     with remarks.gathered():
         evaluation = _final_scores(recipe, split, run.model)
+    history = position.history
     rows: list[list[Any]] = [[row.get(key, "") for key in history[-1]] for row in history]
     evaluation.sections[:0] = [
         remarks_table(remarks, recipe.data.path),
-        Table("Training", list(history[-1]), rows),
+        _curves(position, split),
+        Table("Validations", list(history[-1]), rows),
     ]
     write_evaluation(run, f"{run.path.resolve().name} on {split.scored_on}", evaluation)
     note(f"Wrote {run.model} and {run.report}")
+
+
+def _curves(position: Position, split: Split) -> Curves:
+    curves = [Curve("loss", [(step, total / count) for step, count, total in position.stretches])]
+    for name in position.history[-1]:
+        if name not in ("step", "minutes", "loss"):
+            points = [(row["step"], row[name]) for row in position.history if name in row]
+            curves.append(Curve(f"{name} on {split.scored_on}", points))
+    return Curves("Training, by step", curves)
 
 
 def _scorer(recipe: Recipe, split: Split, model: Path) -> Callable[[], Evaluation]:

@@ -22,4 +22,4 @@ def describe_zoo() -> Iterator[str]:
         metrics = json.loads((folder / "metrics.json").read_bytes())["metrics"]
         measure, value = next(iter(metrics.items()))
         size = f"{(folder / 'model.keras').stat().st_size / 1e6:.1f} MB"
-        yield f"{name:13}{recipe['task']:11}{size:>7}   {measure} {value:.3f} on val"
+        yield f"{name:18}{recipe['task']:11}{size:>7}   {measure} {value:.3f} on val"

@@ -1,9 +1,10 @@
-"""Reads an Ultralytics export's metadata, from `metadata.yaml` or a zip appended to a `.tflite`."""
+"""Reads an Ultralytics export's metadata, from `metadata.yaml` or from inside its file."""
 
 import ast
 import json
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -78,10 +79,17 @@ class YoloMetadata(BaseModel):
         return {key: names for key, names in labels.items() if names}
 
 
-def read_metadata(path: Path) -> YoloMetadata:
-    """`path` is a SavedModel folder, or a `.tflite` file, which Ultralytics puts in that folder."""
+def read_metadata(path: Path, properties: Mapping[str, str] | None = None) -> YoloMetadata:
+    """`path` is a SavedModel folder, a `.tflite` file from that folder, or an ONNX file.
+
+    `properties` are an ONNX file's, in which Ultralytics writes Python's literals.
+    """
     source = path
     try:
+        if properties is not None:
+            known = properties.keys() & YoloMetadata.model_fields if _is_own(properties) else ()
+            parsed = {x: properties[x] if x == "task" else _literal(properties[x]) for x in known}
+            return YoloMetadata.model_validate(parsed)
         content = None if path.is_dir() else _embedded(path)
         sidecar = (path if path.is_dir() else path.parent) / SIDECAR
         if not _is_own(content) and sidecar.is_file():
@@ -112,6 +120,10 @@ def _embedded(path: Path) -> Any:
                 except ValueError:
                     return ast.literal_eval(text.decode())
     return None
+
+
+def _literal(text: str) -> Any:
+    return ast.literal_eval(text[:MAX_YAML_BYTES])
 
 
 def _is_own(content: Any) -> bool:

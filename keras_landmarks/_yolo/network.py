@@ -13,6 +13,7 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._export.formats import require_onnx
 from keras_landmarks._input_range import INPUT_RANGE, STORED_VALUES, parse_range
 from keras_landmarks._runtimes.keras_model import (
     REFUSALS,
@@ -95,21 +96,26 @@ class Network:
 
 
 def open_network(path: Path) -> Network:
-    if not path.is_dir() and path.suffix.lower() != ".tflite":
+    suffix = path.suffix.lower()
+    if not path.is_dir() and suffix not in (".tflite", ".onnx"):
         raise InputError(
-            f"{path} is not a .keras file, a SavedModel folder or a .tflite file. "
-            "Export a PyTorch or ONNX model as a SavedModel first."
+            f"{path} is not a .keras, .onnx or .tflite file, or a SavedModel folder. "
+            "Export a PyTorch model as ONNX first."
         )
+    properties = None
     try:
         if path.is_dir():
             network = network_of(_wrap_saved_model(path), str(path))
+        elif suffix == ".onnx":
+            model, properties = _wrap_onnx(path)
+            network = network_of(model, str(path))
         else:
             network = _from_tflite(path)
     except InputError:
         raise
     except Exception as error:  # Each reader has exceptions of its own for a damaged file.
         raise InputError(f"{path} cannot be loaded: {_first_line(error)}") from error
-    return replace(network, metadata=read_metadata(path))
+    return replace(network, metadata=read_metadata(path, properties))
 
 
 def network_of(model: keras.Model, label: str) -> Network:
@@ -142,6 +148,19 @@ def _wrap_saved_model(path: Path) -> keras.Model:
     if (stored := path / SAVED_MODEL_METADATA).is_file():
         vars(model)["metadata"] = json.loads(stored.read_bytes())
     return model
+
+
+def _wrap_onnx(path: Path) -> tuple[keras.Model, dict[str, str]]:
+    """Also returns the file's metadata. The model can only be exported as ONNX again."""
+    require_onnx(f"{path} is an ONNX file")
+    from keras_landmarks._export.onnx.embedded import EmbeddedNetwork
+
+    layer = EmbeddedNetwork(path)
+    runtime = layer.runtime()
+    inputs = inputs_like({name: tf.TensorSpec(*form) for name, form in runtime.inputs.items()})
+    model = keras.Model(inputs, layer(inputs))
+    vars(model)["metadata"] = runtime.metadata
+    return model, runtime.properties
 
 
 def inputs_like(specs: Mapping[str, tf.TensorSpec]) -> dict[str, keras.KerasTensor]:

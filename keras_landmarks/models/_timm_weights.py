@@ -1,5 +1,6 @@
 """timm's ResNet checkpoints, read without torch."""
 
+import hashlib
 import json
 import re
 from dataclasses import dataclass
@@ -95,7 +96,24 @@ class Checkpoint:
             ) from error
 
 
-def _find(source: str | Path, file: str) -> Path:
+def pinned(source: str, revision: str | None) -> tuple[Path, str]:
+    """The folder that holds these weights, and their revision, which must be `revision` if given.
+
+    That is a commit on Hugging Face, or the SHA-256 of the weights in a folder.
+    """
+    folder = _find(source, CONFIG_FILE, revision).parent
+    if not Path(source).expanduser().is_dir():
+        return _find(source, WEIGHTS_FILE, folder.name).parent, folder.name
+    with _find(source, WEIGHTS_FILE).open("rb") as file:
+        found = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
+    if revision not in (None, found):
+        raise InputError(
+            f"The weights in {source} are of the revision {found}, and not {revision}."
+        )
+    return folder, found
+
+
+def _find(source: str | Path, file: str, revision: str | None = None) -> Path:
     folder = Path(source).expanduser()
     if folder.is_dir():
         if not (folder / file).is_file():
@@ -110,7 +128,7 @@ def _find(source: str | Path, file: str) -> Path:
     except ImportError as error:
         raise InputError(NEEDS_EXTRA.format("huggingface_hub")) from error
     try:
-        return Path(huggingface_hub.hf_hub_download(str(source), file))
+        return Path(huggingface_hub.hf_hub_download(str(source), file, revision=revision))
     except (OSError, ValueError) as error:
         raise InputError(
             f"{source} could not be fetched from Hugging Face. Offline, give a folder that holds "

@@ -17,6 +17,7 @@ from tests.backends import gradients, to_numpy
 from tests.layer_check import name_outputs
 
 STORED = Path(__file__).parents[1] / "frozen" / "format_1"
+STORED_MODELS = sorted(STORED.parent.glob("format_*/models/*"))
 PHOTOGRAPHS = STORED.with_name("format_2") / "runs" / "photographs"
 REAL_DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 
@@ -64,6 +65,18 @@ def vote_loss(inputs):
         votes = {"probabilities": probabilities, "offsets": offsets}
         return losses.VoteLoss(radius=5, stride=2)(inputs["points"], votes, inputs["weights"])
 
+    return _loss_and_gradients(loss, inputs)
+
+
+def instance_loss(inputs):
+    def loss(probabilities, offsets):
+        votes = {"probabilities": probabilities[..., :1], "offsets": offsets[..., :3]}
+        return losses.InstanceLoss(object_size=3)(inputs["labels"], votes, inputs["weights"])
+
+    return _loss_and_gradients(loss, inputs)
+
+
+def _loss_and_gradients(loss, inputs):
     votes = inputs["probabilities"], inputs["offsets"]
     found = gradients(loss, *votes)
     return {"loss": to_numpy(loss(*votes)), "gradient 0": found[0], "gradient 1": found[1]}
@@ -84,6 +97,7 @@ def labelled_votes():
         "weights": np.array([1, 0, 2.0]),
         "probabilities": rng.uniform(0.01, 0.99, (3, 6, 5, 7, 2)),
         "offsets": rng.normal(size=(3, 6, 5, 7, 6)),
+        "labels": rng.integers(-1, 4, (3, 6, 5, 7), "int32"),
     }
 
 
@@ -132,7 +146,7 @@ CASES = {
                 folder / "model.keras",
             ),
         )
-        for folder in sorted((STORED / "models").iterdir())
+        for folder in STORED_MODELS
     },
     "ScanLandmarker": (
         partial(stored_inputs, STORED / "runs" / "landmarks"),
@@ -143,12 +157,14 @@ CASES = {
         partial(outputs_of, PHOTOGRAPHS / "run"),
     ),
     "VoteLoss": (labelled_votes, vote_loss),
+    "InstanceLoss": (labelled_votes, instance_loss),
     "metrics": (labelled_votes, distances),
     "VoteLandmarker.fit": (labelled_points, partial(training_step, stored_model("VoteLandmarker"))),
     "PoseDetector.fit": (labelled_poses, partial(training_step, stored_model("PoseDetector"))),
     "mouse_skull": (real_scan, partial(outputs_of, "mouse_skull")),
     "bee_pose": (partial(real_image, "bee_pose"), partial(outputs_of, "bee_pose")),
     "nuclei": (partial(real_image, "nuclei"), partial(outputs_of, "nuclei")),
+    "nuclei_instances": (partial(real_image, "nuclei"), partial(outputs_of, "nuclei_instances")),
 }
 
 

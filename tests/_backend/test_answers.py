@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 from keras_landmarks import layers, losses
-from tests._backend.answers import CASES, STORED
+from tests._backend.answers import CASES, STORED_MODELS
 from tests.backends import BACKEND
 from tests.conftest import skip_unless_required
 
 
 def test_every_public_layer_and_loss_is_compared():
-    files = [zipfile.Path(file, "config.json") for file in STORED.glob("models/*/model.keras")]
+    files = [zipfile.Path(folder / "model.keras", "config.json") for folder in STORED_MODELS]
     configs = "".join(file.read_text(encoding="utf-8") for file in files)
     assert [x for x in layers.__all__ if f'"keras_landmarks>{x}"' not in configs] == []
     assert set(losses.__all__) <= set(CASES)

@@ -1,7 +1,7 @@
 import keras
 import numpy as np
 
-from keras_landmarks._export.tflite.write import in_float32
+from keras_landmarks._export.precision import in_float32
 from keras_landmarks._runtimes.keras_model import KerasRuntime, metadata_of
 from keras_landmarks.layers import Letterbox, YoloPoseNMS
 

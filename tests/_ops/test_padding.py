@@ -152,7 +152,7 @@ def test_tflite_follows_the_same_rule(rng):
 
 @pytest.mark.tensorflow
 def test_one_process_can_convert_the_rule_twice():
-    from keras_landmarks._export.tflite.split import Part
+    from keras_landmarks._export.split import Part
     from keras_landmarks._export.tflite.write import convert
 
     def each_scan(inputs):

@@ -245,7 +245,7 @@ def test_decoded_outputs_are_recognised():
         ("broken.keras", "out", "not a whole .keras"),
         ("broken.tflite", "out.tflite", "cannot be loaded"),
         ("broken", "out", "cannot be loaded"),
-        ("broken.pt", "out", "Export a PyTorch or ONNX model"),
+        ("broken.pt", "out", "Export a PyTorch model as ONNX"),
         ("broken.tflite", "out.keras", "second .tflite file"),
         ("broken", "out.keras", "a .keras file cannot hold"),
         ("broken.keras", "out.KERAS", "the output is .keras"),

@@ -21,8 +21,9 @@ from keras_landmarks._workflows.zoo import zoo_folders
 from keras_landmarks.io import read_scan
 from keras_landmarks.io.images.read import read_rgb
 from keras_landmarks.layers import YoloPoseNMS
-from tests.exported import run_alone
+from tests.exported import assert_runs_without_tensorflow, run_alone
 from tests.phantom_run import run_cli
+from tests.tiny_runs import FIRST_RELEASE
 
 DOCS = Path(__file__).parents[2] / "docs" / "deployment.md"
 
@@ -41,6 +42,23 @@ def test_an_export_gives_the_same_points_alone(name, phantom_run, phantom_model,
         for key, expected in phantom_model[1](inputs).items():
             np.testing.assert_allclose(served[key] * 1.0, expected, atol=0.01, err_msg=key)
     assert keras_landmarks.evaluate(path, phantom_run.unseen)["mean_error_mm"] < 1.5
+    if path.suffix:
+        job = path, phantom_run.unseen, phantom_run.scans[0], tmp_path / "points"
+        assert_runs_without_tensorflow(job)
+
+
+def test_exports_of_image_models_run_without_tensorflow(tmp_path):
+    jobs = []
+    for folder, suffix in [
+        (FIRST_RELEASE / "pose", ".onnx"),
+        (FIRST_RELEASE / "pixels", ".tflite"),
+        (FIRST_RELEASE.parents[1] / "format_2/runs/instances", ".onnx"),
+    ]:
+        data = folder / folder.name
+        path = keras_landmarks.export(folder / "run", tmp_path / f"{folder.name}{suffix}").path
+        source = min(x for x in (data / "images").rglob("*.*"))
+        jobs.append((path, data, source, tmp_path / folder.name))
+    assert_runs_without_tensorflow(*jobs)
 
 
 @pytest.mark.parametrize(("name", "val"), [("bee_pose", ""), ("nuclei", "val")])
@@ -158,7 +176,7 @@ def test_a_detector_that_finds_nothing_is_compared_before_decoding(monkeypatch, 
         ("a.tflite", {"quantize": "int4"}, "must be one of"),
         ("a", {"quantize": "float16"}, "needs --format tflite"),
         ("a.tflite", {"format": "saved_model"}, "must not end in .tflite"),
-        ("a.onnx", {}, "must not end in .onnx"),
+        ("a.onnx", {"format": "saved_model"}, "must not end in .onnx"),
         ("a.H5", {"format": "saved_model"}, "must not end in .H5"),
         ("a.mlpackage", {"next_version": True}, "must not end in .mlpackage"),
         ("a.pt", {"format": "tflite"}, "must end in .tflite"),

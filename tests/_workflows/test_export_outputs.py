@@ -48,7 +48,7 @@ def test_what_another_export_wrote_meanwhile_is_kept(taken, monkeypatch, tmp_pat
         return timed(*arguments)
 
     monkeypatch.setattr(compare, "timed", overtaken)
-    monkeypatch.setattr("keras_landmarks._export.tflite.write.check_network", lambda *_: 0)
+    monkeypatch.setattr("keras_landmarks._export.verify.undecoded.check_network", lambda *_: 0)
     raw = keras.Input((8, 4), batch_size=1, name="raw")
     detector = keras.Model(raw, YoloPoseNMS(1)(keras.layers.Rescaling(2.0)(raw)))
     with pytest.raises(InputError, match=f"{taken} already exists"):

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 import tomllib
 
@@ -32,6 +33,15 @@ def test_a_resumed_run_finishes_its_schedule_and_keeps_the_best_model(phantom_ru
     assert metrics["mean_error_mm"] == pytest.approx(best, abs=1e-3)
     assert metrics["radius_coverage"] >= 0.9
     assert "Error by landmark" in (run / "report.html").read_text()
+
+
+def test_a_run_shows_what_it_found_and_how_far_it_is(phantom_run):
+    log = (phantom_run.run / "train.log").read_text()
+    said = ["Found .* specimens with", "fine.spacing_mm = 1.5", r"step \d+ of .* left", "Going on"]
+    assert re.search(".*".join(said), log, re.DOTALL)
+    assert str(phantom_run.run.parent) not in log
+    report = (phantom_run.run / "report.html").read_text()
+    assert all(f'aria-label="{name}' in report for name in ("loss", "mean_error_mm on held-back"))
 
 
 def test_an_existing_run_folder_is_left_alone(phantom_run):

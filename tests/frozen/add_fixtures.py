@@ -21,8 +21,9 @@ from keras_landmarks._runtimes.keras_model import KerasRuntime  # noqa: E402
 from keras_landmarks._tasks.landmarks.locating import model_inputs  # noqa: E402
 from keras_landmarks._tasks.registry import TASKS  # noqa: E402
 from keras_landmarks.io import read_rgb, read_scan  # noqa: E402
+from tests.drawn_objects import write_objects  # noqa: E402
 from tests.drawn_specimens import draw_specimen, write_specimens  # noqa: E402
-from tests.frozen.small_models import SMALL_MODELS  # noqa: E402
+from tests.frozen.small_models import SINCE_FORMAT_2, SMALL_MODELS  # noqa: E402
 from tests.layer_check import assert_same  # noqa: E402
 from tests.tiny_runs import write_task  # noqa: E402
 
@@ -42,6 +43,11 @@ data.path = "photographs"
 training = { steps = 1500, batch_size = 12, coarse_batch_size = 8, held_back = 0.25 }
 coarse = { across = 32, crop_size = 40, radius = 7.0, widths = [12, 24, 32], blocks = [0, 0, 1] }
 fine = { across = 80, crop_size = 20, radius = 6.0, widths = [12, 24], blocks = [0, 1] }
+"""
+INSTANCES_RECIPE = """task = "pixels"
+data = { path = "instances", masks = "instances" }
+training = { steps = 300 }
+model = { kind = "instances", widths = [8, 12], crop_size = 40 }
 """
 MAY_BE_ZERO = ("classes", "scores", "found")
 
@@ -63,7 +69,7 @@ def write_expected(model, inputs, path):
 def add_model(name, folder):
     keras.utils.set_random_seed(0)
     rng = np.random.default_rng(0)
-    model, inputs = SMALL_MODELS[name](rng)
+    model, inputs = (SMALL_MODELS | SINCE_FORMAT_2)[name](rng)
     # Fresh biases and statistics are all alike, and would hide two weights that changed places.
     model.set_weights([x + rng.uniform(-0.05, 0.05, x.shape) for x in model.get_weights()])
     model.save(folder / "model.keras")
@@ -105,6 +111,18 @@ def add_photographs(name, folder):
     write_expected(keras_landmarks.load("run"), {"images": image[None]}, "expected.npz")
 
 
+def add_instances(name, folder):
+    """Like `add_run`, for the pixels task's other model, and with an ONNX export."""
+    os.chdir(folder)
+    write_objects(Path(name), range(6), size=(48, 56))
+    Path(f"{name}.toml").write_text(INSTANCES_RECIPE)
+    keras_landmarks.train(f"{name}.toml", "run")
+    keras_landmarks.predict("run", f"{name}/images/0.png", "results")
+    inputs = {"images": read_rgb(f"{name}/images/0.png")[None]}
+    write_expected(keras_landmarks.load("run"), inputs, "expected.npz")
+    keras_landmarks.export("run", "model.onnx")
+
+
 def add_checkpoint(task, folder):
     """A checkpoint of format 2, of the stored run, one step further."""
     with tempfile.TemporaryDirectory() as temporary:
@@ -119,6 +137,8 @@ def main():
     jobs += [(FOLDER / "runs" / task, add_run) for task in TASKS]
     jobs += [(FOLDER.with_name("format_2") / "checkpoints" / "pixels", add_checkpoint)]
     jobs += [(FOLDER.with_name("format_2") / "runs" / "photographs", add_photographs)]
+    jobs += [(FOLDER.with_name("format_2") / "runs" / "instances", add_instances)]
+    jobs += [(FOLDER.with_name("format_2") / "models" / x, add_model) for x in SINCE_FORMAT_2]
     for folder, add in jobs:
         if folder.exists():
             continue

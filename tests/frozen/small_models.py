@@ -57,6 +57,14 @@ def vote_landmarker():
     return model
 
 
+def instance_segmenter():
+    backbone = keras.Sequential([keras.Input((None, None, 1)), stock.Conv2D(4, 2, 2)])
+    options = {"threshold": 0.001, "min_size": 2, "min_score": 0, "max_instances": 12, "hops": 1}
+    model = models.InstanceSegmenter(backbone, metadata={"stain": "DAPI"}, **options)
+    model.compile("sgd", loss=losses.InstanceLoss(object_size=5, offset_weight=3.0))
+    return model
+
+
 def classifier():
     stack = [stock.Conv2D(3, 2), stock.MaxPooling2D(), stock.Conv2D(3, 2), stock.Flatten()]
     head = [stock.Dense(4), stock.GroupNormalization(2), stock.Dense(2, "softmax")]
@@ -118,4 +126,12 @@ SMALL_MODELS = {
     "to_fully_convolutional_3d": whole(
         lambda: models.to_fully_convolutional(classifier_3d()), 1, 4, 5, 3, 1
     ),
+}
+SINCE_FORMAT_2 = {
+    "VoteInstances": around(
+        lambda p, o: layers.VoteInstances(max_instances=6, min_size=2, hops=1)(p, 4 * o - 2),
+        p=(2, 5, 9, 8, 1),
+        o=(2, 5, 9, 8, 3),
+    ),
+    "InstanceSegmenter": whole(instance_segmenter, 1, 13, 16, 1),
 }

@@ -24,6 +24,7 @@ HERE = Path(__file__).parent
 MODELS = sorted(HERE.glob("format_*/models/*"))
 RUNS = sorted(HERE.glob("format_*/runs/*"))
 PIXELS = HERE / "format_1" / "runs" / "pixels"
+INSTANCES = HERE / "format_2" / "runs" / "instances"
 
 
 def named(folders):
@@ -57,8 +58,9 @@ def test_every_class_that_a_file_may_hold_has_a_fixture():
         with zipfile.ZipFile(file) as archive:
             held.update(re.findall(r"keras_landmarks>\w+", archive.read("config.json").decode()))
     # The layers that a model builds for itself are not in its configuration.
-    detector = keras_landmarks.load(HERE / "format_1/models/PoseDetector/model.keras")
-    held.update(keras.saving.get_registered_name(type(x)) for x in detector._flatten_layers())
+    for name in ("format_1/models/PoseDetector", "format_2/models/InstanceSegmenter"):
+        model = keras_landmarks.load(HERE / name / "model.keras")
+        held.update(keras.saving.get_registered_name(type(x)) for x in model._flatten_layers())
     ours = {name for name in keras.saving.get_custom_objects() if "keras_landmarks>" in name}
     assert ours - held == set()
 
@@ -117,19 +119,32 @@ def test_a_checkpoint_of_format_2_restores_its_model_and_trains_on(tmp_path):
     assert [row.split(",")[0] for row in rows[-3:]] == ["20", "21", "22"]
 
 
-@pytest.mark.parametrize("export", ["saved_model", "model.tflite"])
+@pytest.mark.parametrize(
+    "export",
+    [PIXELS / "saved_model", PIXELS / "model.tflite", INSTANCES / "model.onnx"],
+    ids=lambda path: path.name,
+)
 def test_a_stored_export_gives_its_outputs(export):
-    task, predictor = open_predictor(PIXELS / export)
+    task, predictor = open_predictor(export)
     assert task.name == "pixels"
-    assert predictor.metadata == keras_landmarks.load(PIXELS / "run").metadata
-    assert_as_expected(predictor, PIXELS)
+    assert predictor.metadata == keras_landmarks.load(export.with_name("run")).metadata
+    assert_as_expected(predictor, export.parent)
 
 
-def test_predict_knows_its_stored_results(tmp_path):
-    copy = shutil.copytree(PIXELS, tmp_path / "copy")
-    before = {path: path.stat().st_mtime_ns for path in (copy / "results").iterdir()}
-    keras_landmarks.predict(copy / "run", copy / "pixels/images/0.tif", copy / "results")
-    assert {path: path.stat().st_mtime_ns for path in (copy / "results").iterdir()} == before
+@named([PIXELS, INSTANCES])
+def test_predict_knows_its_stored_results(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+
+    def state():
+        # A summary of all results is written anew, with the same content.
+        files = (copy / "results").glob("[!.]*" if folder == INSTANCES else "*")
+        return {
+            x: x.read_bytes() if x.name == "counts.csv" else x.stat().st_mtime_ns for x in files
+        }
+
+    before, (source,) = state(), (copy / folder.name / "images").glob("0.*")
+    keras_landmarks.predict(copy / "run", source, copy / "results")
+    assert state() == before
 
 
 def raise_format(file):

@@ -9,23 +9,18 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from keras_landmarks._errors import InputError
+from keras_landmarks._export.split import Part, split
 from keras_landmarks._export.tflite.flatbuffer import Flatbuffer
 from keras_landmarks._export.tflite.folding import fold_into_convolutions
 from keras_landmarks._export.tflite.quantization import to_float16, to_int8
-from keras_landmarks._export.tflite.split import Part, split
 from keras_landmarks._export.tracing import call_as_exported
-from keras_landmarks._export.verify.compare import beyond_tolerance, differences
-from keras_landmarks._internals import all_layers
 from keras_landmarks._runtimes.keras_model import Specs, described, input_specs, metadata_of
 from keras_landmarks._runtimes.metadata import METADATA_FILE, decoder_path, stored_metadata
-from keras_landmarks._runtimes.predictor import Arrays, Predictor
+from keras_landmarks._runtimes.predictor import Arrays
 from keras_landmarks._runtimes.tflite import DECODER_KEY, TFLiteFile, checksum
-
-NARROW_POLICIES = ("mixed_float16", "mixed_bfloat16", "float16", "bfloat16")
 
 
 def write_tflite(
@@ -119,50 +114,6 @@ def _fitted(decoder: Part, network: Flatbuffer) -> Part:
     return Part(decoder.call, specs)
 
 
-def check_network(
-    model: keras.Model, specs: Specs, reference: Predictor, inputs: Arrays, folder: Path
-) -> float:
-    """Compares the values before decoding, for a model whose decoded outputs are all padding."""
-    network, decoder = split(model, specs)
-    if decoder is None or not network.specs:
-        return 0.0
-    path = folder / "undecoded.tflite"
-    path.write_bytes(convert(network).pack())
-    tensors = {
-        name: tf.constant(np.asarray(inputs[name], spec.dtype.as_numpy_dtype))
-        for name, spec in network.specs.items()
-    }
-    expected = {name: np.asarray(x) for name, x in network.call(tensors).items()}
-    found = differences(TFLiteFile(path).run(inputs), expected)
-    if off := beyond_tolerance(reference, found, expected):
-        raise InputError(f"Before decoding, its values differ from Keras's by {off}.")
-    return max(found.values())
-
-
-def in_float32(model: keras.Model) -> keras.Model:
-    """Returns the model if it is float32 already, or else a float32 copy with its weights."""
-    layers = all_layers(model)
-    if all(layer.dtype_policy.name not in NARROW_POLICIES for layer in layers):
-        return model
-    try:
-        config = _widened(keras.saving.serialize_keras_object(model))
-        classes = {type(layer).__name__: type(layer) for layer in layers}
-        twin = keras.saving.deserialize_keras_object(config, custom_objects=classes)
-        twin.set_weights(model.get_weights())
-    except (TypeError, ValueError, NotImplementedError) as error:
-        raise InputError(
-            f"TFLite computes in float32, and the model {model.name!r} cannot be copied from its "
-            "config. Build it under the float32 policy, and give it these weights."
-        ) from error
-    # If the metadata is a plain attribute, the config does not carry it.
-    if hasattr(model, "metadata") and not hasattr(twin, "metadata"):
-        twin.metadata = model.metadata
-    return twin
-
-
-def _widened(config: Any) -> Any:
-    if isinstance(config, dict):
-        return {key: _widened(value) for key, value in config.items()}
-    if isinstance(config, list | tuple):
-        return type(config)(map(_widened, config))
-    return "float32" if isinstance(config, str) and config in NARROW_POLICIES else config
+def opened_part(part: Part, folder: Path) -> TFLiteFile:
+    (path := folder / "part.tflite").write_bytes(convert(part).pack())
+    return TFLiteFile(path)

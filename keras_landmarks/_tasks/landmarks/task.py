@@ -65,6 +65,13 @@ class LandmarksTask(Task[LabelledSpecimen]):
     )
     # More held-back specimens would cost time and barely sharpen the scores.
     most_held_back = 24
+    main_settings = (
+        "specimen.pose",
+        "coarse.spacing_mm",
+        "fine.spacing_mm",
+        "coarse.across",
+        "fine.across",
+    )
     comparison = PointsComparison()
 
     compare_labels = staticmethod(compare_raters)
@@ -104,6 +111,9 @@ class LandmarksTask(Task[LabelledSpecimen]):
 
     def evaluation_examples(self, data: LandmarksData, predictor: Predictor) -> list:
         return _steps_of(predictor).evaluation_examples(data, predictor)
+
+    def describe(self, examples: list[LabelledSpecimen]) -> str:
+        return f"{len(examples)} specimens with {len(examples[0].names)} landmarks"
 
     def plan(self, recipe: LandmarksRecipe, split: Split, start: Any) -> TrainingPlan:
         from keras_landmarks._tasks.landmarks import scan_training

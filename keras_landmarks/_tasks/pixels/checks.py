@@ -10,10 +10,10 @@ from keras_landmarks._errors import InputError
 from keras_landmarks._progress import note, track
 from keras_landmarks._tasks.findings import Finding
 from keras_landmarks._tasks.pixels.folders import TRAIN, Pair, find_pairs
-from keras_landmarks._tasks.pixels.instances.checks import numbering_findings, overflow_findings
 from keras_landmarks._tasks.pixels.masks import meanings
 from keras_landmarks._tasks.pixels.masks.coding import Coding, Mask, read_mask
 from keras_landmarks._tasks.pixels.masks.meanings import Census, take_census
+from keras_landmarks._tasks.pixels.masks.numbering import numbering_findings, overflow_findings
 from keras_landmarks._tasks.pixels.recipe import PixelData
 from keras_landmarks.io.images.raster import UPRIGHT, Raster, turned
 from keras_landmarks.io.images.read import exif_orientation, hidden_by_alpha, read_raster

@@ -18,6 +18,7 @@ def kind_of(settings: PixelNetwork, found: Survey | None, start: keras.Model | N
     """Chooses between a patch classifier and an instance model."""
     assert found is not None and found.coding is not None
     folder = found.pairs[0].mask.parent
+    kind: str | None
     if start is not None:
         kind = settings_of(start).kind
         if settings.kind not in (None, "auto", kind):

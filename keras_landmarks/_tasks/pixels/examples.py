@@ -10,7 +10,6 @@ from keras_landmarks._tasks.examples import Example
 from keras_landmarks._tasks.inputs.image_units import read_plain
 from keras_landmarks._tasks.pixels import checks
 from keras_landmarks._tasks.pixels.folders import VAL, Pair, find_pairs
-from keras_landmarks._tasks.pixels.instances.checks import numbering_findings, overflow_findings
 from keras_landmarks._tasks.pixels.masks.coding import Coding, read_mask
 from keras_landmarks._tasks.pixels.masks.meanings import (
     Census,
@@ -19,6 +18,7 @@ from keras_landmarks._tasks.pixels.masks.meanings import (
     values_in,
     void_among,
 )
+from keras_landmarks._tasks.pixels.masks.numbering import numbering_findings, overflow_findings
 from keras_landmarks._tasks.pixels.metadata import PixelMetadata, PixelPredictor, finds_instances
 from keras_landmarks._tasks.pixels.recipe import PixelData
 from keras_landmarks._tasks.pixels.tiles import probe, require_pixel_model
@@ -73,6 +73,8 @@ def _coding_for(predictor: PixelPredictor, pairs: list[Pair], data: PixelData) -
     trained, folder = Coding.of_model(predictor.metadata), pairs[0].mask.parent
     if finds_instances(predictor):
         trained = replace(trained, kind="instances")
+        for pair in (pair for pair, x in zip(pairs, censuses, strict=True) if x.is_soft):
+            raise InputError(f"{pair.mask} has soft edges, so its values do not number objects.")
     if trained.kind == "instances" and data.masks is None:
         findings = [replace(finding, severity="warning") for finding in findings]
     checks.raise_or_note(findings)

@@ -29,6 +29,7 @@ class PixelTask(Task[MaskedImage]):
     output_key = "probabilities"
     expected_data = folders.EXPECTED
     settings_for_folders: ClassVar = {"model.kind": "auto"}
+    main_settings = ("model.kind", "model.object_size", "model.min_size", "model.intensity_range")
     comparison = InstancesComparison()
 
     training_examples = staticmethod(training_images)
@@ -48,6 +49,11 @@ class PixelTask(Task[MaskedImage]):
 
     def check(self, data: PixelData) -> list[Finding]:
         return survey(data).findings
+
+    def describe(self, examples: list[MaskedImage]) -> str:
+        coding = examples[0].coding
+        held = "objects" if coding.kind == "instances" else f"{coding.num_classes} classes"
+        return f"{len(examples)} images with masks of {held}"
 
     def training_sources(self, data: PixelData) -> list[Path]:
         found = folders.locate(data.path, folders.TRAIN) or folders.locate(data.path, folders.VAL)

@@ -51,6 +51,8 @@ class ModelSettings(Settings):
     object_size: PositiveFloat | None = None
     #: A timm ResNet's name or folder. It is cut to as many stages as `widths` has.
     pretrained: NameOrPath = None
+    #: A run records it, so that its recipe starts from the same weights again.
+    pretrained_revision: str | None = None
     widths: list[PositiveInt] | None = Field(default=None, min_length=2, max_length=6)
     blocks: list[NonNegativeInt] | None = None
     width: int = Field(default=64, ge=2)

@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_landmarks._runtimes.predictor import Arrays
 from keras_landmarks._tasks.pose.recipe import SuppressionSettings
-from keras_landmarks._tasks.pose.tally import Tally, tally_poses
+from keras_landmarks._tasks.pose.tally import Tally, box_iou, tally_poses
 from keras_landmarks.io import PoseImage
 from keras_landmarks.layers import BatchKeypointNMS
 
@@ -29,11 +29,9 @@ def least_iou(images: Sequence[PoseImage]) -> float:
     """How far true objects overlap. A few held-back frames may not show animals that touch."""
     most = []
     for image in images:
-        low, high = np.hsplit(image.boxes[~image.crowd], 2)
-        shared = (np.minimum(high, high[:, None]) - np.maximum(low, low[:, None])).clip(0).prod(2)
-        areas = (high - low).prod(1)
-        overlaps = shared / np.maximum(areas + areas[:, None] - shared, 1e-9)
-        most += [*(overlaps - np.eye(len(areas))).max(axis=1, initial=0)]
+        boxes = image.boxes[~image.crowd]
+        for index, box in enumerate(boxes):
+            most.append(np.delete(box_iou(box, boxes), index).max(initial=0))
     return float(np.quantile(most or [0], 1 - OVERLAPPING))
 
 

@@ -68,7 +68,7 @@ def tally_poses(
                 offsets = image.keypoints[rivals] - found["keypoints"][row, :, :2]
                 distances = np.linalg.norm(offsets, axis=-1)
                 if by_box:
-                    likeness = _iou(found["boxes"][row], image.boxes[rivals])
+                    likeness = box_iou(found["boxes"][row], image.boxes[rivals])
                 else:
                     likeness = _oks(distances, image.areas[rivals], sigmas)
                 if (likeness >= MATCH).any():
@@ -89,7 +89,7 @@ def _oks(distances: np.ndarray, areas: np.ndarray, sigmas: Sequence[float]) -> n
     return np.nanmean(np.exp(-(distances**2) / (8 * np.square(sigmas) * areas[:, None])), axis=1)
 
 
-def _iou(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+def box_iou(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     sides = np.minimum(box[2:], boxes[:, 2:]) - np.maximum(box[:2], boxes[:, :2])
     shared = sides.clip(0).prod(axis=1)
     total = (box[2:] - box[:2]).prod() + (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)

@@ -36,6 +36,12 @@ class PoseTask(Task[PosedImage]):
     output_key = "keypoints"
     expected_data = EXPECTED
     letterboxes = True
+    main_settings = (
+        "model.image_size",
+        "model.object_size",
+        "augmentation.rotation",
+        "keypoints.flip",
+    )
     default_inputs = THRESHOLDS
     comparison = DetectionsComparison()
 
@@ -46,6 +52,11 @@ class PoseTask(Task[PosedImage]):
 
     def recognises(self, path: Path) -> bool:
         return bool(label_files(path))
+
+    def describe(self, examples: list[PosedImage]) -> str:
+        objects = sum(len(example.image.keypoints) for example in examples)
+        keypoints = len(examples[0].labels.skeleton.keypoint_names)
+        return f"{len(examples)} images with {objects:,} objects of {keypoints} keypoints"
 
     def training_sources(self, data: PoseData) -> list[Path]:
         splits = find_splits(data)

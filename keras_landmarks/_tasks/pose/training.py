@@ -1,6 +1,7 @@
 """Builds a `PoseDetector` and its training batches from a recipe."""
 
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import keras
 import tensorflow as tf
@@ -19,6 +20,7 @@ from keras_landmarks.data.pose_augmentation import PoseAugmentation
 from keras_landmarks.data.pose_crops import pose_crops
 from keras_landmarks.io import Skeleton
 from keras_landmarks.models._pose_network import light_backbone, stage_strides
+from keras_landmarks.models._timm_weights import pinned
 from keras_landmarks.models.pose_detector import PoseDetector
 from keras_landmarks.models.resnet import resnet
 
@@ -31,6 +33,10 @@ def plan_training(
     images = [example.image for example in split.trained]
     skeleton = split.trained[0].labels.skeleton
     recipe = derive(recipe if start is None else _shaped_like(recipe, start), skeleton, images)
+    weights = None
+    if recipe.model.pretrained and start is None:
+        weights, revision = pinned(recipe.model.pretrained, recipe.model.pretrained_revision)
+        recipe = recipe.updated(model=recipe.model.updated(pretrained_revision=revision))
     flip = recipe.keypoints.flip or None
     skeleton = replace(skeleton, flip=flip, sigmas=recipe.keypoints.sigmas)
     views = recipe.augmentation.model_dump()
@@ -59,7 +65,7 @@ def plan_training(
     }
     if recipe.data.count:
         metadata["count"] = recipe.data.count
-    learner = _detector(recipe, skeleton, metadata, crop_size, start)
+    learner = _detector(recipe, skeleton, metadata, crop_size, start, weights)
     validator = Validator(learner, image_size, recipe, split, skeleton)
     return TrainingPlan(
         recipe=recipe,
@@ -90,6 +96,7 @@ def _detector(
     metadata: PoseMetadata,
     image_size: int,
     start: PoseDetector | None,
+    weights: Path | None,
 ) -> PoseDetector:
     model = recipe.model.model_dump()
     strides = stage_strides(len(model["widths"]))
@@ -97,8 +104,8 @@ def _detector(
         raise InputError(f"augmentation.crop_size must be a multiple of {strides[-1]}.")
     if start is not None:
         backbone = keras.Model.from_config(start.backbone.get_config())
-    elif model["pretrained"]:
-        backbone = resnet(weights=model["pretrained"], stride=strides)
+    elif weights:
+        backbone = resnet(weights=weights, stride=strides)
     else:
         backbone = light_backbone(model["widths"], model["blocks"])
     detector = PoseDetector(

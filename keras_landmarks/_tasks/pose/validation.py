@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_landmarks._geometry.letterbox import to_image
 from keras_landmarks._runtimes.predictor import Arrays
 from keras_landmarks._tasks.examples import Sample, Split
 from keras_landmarks._tasks.pose.confidence import fitted_half_mass
@@ -59,8 +60,8 @@ class Validator:
         found, own, scale, offset = keras.tree.map_structure(
             lambda x: x.numpy()[0], self.run(pixels)
         )
-        own["boxes"] = (own["boxes"] - np.tile(offset, 2)) / np.tile(scale, 2)
-        own["keypoints"][..., :2] = (own["keypoints"][..., :2] - offset) / scale
+        own["boxes"] = to_image(own["boxes"], np.tile(scale, 2), np.tile(offset, 2))
+        own["keypoints"][..., :2] = to_image(own["keypoints"][..., :2], scale, offset)
         missing = [(0, CANDIDATES - len(own["scores"]))]
         self.candidates.append(
             {k: np.pad(x, missing + [(0, 0)] * (x.ndim - 1)) for k, x in own.items()}

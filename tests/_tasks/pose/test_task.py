@@ -13,6 +13,7 @@ from keras_landmarks.io.images.read import read_rgb
 from keras_landmarks.io.poses.coco import read_coco, read_coco_results
 from keras_landmarks.layers import BatchKeypointNMS, VoteAggregation2D
 from keras_landmarks.models import resnet
+from keras_landmarks.models._timm_weights import pinned
 from tests.conftest import skip_unless_required
 from tests.pose_data import HEIGHT, SMALL, WIDTH, draw_scene, edit_json, write_coco, write_yolo
 from tests.pose_frames import empty_frames
@@ -139,6 +140,14 @@ def test_a_recipe_can_name_pretrained_weights(tmp_path):
     plan = plan_of(POSE, PoseRecipe(data={"path": write_coco(tmp_path)}, model=model), None)
     np.testing.assert_equal(plan.deliver().backbone.get_weights(), weights)
     assert np.isfinite(plan.model.network_loss(*first_batch(plan), training=True))
+
+    commit = plan.recipe.model.pretrained_revision
+    folder, again = pinned(model["pretrained"], commit)
+    assert len(commit) == 40 and again == commit
+    digest = pinned(str(folder), None)[1]
+    assert digest.startswith("sha256:") and pinned(str(folder), digest) == (folder, digest)
+    with pytest.raises(keras_landmarks.InputError, match=f"and not {commit}"):
+        pinned(str(folder), commit)
 
 
 def test_the_zoo_model_meets_its_card(shared_data):

@@ -21,7 +21,7 @@ SLACK = 0.8
 def sizes_for(label_maps: Iterable[np.ndarray], zoom: float) -> dict[str, Any]:
     """`[model]` values for objects that training magnifies by up to `zoom`."""
     counts = [np.bincount(labels[labels > 0]) for labels in label_maps]
-    areas = [own[own > 0] for own in counts if own.any()] or [np.ones(1)]
+    areas = [own[own > 0] for own in counts if own.any()] or [np.ones(1, int)]
     # Each image counts once, or an image of many small objects would hide all large ones.
     diameters = 2 * np.sqrt(np.array([np.median(own) for own in areas]) / np.pi)
     large = float(np.percentile(diameters, 90)) * zoom

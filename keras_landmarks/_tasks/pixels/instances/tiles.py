@@ -1,7 +1,7 @@
 """Finds the objects of an image of any size, in tiles, so that memory stays bounded.
 
 The cores of the tiles divide the image. A tile is a core with a margin, and gives, whole, the
-objects whose first pixel lies in its core. So an object on a seam is counted once.
+objects that reach into its core, unless an earlier tile gave them. So each is counted once.
 """
 
 import itertools
@@ -101,9 +101,14 @@ class _Mosaic:
         self.was_cut |= bool(is_cut[meets_core].any())
         self.was_capped |= bool(is_capped)
 
-        is_own = ((first_places >= start) & (first_places < stop)).all(1)
-        self._write(found, numbers[is_own], origin)
-        self.firsts.append(first_places[is_own] @ [self.size[1], 1])
+        target = self.labels[tuple(map(slice, origin, origin + found["labels"].shape))]
+        areas, taken = (
+            np.bincount(labels, minlength=len(found["scores"]) + 1)[numbers]
+            for labels in (found["labels"].ravel(), found["labels"][target > 0])
+        )
+        is_new = meets_core & (2 * taken < areas)
+        self._write(found, numbers[is_new], target)
+        self.firsts.append(first_places[is_new] @ [self.size[1], 1])
 
     def instances(self) -> Instances:
         order = np.argsort(np.concatenate(self.firsts), kind="stable")
@@ -132,12 +137,10 @@ class _Mosaic:
         inside = found["labels"][: self.size[0] - rows.start, : self.size[1] - columns.start]
         return found | {"labels": inside}
 
-    def _write(self, found: Arrays, own: np.ndarray, origin: np.ndarray) -> None:
+    def _write(self, found: Arrays, own: np.ndarray, target: np.ndarray) -> None:
         numbers = np.zeros(len(found["scores"]) + 1, np.int32)
         numbers[own] = self.count + 1 + np.arange(len(own))
-        tile = numbers[found["labels"]]
-        target = self.labels[tuple(map(slice, origin, origin + tile.shape))]
-        np.copyto(target, tile, where=target == 0)
+        np.copyto(target, numbers[found["labels"]], where=target == 0)
         self.scores.append(found["scores"][own - 1])
         self.count += len(own)
 

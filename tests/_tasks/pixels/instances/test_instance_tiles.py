@@ -44,6 +44,20 @@ def test_an_object_on_a_seam_is_counted_once(truth, options):
     assert not predicting.faults_of(found, Path("a.png"))
 
 
+def test_tiles_that_disagree_on_outlines_neither_drop_nor_repeat_an_object(truth):
+    class Unsteady(Echo):
+        def __call__(self, inputs):
+            shift = (len(self.sizes) % 2,) * 2
+            return super().__call__({"images": np.roll(inputs["images"], shift, (1, 2))})
+
+    whole = np.isin(truth, np.flatnonzero(np.bincount(truth.ravel()) > 90))
+    spaced = np.pad(truth * whole, 1)
+    model = Unsteady()
+    found = segment_image(model, spaced[..., None], Path("a.png"), core=128)
+    assert len(model.sizes) > 3
+    assert sorted(np.round(1000 * found.scores)) == np.unique(spaced)[1:].tolist()
+
+
 def test_a_tile_grows_for_a_large_object_and_a_fixed_one_says_that_it_cannot():
     truth = np.zeros((90, 700), int)
     truth[10:30, 50:600], truth[50:60, 250:260] = 1, 2

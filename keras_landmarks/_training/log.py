@@ -1,0 +1,64 @@
+"""What a run says while it trains, and the copy of it in `train.log`."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rich.progress import BarColumn, Progress
+
+from keras_landmarks._progress import QUIET_SECONDS, console, printable, say
+
+
+class RunLog:
+    """Lines are held back until `open`, because a run that is refused leaves no file."""
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self._path: Path | None = None
+
+    def open(self, path: Path) -> None:
+        self._path = path
+        self._flush()
+
+    def add(self, message: str) -> None:
+        self._lines.append(f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {printable(message)}\n")
+        self._flush()
+
+    def _flush(self) -> None:
+        if self._path:
+            # A full disk is reported by the checkpoint, which matters more.
+            with suppress(OSError), self._path.open("a", encoding="utf-8") as file:
+                file.writelines(self._lines)
+            self._lines.clear()
+
+
+class StepDisplay:
+    """A bar in a terminal, and a line now and then for the logs."""
+
+    def __init__(self) -> None:
+        columns = "Training", BarColumn(), "{task.description}"
+        self._bar = Progress(
+            *columns, console=console, transient=True, disable=not console.is_terminal
+        )
+        self._row = self._bar.add_task("preparing the first step", total=None)
+        self._written = -float("inf")
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        with self._bar:
+            yield
+
+    def update(self, step: int, steps: int, loss: float, seconds_left: float) -> None:
+        status = f"step {step} of {steps}, loss {loss:.3f}, {_duration(seconds_left)} left"
+        self._bar.update(self._row, completed=step, total=steps, description=status)
+        if time.monotonic() - self._written >= QUIET_SECONDS:
+            self._written = time.monotonic()
+            say(f"Training: {status}", only_in_logs=True)
+
+
+def _duration(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    if minutes < 2:
+        return f"{max(round(seconds), 0)} s"
+    return f"{minutes} min" if minutes < 120 else f"{minutes / 60:.1f} h"
