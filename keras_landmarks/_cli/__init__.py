@@ -71,7 +71,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, commands=ALL, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="keras-landmarks")
 def cli() -> None:
-    """Find landmarks in scans, meshes and photographs, poses in video, and objects or classes in images.
+    """Find landmarks in scans, meshes and photographs, poses in video, and objects in images.
 
     MODEL is a zoo name, a run folder, a .keras file or an export.
     """

@@ -15,6 +15,8 @@ from keras_landmarks._ops.votes import MAX_OFFSET, unravel
 
 # The most steps that a vote takes from where it lands up to its peak.
 CLIMB = 8
+# A peak looks for a larger object this many voxels away, along each axis.
+PROBES = (-3, 3, -8, 8, -20, 20)
 
 
 class Voters(NamedTuple):
@@ -99,6 +101,32 @@ def summits(heatmaps: Tensor, starts: Tensor, *, reach: int) -> Tensor:
     for _ in range(CLIMB):
         starts = primitives.gather(highest, starts)
     return starts
+
+
+@votes.as_one_step
+def merged(voters: Voters, peaks: Tensor, like: Tensor, *, depth: int) -> Tensor:
+    """Each voter's peak, after those `depth` inside a larger object's ball have joined that one."""
+    batch, *grid, _ = sizes(like)
+    total, counts = batch * math.prod(grid), ops.cast(voters.weight > 0, "int32")
+    size = sum_by(peaks, counts, total)
+    # A voxel of the background counts as its own peak.
+    to_peak = sum_by(voters.voxel, (peaks - voters.voxel) * counts, total)
+    centres = best = primitives.candidates(size > 0)
+    position, probes = unravel(centres, grid)[1], ops.array([[step] for step in PROBES], "int32")
+    for axis, along in enumerate(ops.unstack(position)):
+        moved = ops.minimum(ops.maximum(along + probes, 0), grid[axis] - 1)
+        others = centres + (moved - along) * math.prod(grid[axis + 1 :])
+        others = others + primitives.gather(to_peak, others)
+        apart = ops.cast(unravel(others, grid)[1] - ops.expand_dims(position, 1), "float32")
+        volumes = primitives.gather(size, others)
+        radii = ops.sqrt(squared_radius(ops.cast(volumes, "float32"), len(grid)))
+        volumes = ops.where(ops.sqrt(ops.sum(ops.square(apart), 0)) < radii - depth, volumes, 0)
+        for other, volume in zip(ops.unstack(others), ops.unstack(volumes), strict=True):
+            best = ops.where(volume > primitives.gather(size, best), other, best)
+    onwards = sum_by(centres, best - centres, total)
+    for _ in range(2):
+        peaks = peaks + primitives.gather(onwards, peaks)
+    return peaks
 
 
 @votes.as_one_step

@@ -1,6 +1,5 @@
 """The `Predictor` for a graph that `freeze` made."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,11 +26,8 @@ class FrozenGraph(Predictor):
         config.intra_op_parallelism_threads = tf.config.threading.get_intra_op_parallelism_threads()
         config.inter_op_parallelism_threads = tf.config.threading.get_inter_op_parallelism_threads()
         config.gpu_options.allow_growth = True
-        # The graph is simplified already. Only the fusing of ops depends on the machine.
-        if os.environ.get("REMAP"):
-            config.graph_options.rewrite_options.optimizers.append("remap")
-        else:
-            config.graph_options.rewrite_options.disable_meta_optimizer = True
+        # The graph is simplified already. A second pass would cost a second, and gain nothing.
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
         with tf.Graph().as_default():
             tf.import_graph_def(tf.compat.v1.GraphDef.FromString(graph), name="")
             self._session = tf.compat.v1.Session(config=config)

@@ -1,6 +1,8 @@
 """What a run says while it trains, and the copy of it in `train.log`."""
 
+import statistics
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -8,6 +10,8 @@ from pathlib import Path
 from rich.progress import BarColumn, Progress
 
 from keras_landmarks._progress import QUIET_SECONDS, console, printable, say
+
+SMOOTHED_STEPS = 100
 
 
 class RunLog:
@@ -43,6 +47,7 @@ class StepDisplay:
         )
         self._row = self._bar.add_task("preparing the first step", total=None)
         self._written = -float("inf")
+        self._losses: deque[float] = deque(maxlen=SMOOTHED_STEPS)
 
     @contextmanager
     def shown(self) -> Iterator[None]:
@@ -50,6 +55,8 @@ class StepDisplay:
             yield
 
     def update(self, step: int, steps: int, loss: float, seconds_left: float) -> None:
+        self._losses.append(loss)
+        loss = statistics.fmean(self._losses)
         status = f"step {step} of {steps}, loss {loss:.3f}, {_duration(seconds_left)} left"
         self._bar.update(self._row, completed=step, total=steps, description=status)
         if time.monotonic() - self._written >= QUIET_SECONDS:

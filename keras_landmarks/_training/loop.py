@@ -66,12 +66,11 @@ class Training:
         self.began = self.saved = time.monotonic()
 
     def fit(self) -> Position:
-        """Trains, from the checkpoint if there is one. Only the chief's result has the history.
+        """Trains on from where `restore` left the run. Only the chief's result has the history.
 
         Ctrl-C on any worker ends the step, saves the model if it is the best so far, and raises
         KeyboardInterrupt on all.
         """
-        self._restore()
         self.team.chief(self._prepare_scoring)
         with deferred_interrupt() as interrupt:
             interrupted = self._take_steps(interrupt)
@@ -94,8 +93,8 @@ class Training:
             )
         return self.position
 
-    def _restore(self) -> None:
-        """Sends the chief's state to every worker, so that the others need not see its disk."""
+    def restore(self) -> None:
+        """Reads any checkpoint. The chief sends it, so that other workers need not see its disk."""
         variables = self.learner.variables()
         arrays = [variable.numpy() for variable in variables.values()]
 

@@ -68,7 +68,6 @@ def train_recipe(
             team.chief(take_folder)
             with remarks.gathered():
                 plan, split = _agreed_plan(recipe, run, team, resuming)
-        team.chief(lambda: log.open(run.log))
         from keras_landmarks._training.loop import Training
 
         def score_file(model: Path) -> dict[str, float]:
@@ -76,7 +75,10 @@ def train_recipe(
 
         with _explaining_a_full_disk(run):
             with remarks.gathered():
-                position = Training(plan, split, run, team, started, score_file).fit()
+                training = Training(plan, split, run, team, started, score_file)
+                training.restore()
+                team.chief(lambda: log.open(run.log))
+                position = training.fit()
             team.chief(lambda: _finish(plan.recipe, split, run, position, remarks))
 
 

@@ -29,6 +29,8 @@ class VoteInstances(Float32Layer):
         hops: How often a vote goes on along the offset of the voxel that it lands on. That gathers
             the votes of an object which is larger than the network sees well. It joins two objects
             if the centre of one lies inside the other.
+        merge_depth: If given, a peak joins a larger object when it lies this many voxels deep in a
+            disc or ball of that object's size. That mends a large object with several peaks.
 
     Shapes:
         probabilities (B, *S, 1), and offsets (B, *S, D) from voter to centre -> a dictionary of
@@ -53,6 +55,7 @@ class VoteInstances(Float32Layer):
         min_score: float = 0.0,
         min_distance: int = 3,
         hops: int = 0,
+        merge_depth: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -72,6 +75,7 @@ class VoteInstances(Float32Layer):
         self.min_score = float(min_score)
         self.min_distance = int(min_distance)
         self.hops = int(hops)
+        self.merge_depth = None if merge_depth is None else int(merge_depth)
 
     def build(self, probabilities_shape: Shape, offsets_shape: Shape) -> None:
         rank = _rank(probabilities_shape, offsets_shape)
@@ -88,9 +92,12 @@ class VoteInstances(Float32Layer):
         landings, *whole_votes = instances.landings(voters, probabilities, hops=self.hops)
         # Whole votes add up exactly, so every runtime finds the same peaks.
         heatmaps = ops.stop_gradient(self.aggregation(*whole_votes))
+        peaks = instances.summits(heatmaps, landings, reach=self.min_distance - 1)
+        if self.merge_depth is not None:
+            peaks = instances.merged(voters, peaks, probabilities, depth=self.merge_depth)
         return instances.objects(
             voters,
-            instances.summits(heatmaps, landings, reach=self.min_distance - 1),
+            peaks,
             probabilities,
             min_size=self.min_size,
             min_score=self.min_score,

@@ -13,7 +13,15 @@ from keras_landmarks.models._backbone import declared_input, size_multiple_of, s
 from keras_landmarks.models._config import HasMetadata
 from keras_landmarks.models._task_model import TaskModel, images_of
 
-DECODER_OPTIONS = ("threshold", "max_instances", "min_size", "min_score", "min_distance", "hops")
+DECODER_OPTIONS = (
+    "threshold",
+    "max_instances",
+    "min_size",
+    "min_score",
+    "min_distance",
+    "hops",
+    "merge_depth",
+)
 
 
 @register
@@ -31,8 +39,8 @@ class InstanceSegmenter(HasMetadata, TaskModel):
         stride: The backbone's stride. By default it is read from the backbone's shapes.
         size_multiple: Images are padded to a multiple of this for the backbone. By default it is
             the smallest that the backbone takes.
-        threshold, max_instances, min_size, min_score, hops: As for `VoteInstances`.
-        min_distance: The same. By default it is a fifth of `object_size`, from 3 to 8.
+        threshold, max_instances, min_size, min_score, min_distance, hops, merge_depth: As for
+            `VoteInstances`.
         metadata: JSON values that are saved and exported with the model.
 
     Shapes:
@@ -58,8 +66,9 @@ class InstanceSegmenter(HasMetadata, TaskModel):
         max_instances: int = 10_000,
         min_size: int = 8,
         min_score: float = 0.5,
-        min_distance: int | None = None,
-        hops: int = 8,
+        min_distance: int = 2,
+        hops: int = 6,
+        merge_depth: int | None = 8,
         metadata: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
@@ -77,8 +86,9 @@ class InstanceSegmenter(HasMetadata, TaskModel):
             max_instances=max_instances,
             min_size=min_size,
             min_score=min_score,
-            min_distance=min_distance or min(max(round(object_size / 5), 3), 8),
+            min_distance=min_distance,
             hops=hops,
+            merge_depth=merge_depth,
             name="decoder",
         )
         votes = network(images)

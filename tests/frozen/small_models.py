@@ -129,7 +129,9 @@ SMALL_MODELS = {
 }
 SINCE_FORMAT_2 = {
     "VoteInstances": around(
-        lambda p, o: layers.VoteInstances(max_instances=6, min_size=2, hops=1)(p, 4 * o - 2),
+        lambda p, o: layers.VoteInstances(max_instances=6, min_size=2, hops=1, merge_depth=1)(
+            p, 4 * o - 2
+        ),
         p=(2, 5, 9, 8, 1),
         o=(2, 5, 9, 8, 3),
     ),

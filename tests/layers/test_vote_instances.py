@@ -53,8 +53,8 @@ def test_perfect_votes_give_the_exact_labels_in_every_runtime(grids, rng, tmp_pa
         for grid, counts in zip(grids, [(12, 0, 5), (9,)], strict=True)
     ]
     cases = [perfect_votes(*each) for each in maps]
-    hops = 2 * (len(grids[0]) == 2)
-    run = check_layer(lambda: VoteInstances(max_instances=20, hops=hops), cases, tmp_path)
+    options = {"hops": 2, "merge_depth": 2} if len(grids[0]) == 2 else {}
+    run = check_layer(lambda: VoteInstances(max_instances=20, **options), cases, tmp_path)
     for case, batch in zip(cases, maps, strict=True):
         for runtime, found in run(*case).items():
             for index, truth in enumerate(batch):
@@ -109,6 +109,20 @@ def test_hops_gather_votes_that_fall_short_in_a_large_object():
     np.testing.assert_array_equal(
         to_numpy(VoteInstances(hops=4)(probabilities, short))["labels"][0], disc
     )
+
+
+@pytest.mark.parametrize("rank", [2, 3])
+def test_a_second_peak_deep_in_a_large_object_joins_it_and_a_neighbour_does_not(rank):
+    places = np.indices((33, 45, 33)[:rank]) - 16
+    truth = (np.linalg.norm(places, axis=0) < 16).astype(int)
+    beside = np.moveaxis(places, 0, -1) - [0, 20, 0][:rank]
+    truth[np.linalg.norm(beside, axis=-1) < 4] = 2
+    probabilities, offsets = perfect_votes(truth, truth)
+    offsets[1, (truth == 1) & (places[0] > 5), 0] += 5
+    counts = to_numpy(VoteInstances(merge_depth=14)(probabilities, offsets))["num_instances"]
+    assert counts.tolist() == [2, 3]
+    labels = to_numpy(VoteInstances(merge_depth=6)(probabilities, offsets))["labels"]
+    assert all(same_up_to_numbering(each, truth) for each in labels)
 
 
 def test_an_object_whose_centre_lies_outside_the_image_is_found():

@@ -46,7 +46,7 @@ def derive(
     start: keras.Model | None,
 ) -> PixelNetwork:
     if start is not None:
-        free = settings.model_dump(include={"min_size", "min_score", "crop_size"})
+        free = settings.model_dump(include={"min_size", "min_score", "hops", "crop_size"})
         settings = settings_of(start).updated(**free)
         if len(settings.channel_ranges or ()) != stains:
             settings = settings.updated(channel_ranges=None)

@@ -14,7 +14,7 @@ MOST_LEVELS = 6
 #: The keys of `[model]` that belong to one kind of model.
 OWN_KEYS = {
     "patches": ("patch_size", "width"),
-    "instances": ("object_size", "min_size", "widths", "crop_size", "min_score"),
+    "instances": ("object_size", "min_size", "widths", "crop_size", "min_score", "hops"),
 }
 
 
@@ -62,6 +62,7 @@ class PixelNetwork(Settings):
     crop_size: int | None = Field(default=None, ge=16, le=2048)
     #: By default it is chosen on the held-back images.
     min_score: float | None = Field(default=None, gt=0, lt=1)
+    hops: int | None = Field(default=None, ge=0, le=64)
     #: The raw values of black and white. By default 0 and 255 for 8-bit images, else measured.
     intensity_range: tuple[float, float] | None = None
     #: The same for each stain. By default measured on deep images, unless `intensity_range` is set.
@@ -95,7 +96,8 @@ class PixelNetwork(Settings):
     @property
     def kinds_of_keys(self) -> list[str]:
         """The kinds of model that have one of their own keys set."""
-        return [kind for kind, keys in OWN_KEYS.items() if any(getattr(self, x) for x in keys)]
+        given = self.model_dump(exclude_none=True).keys()
+        return [kind for kind, keys in OWN_KEYS.items() if given & keys]
 
 
 class PixelAugmentation(Settings):

@@ -17,6 +17,8 @@ from tests.tasks import PIXELS, evaluation_of
 class Echo:
     """Its probabilities are `answer` of the first channel. It keeps what it was given."""
 
+    output_names = ("probabilities",)
+
     def __init__(self, channels=1, dtype="uint8", answer=lambda x: x / 255, **metadata):
         self.metadata = {"patch_size": [1, 1], "padding": "same", **metadata}
         self.inputs = {"images": ((None, None, None, channels), np.dtype(dtype))}

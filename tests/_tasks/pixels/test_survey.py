@@ -117,7 +117,8 @@ def test_the_nuclei_data_is_read_as_it_is(folder, shared_data):
 
 def test_the_nuclei_masks_are_instances(shared_data):
     found = survey(PixelData(path=shared_data / "nuclei"))
-    assert (found.coding, found.findings) == (Coding("instances"), [])
+    assert found.coding == Coding("instances")
+    assert ["separate regions under the id 39" in x.message for x in found.findings] == [True]
 
 
 def surveyed(root, **options):

@@ -21,7 +21,7 @@ from keras_landmarks.models._instance_network import context_of, instance_backbo
 
 # With only one class, neither size nor brightness says what an object is.
 AUGMENTATION = {"zoom": 1.6, "gain": 1.6, "noise": 0.08, "empty": 0.04}
-BATCH_SIZE = 4
+BATCH_SIZE, HOPS = 4, 6
 # The share by which chance moves the score of one image.
 NOISE = 0.1
 MIN_SCORES = (0.5, 0.55, 0.6, 0.65, 0.7, 0.75)
@@ -35,7 +35,7 @@ def plan_training(
     trained = [material.examples[example] for example in split.trained]
     zoom = recipe.augmentation.zoom or AUGMENTATION["zoom"]
     recipe = material.filled(
-        model=sizes_for((example.labels() for example in trained), zoom),
+        model=sizes_for((example.labels() for example in trained), zoom) | {"hops": HOPS},
         augmentation=AUGMENTATION,
         training={"batch_size": BATCH_SIZE},
     )
@@ -53,6 +53,7 @@ def plan_training(
             size_multiple=1,
             min_size=sizes["min_size"],
             min_score=limits[0],
+            hops=sizes["hops"],
             metadata={**material.metadata, "widths": widths, "context": context_of(widths)},
             name="instances",
         )

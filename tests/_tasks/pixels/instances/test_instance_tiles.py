@@ -33,7 +33,7 @@ def truth():
     return touching_objects((300, 410), 150, (5, 14), np.random.default_rng(0))[0]
 
 
-@pytest.mark.parametrize("options", [{}, {"most": 130}, {"size": 256}, {"size": 150}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"size": 256}, {"size": 150}], ids=str)
 def test_an_object_on_a_seam_is_counted_once(truth, options):
     model = Echo(**options)
     found = segment_image(model, truth[..., None], Path("a.png"), core=128)
@@ -65,6 +65,13 @@ def test_a_tile_grows_for_a_large_object_and_a_fixed_one_says_that_it_cannot():
     assert np.array_equal(found.labels, truth) and not found.was_cut
     found = segment_image(Echo(size=256), truth[..., None], Path("a.png"))
     assert "too large for the model's tiles" in predicting.faults_of(found, Path("a.png"))[0]
+
+
+def test_a_tile_that_fills_the_cap_is_divided(rng):
+    truth = touching_objects((90, 900), 150, (5, 9), rng)[0]
+    found = segment_image(Echo(most=80), truth[..., None], Path("a.png"))
+    assert truth.max() == 150 and same_up_to_numbering(found.labels, truth)
+    assert not found.was_capped
 
 
 def test_a_cap_that_no_smaller_tile_avoids_is_named(truth):
