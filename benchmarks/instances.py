@@ -95,6 +95,7 @@ def large(given: argparse.Namespace) -> None:
     untiled = whole["labels"][0]
     same = match(tiled, untiled).ious == 1
     print(f"untiled: {untiled.max()} objects, of which {same.sum()} have the same pixels")
+    print(f"{np.count_nonzero((tiled > 0) != (untiled > 0))} pixels differ in being background")
 
 
 def volumes(given: argparse.Namespace) -> None:

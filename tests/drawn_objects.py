@@ -1,8 +1,6 @@
 """Label maps of touching ellipses or ellipsoids, their perfect votes, and pictures of them."""
 
 import numpy as np
-import tifffile
-from PIL import Image
 
 
 def touching_objects(grid, count, radii, rng, gap=0.8):
@@ -53,8 +51,11 @@ def same_up_to_numbering(labels, other):
     return is_one_to_one and np.array_equal(labels == 0, other == 0)
 
 
-def write_objects(folder, seeds, size=(64, 80), suffix=".png"):
+def write_objects(folder, seeds, size=(64, 80)):
     """A data set of 8-bit pictures with 16-bit masks. Returns the label maps."""
+    import tifffile  # The other backends' tests have only Keras.
+    from PIL import Image
+
     for name in ("images", "masks"):
         (folder / name).mkdir(parents=True)
     maps = []
@@ -62,7 +63,7 @@ def write_objects(folder, seeds, size=(64, 80), suffix=".png"):
         rng = np.random.default_rng(seed)
         labels, depth = touching_objects(size, 8 + 5 * (seed % 4), (4.5, 7), rng)
         pixels = (255 * picture_of(depth, rng)).astype("uint8")
-        Image.fromarray(pixels).save(folder / "images" / f"{seed}{suffix}")
+        Image.fromarray(pixels).save(folder / "images" / f"{seed}.png")
         tifffile.imwrite(folder / "masks" / f"{seed}.tif", labels.astype("uint16"))
         maps.append(labels)
     return maps

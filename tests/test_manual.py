@@ -99,7 +99,7 @@ def test_a_pages_python_runs(page, tmp_path, monkeypatch):
     fit = keras.Model.fit
 
     @functools.wraps(fit)
-    def one_step(model, data, labels=None, **_):
+    def one_step(model, data, labels=None, *_, **__):
         data = data.take(1) if labels is None else data
         assert np.isfinite(fit(model, data, labels, verbose=0).history["loss"][0])
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_landmarks._backend import Tensor, scans
+from keras_landmarks._backend import Tensor, primitives, scans
 from keras_landmarks._geometry.affines import centre_of
 
 
@@ -88,7 +88,7 @@ def _quarter_turn(vectors: Tensor) -> Tensor:
 
 
 def _cross(left: Tensor, right: Tensor) -> Tensor:
-    def rolled(vectors: Tensor, by: int) -> Tensor:
-        return ops.concatenate([vectors[..., by:], vectors[..., :by]], -1)
+    def rolled(vectors: Tensor) -> Tensor:
+        return primitives.gather(vectors, ops.convert_to_tensor([1, 2, 0]), len(vectors.shape) - 1)
 
-    return rolled(left, 1) * rolled(right, 2) - rolled(left, 2) * rolled(right, 1)
+    return rolled(left * rolled(right) - rolled(left) * right)

@@ -8,6 +8,7 @@ from keras_landmarks.layers import VoteHead, VoteInstances
 from keras_landmarks.layers._base import register
 from keras_landmarks.layers._pad_to_multiple import PadToMultiple
 from keras_landmarks.layers._subvoxels import Subvoxels
+from keras_landmarks.layers._zero_if_blank import ZeroIfBlank
 from keras_landmarks.losses import InstanceLoss
 from keras_landmarks.models._backbone import declared_input, size_multiple_of, stride_of
 from keras_landmarks.models._config import HasMetadata
@@ -30,7 +31,7 @@ class InstanceSegmenter(HasMetadata, TaskModel):
 
     `compile()` needs no arguments, and `fit()` takes batches of `(images, {"labels": (B, *S)})`,
     as `InstanceLoss` reads them. Each cell of the features answers for all the voxels that it
-    covers, so the labels have the image's resolution at any stride.
+    covers, so the labels have the image's resolution at any stride. An image of one colour has no object.
 
     Args:
         backbone: Any Keras model from images (B, *S, C) to one feature map. It should see about
@@ -92,8 +93,9 @@ class InstanceSegmenter(HasMetadata, TaskModel):
             name="decoder",
         )
         votes = network(images)
-        found = decoder(votes["probabilities"], votes["offsets"])
-        super().__init__(images, {**found, "probabilities": votes["probabilities"]}, **kwargs)
+        probabilities = ZeroIfBlank()(votes["probabilities"], images)
+        found = decoder(probabilities, votes["offsets"])
+        super().__init__(images, {**found, "probabilities": probabilities}, **kwargs)
         self.object_size = float(object_size)
         self.stride = int(stride)
         self.size_multiple = int(size_multiple)

@@ -54,6 +54,9 @@ def test_any_size_gives_the_same_objects_in_every_runtime(make_backbone, multipl
         assert expected["labels"].shape == shape[: rank + 1] and expected["num_instances"].all()
         for name, runtime in runtimes.items():
             assert_same(runtime({"images": images}), expected, where=name)
+    images[:] = 2
+    for name, runtime in runtimes.items():
+        assert not any(map(np.any, runtime({"images": images}).values())), name
 
 
 @pytest.mark.parametrize("grid", [(5, 8), (4, 7, 3)], ids=len)

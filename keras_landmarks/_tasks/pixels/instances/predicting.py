@@ -70,9 +70,9 @@ def predict_image(
     pixels, found = segment_file(predictor, source, data)
     labels_file, overlay_file, table_file = (folder / x for x in instance_result_names(source.stem))
     count, (height, width) = len(found.scores), found.labels.shape
-    stored = found.labels.astype(np.uint16) if count < 2**16 else found.labels.view(np.uint32)
-    tifffile.imwrite(labels_file, stored, compression="zlib", photometric="minisblack")
-    del stored
+    # Replacing the labels frees their memory for the picture.
+    found = replace(found, labels=found.labels.astype("uint16" if count < 2**16 else "uint32"))
+    tifffile.imwrite(labels_file, found.labels, compression="zlib", photometric="minisblack")
     picture = outlines(pixels, found.labels)
     picture.save(overlay_file, compress_level=1)
     shown = Picture(f"{source.name}: {count} objects", thumbnail(picture))

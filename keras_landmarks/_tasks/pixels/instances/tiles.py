@@ -15,7 +15,7 @@ from keras_landmarks._runtimes.predictor import Arrays
 from keras_landmarks._tasks.pixels.metadata import PixelPredictor
 from keras_landmarks._tasks.pixels.tiles import ASSUMED_PATCH, run_block
 
-CORE = 1024
+CORE = 896
 # Tiles start at multiples of this, so that the grid of every level of a network is the image's.
 ALIGNMENT = 64
 # The margin leaves at least this much for objects, beyond what the network needs to see.
