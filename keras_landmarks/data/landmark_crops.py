@@ -9,6 +9,7 @@ from keras_landmarks._geometry.tensor_affines import apply_matrix, centred_grid,
 from keras_landmarks._ops.augmentation import Augmentation
 from keras_landmarks._ops.draws import Draws
 from keras_landmarks._ops.resampling import sample
+from keras_landmarks.data._prefetching import prefetched
 
 
 def landmark_crops(
@@ -57,7 +58,7 @@ def landmark_crops(
 
     order = tf.data.Dataset.range(len(images)).shuffle(len(images), seed=seed).repeat()
     crops = tf.data.Dataset.zip(order, tf.data.Dataset.random(seed)).map(crop)
-    return crops.batch(batch_size, drop_remainder=True).prefetch(2)
+    return prefetched(crops.batch(batch_size, drop_remainder=True), 2)
 
 
 def _random_crop(

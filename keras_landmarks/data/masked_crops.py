@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from keras_landmarks._ops.intensity_levels import MOST_OVER_WHITE
 from keras_landmarks.data._disk_cache import DiskCache, Stored
+from keras_landmarks.data._prefetching import cutting_threads, prefetched
 from keras_landmarks.data.empty_scenes import EmptyPatches, bar, sensor_noise, with_bar
 
 #: The label of a pixel that the loss ignores.
@@ -112,7 +113,7 @@ class MaskedCrops(ABC):
                 tf.ensure_shape(labels, [batch_size, grid, grid]),
             )
 
-        return tf.data.Dataset.counter(first_batch).map(batch).prefetch(2)
+        return prefetched(tf.data.Dataset.counter(first_batch).map(batch, cutting_threads()), 2)
 
     def crop(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         index = rng.choice(len(self.examples), p=self.chances)

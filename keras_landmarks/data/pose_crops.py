@@ -8,6 +8,7 @@ import tensorflow as tf
 from keras_landmarks._geometry.letterbox import draw_on_canvas, place
 from keras_landmarks._progress import track
 from keras_landmarks.data._disk_cache import DiskCache, Stored
+from keras_landmarks.data._prefetching import cutting_threads, prefetched
 from keras_landmarks.data.occlusion import occlude
 from keras_landmarks.data.pose_augmentation import Labels, PoseAugmentation, blank_out
 from keras_landmarks.io import PoseImage
@@ -135,7 +136,8 @@ def pose_crops(
         }
         return tf.ensure_shape(views, (batch_size, crop_size, crop_size, 3)), labels
 
-    return tf.data.Dataset.random(seed).skip(first_batch).map(batch).prefetch(2)
+    seeds = tf.data.Dataset.random(seed).skip(first_batch)
+    return prefetched(seeds.map(batch, cutting_threads()), 2)
 
 
 def _resize(image: PoseImage, size: int) -> tuple[np.ndarray, Labels]:

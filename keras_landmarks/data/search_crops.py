@@ -15,6 +15,7 @@ from keras_landmarks._ops.draws import Draws
 from keras_landmarks._ops.photographs import Photograph
 from keras_landmarks._ops.scans import Volume
 from keras_landmarks.data._disk_cache import DiskCache, Stored
+from keras_landmarks.data._prefetching import prefetched
 
 COARSE, FINE = 0, 1
 # The crops of this many reads are shuffled together.
@@ -80,7 +81,7 @@ class Prepared(ABC):
             labels = {key: inputs.pop(key) for key in ("coarse_points", "fine_points")}
             return inputs, labels
 
-        return tf.data.Dataset.zip(stream(COARSE), stream(FINE)).map(as_batch).prefetch(8)
+        return prefetched(tf.data.Dataset.zip(stream(COARSE), stream(FINE)).map(as_batch), 8)
 
 
 class PreparedScans(Prepared):

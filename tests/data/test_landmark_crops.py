@@ -34,6 +34,11 @@ def test_a_seed_repeats_its_batches(rng):
     assert not np.array_equal(first, other)
 
 
+def test_no_tuner_runs_for_which_the_end_of_training_would_wait():
+    crops = landmark_crops([np.zeros((9, 9, 1))], [[[1, 1]]], crop_size=(8, 8))
+    assert crops.options().autotune.enabled is False
+
+
 def test_images_without_channels_are_named():
     with pytest.raises(ValueError, match=r"\(\*S, C\)"):
         landmark_crops([np.zeros((9, 9))], [[[1, 1]]], crop_size=(8, 8))
