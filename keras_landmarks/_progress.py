@@ -4,14 +4,20 @@ import re
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeVar
 
 from rich.console import Console
 from rich.markup import escape
-from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
+from rich.progress import (
+    MofNCompleteColumn,
+    Progress,
+    ProgressColumn,
+    SpinnerColumn,
+    TimeElapsedColumn,
+)
 
 Item = TypeVar("Item")
 
@@ -56,6 +62,14 @@ def note(message: str) -> None:
         say(message)
 
 
+@contextmanager
+def terminal_bar(*columns: str | ProgressColumn) -> Iterator[Progress]:
+    """Outside a terminal it takes updates, and shows nothing."""
+    bar = Progress(*columns, console=console, transient=True)
+    with bar if console.is_terminal else nullcontext():
+        yield bar
+
+
 def track(items: Sequence[Item], description: str) -> Iterable[Item]:
     with progress(description, len(items)) as advance:
         for done, item in enumerate(items, 1):
@@ -66,10 +80,7 @@ def track(items: Sequence[Item], description: str) -> Iterable[Item]:
 @contextmanager
 def progress(description: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yields a function that takes the number done so far."""
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
+    with terminal_bar(*Progress.get_default_columns(), MofNCompleteColumn()) as bar:
         row = bar.add_task(escape(printable(description)), total=total, completed=done)
         written = time.monotonic()
 
@@ -87,10 +98,7 @@ def progress(description: str, total: int, done: int = 0) -> Iterator[Callable[[
 def stage(description: str) -> Iterator[None]:
     """Shows a step of unknown length: in a terminal with its time so far, and else as a line."""
     say(f"{description} ...", only_in_logs=True)
-    columns = SpinnerColumn(), "{task.description}", TimeElapsedColumn()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
+    with terminal_bar(SpinnerColumn(), "{task.description}", TimeElapsedColumn()) as bar:
         bar.add_task(escape(printable(description)))
         yield
 

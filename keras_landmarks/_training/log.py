@@ -9,9 +9,11 @@ from pathlib import Path
 
 from rich.progress import BarColumn, Progress
 
-from keras_landmarks._progress import QUIET_SECONDS, console, printable, say
+from keras_landmarks._progress import QUIET_SECONDS, printable, say, terminal_bar
 
 SMOOTHED_STEPS = 100
+# These first steps trace the graph, and say nothing of the speed.
+TRACING_STEPS = 2
 
 
 class RunLog:
@@ -40,28 +42,34 @@ class RunLog:
 class StepDisplay:
     """A bar in a terminal, and a line now and then for the logs."""
 
-    def __init__(self) -> None:
-        columns = "Training", BarColumn(), "{task.description}"
-        self._bar = Progress(
-            *columns, console=console, transient=True, disable=not console.is_terminal
-        )
+    def __init__(self, bar: Progress) -> None:
+        self._bar = bar
         self._row = self._bar.add_task("preparing the first step", total=None)
         self._written = -float("inf")
         self._losses: deque[float] = deque(maxlen=SMOOTHED_STEPS)
+        self._steps_timed, self._timed_from = -TRACING_STEPS, 0.0
 
-    @contextmanager
-    def shown(self) -> Iterator[None]:
-        with self._bar:
-            yield
-
-    def update(self, step: int, steps: int, loss: float, seconds_left: float) -> None:
+    def update(self, step: int, steps: int, loss: float, deadline: float | None) -> None:
+        """Call it after each step. `deadline` is the `time.monotonic` at which the run must end."""
         self._losses.append(loss)
+        self._steps_timed, now = self._steps_timed + 1, time.monotonic()
+        if self._steps_timed <= 0:
+            self._timed_from = now
+            return
+        pace = (now - self._timed_from) / self._steps_timed
+        seconds_left = deadline - now if deadline else pace * (steps - step)
         loss = statistics.fmean(self._losses)
         status = f"step {step} of {steps}, loss {loss:.3f}, {_duration(seconds_left)} left"
         self._bar.update(self._row, completed=step, total=steps, description=status)
-        if time.monotonic() - self._written >= QUIET_SECONDS:
-            self._written = time.monotonic()
+        if now - self._written >= QUIET_SECONDS:
+            self._written = now
             say(f"Training: {status}", only_in_logs=True)
+
+
+@contextmanager
+def step_display() -> Iterator[StepDisplay]:
+    with terminal_bar("Training", BarColumn(), "{task.description}") as bar:
+        yield StepDisplay(bar)
 
 
 def _duration(seconds: float) -> str:

@@ -25,7 +25,7 @@ from keras_landmarks._training.checkpoint import (
 from keras_landmarks._training.divergence import LossWatch
 from keras_landmarks._training.interrupts import deferred_interrupt
 from keras_landmarks._training.learner import Learner
-from keras_landmarks._training.log import StepDisplay
+from keras_landmarks._training.log import step_display
 from keras_landmarks._training.recipes import with_training, write_recipe
 from keras_landmarks._training.run_folder import RunFolder
 from keras_landmarks._training.schedule import (
@@ -149,7 +149,6 @@ class Training:
         position, training = self.position, self.recipe.training
         if position.step >= self.schedule.steps:
             return False
-        display, first_step = StepDisplay(), position.step + 1
         batches = iter(self.plan.batches(training, position.step))
 
         def after_step() -> tuple[bool, tuple[int, int]]:
@@ -157,7 +156,7 @@ class Training:
                 self._record_step(loss, time.monotonic() - step_began)
             return interrupt.is_set(), astuple(self.schedule)
 
-        with display.shown():
+        with step_display() as display:
             while position.step < self.schedule.steps:
                 step_began = time.monotonic()
                 rate = training.learning_rate * self.schedule.rate(position.step)
@@ -167,13 +166,9 @@ class Training:
                 if any(interrupts):
                     return True
                 self.schedule = Schedule(*schedules[0])
-                if position.step == first_step:  # It traces the graph, and says nothing of speed.
-                    timed_from = time.monotonic()
-                elif self.team.is_chief:
-                    pace = (time.monotonic() - timed_from) / (position.step - first_step)
-                    left = pace * (self.schedule.steps - position.step)
-                    left = self.limit.deadline - time.monotonic() if self.limit else left
-                    display.update(position.step, self.schedule.steps, loss, left)
+                if self.team.is_chief:
+                    deadline = self.limit.deadline if self.limit else None
+                    display.update(position.step, self.schedule.steps, loss, deadline)
         return False
 
     def _finish(self) -> None:

@@ -4,6 +4,7 @@ import pytest
 from keras_landmarks import _progress
 from keras_landmarks._reports.curves import curve_figure
 from keras_landmarks._tasks.findings import Curve
+from keras_landmarks._training import log
 from keras_landmarks._training.checkpoint import MOST_STRETCHES, Position
 
 
@@ -32,3 +33,14 @@ def test_any_values_are_drawn_inside_the_figure(values):
     points = np.array([point.split(",") for point in line.split()], float)
     assert len(points) == np.isfinite(values).sum() and "a<b" not in figure
     assert ((points > 0) & (points < [440, 220])).all()
+
+
+def test_the_steps_that_trace_do_not_enter_the_time_left(monkeypatch):
+    said, clock = [], [0]
+    monkeypatch.setattr(log, "say", lambda line, **_: said.append(line))
+    monkeypatch.setattr(log.time, "monotonic", lambda: clock[0])
+    with log.step_display() as display:
+        for step, seconds in enumerate([20, 9, 0.5], 1):
+            clock[0] += seconds
+            display.update(step, 103, 1.0, None)
+    assert said == ["Training: step 3 of 103, loss 1.000, 50 s left"]
