@@ -38,7 +38,7 @@ def header(folder, lines):
         "spacings: -2 3 4\naxis mins: 1 2 3\naxis maxs: 50 50 50",
         "spacings: 2 3 4\naxis mins: 1 2 3\ncenters: node cell node\nthicknesses: 9 9 9",
         f"space dimension: 3\n{ROTATED}space origin: (1,2,3)",
-        f"space: LAS\n{ROTATED}space origin: (1,2,3)\nold min: 0\nold max: 3\nsample units: HU",
+        f"space: RAS\n{ROTATED}space origin: (1,2,3)\nold min: 0\nold max: 3\nsample units: HU",
         f"space: scanner-xyz\n{ROTATED}measurement frame: (0,1,0) (1,0,0) (0,0,1)",
         f"space: RAS\n{ROTATED}space origin: (nan,nan,nan)",
     ],

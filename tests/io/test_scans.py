@@ -285,17 +285,24 @@ def test_units_that_other_programs_read_differently_warn(tmp_path, suffix, lines
 
 
 @pytest.mark.parametrize(
-    "space",
-    ["RAS", "right anterior superior", "left-anterior-superior", "LPS", "scanner-xyz"],
+    ("space", "signs"),
+    [
+        ("RAS", (-1, -1)),
+        ("right anterior superior", (-1, -1)),
+        ("left-anterior-superior", (1, -1)),
+        ("LPS", (1, 1)),
+        ("scanner-xyz", (1, 1)),
+    ],
 )
-def test_nrrd_spaces_byte_order_and_skips_follow_itk(tmp_path, scan, space):
+def test_nrrd_spaces_byte_order_and_skips(tmp_path, scan, space, signs):
     (tmp_path / "v.raw").write_bytes(b"junk" + scan.array.T.astype(">i2").tobytes())
     (path := tmp_path / "a.nhdr").write_text(
         f"NRRD0005\n# sizes: 1 1 1\ntype: signed short int\ndimension: 3\nspace: {space}\n"
         "sizes: 13 10 7\nspace directions: (0,2,0) (1,0,0) (0,0,3)\nspace origin: (4,5,6)\n"
         "endian: big\nencoding: raw\nbyte skip: -1\nnote:=sizes: 2\ndata file: v.raw\n"
     )
-    assert_same(read_scan(path), Scan(scan.array, itk_affine(sitk.ReadImage(path))))
+    stated = [[0, 1, 0, 4], [2, 0, 0, 5], [0, 0, 3, 6], [0, 0, 0, 1]]
+    assert_same(read_scan(path), Scan(scan.array, np.diag([*signs, 1, 1]) @ stated))
 
 
 @pytest.mark.parametrize(
