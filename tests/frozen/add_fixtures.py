@@ -20,9 +20,10 @@ import keras_landmarks  # noqa: E402
 from keras_landmarks._runtimes.keras_model import KerasRuntime  # noqa: E402
 from keras_landmarks._tasks.landmarks.locating import model_inputs  # noqa: E402
 from keras_landmarks._tasks.registry import TASKS  # noqa: E402
-from keras_landmarks.io import read_rgb, read_scan  # noqa: E402
+from keras_landmarks.io import Video, read_rgb, read_scan  # noqa: E402
 from tests.drawn_objects import write_objects  # noqa: E402
 from tests.drawn_specimens import draw_specimen, write_specimens  # noqa: E402
+from tests.footage import write_sleap  # noqa: E402
 from tests.frozen.small_models import SINCE_FORMAT_2, SMALL_MODELS  # noqa: E402
 from tests.layer_check import assert_same  # noqa: E402
 from tests.tiny_runs import write_task  # noqa: E402
@@ -48,6 +49,11 @@ INSTANCES_RECIPE = """task = "pixels"
 data = { path = "instances", masks = "instances" }
 training = { steps = 300 }
 model = { kind = "instances", widths = [8, 12], crop_size = 40 }
+"""
+PROJECT_RECIPE = """task = "pose"
+data.path = "project"
+training = { steps = 500, batch_size = 6, learning_rate = 0.02 }
+model = { widths = [16, 24], width = 24, label_offset = true }
 """
 MAY_BE_ZERO = ("classes", "scores", "found")
 
@@ -123,6 +129,18 @@ def add_instances(name, folder):
     keras_landmarks.export("run", "model.onnx")
 
 
+def add_project(name, folder):
+    """Like `add_run`, for a SLEAP project, and with the results of its video."""
+    os.chdir(folder)
+    Path(name).mkdir()
+    write_sleap(Path(name), count=14)
+    Path(f"{name}.toml").write_text(PROJECT_RECIPE)
+    keras_landmarks.train(f"{name}.toml", "run")
+    keras_landmarks.predict("run", f"{name}/clip.mp4", "results")
+    inputs = {"images": Video(f"{name}/clip.mp4").read(0)[None]}
+    write_expected(keras_landmarks.load("run"), inputs, "expected.npz")
+
+
 def add_checkpoint(task, folder):
     """A checkpoint of format 2, of the stored run, one step further."""
     with tempfile.TemporaryDirectory() as temporary:
@@ -138,6 +156,7 @@ def main():
     jobs += [(FOLDER.with_name("format_2") / "checkpoints" / "pixels", add_checkpoint)]
     jobs += [(FOLDER.with_name("format_2") / "runs" / "photographs", add_photographs)]
     jobs += [(FOLDER.with_name("format_2") / "runs" / "instances", add_instances)]
+    jobs += [(FOLDER.with_name("format_2") / "runs" / "project", add_project)]
     jobs += [(FOLDER.with_name("format_2") / "models" / x, add_model) for x in SINCE_FORMAT_2]
     for folder, add in jobs:
         if folder.exists():

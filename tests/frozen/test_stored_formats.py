@@ -1,4 +1,4 @@
-"""What the first release stored opens, and gives what it gave then."""
+"""What each release stored opens, and gives what it gave then."""
 
 import hashlib
 import json
@@ -25,6 +25,7 @@ MODELS = sorted(HERE.glob("format_*/models/*"))
 RUNS = sorted(HERE.glob("format_*/runs/*"))
 PIXELS = HERE / "format_1" / "runs" / "pixels"
 INSTANCES = HERE / "format_2" / "runs" / "instances"
+PROJECT = HERE / "format_2" / "runs" / "project"
 
 
 def named(folders):
@@ -131,7 +132,7 @@ def test_a_stored_export_gives_its_outputs(export):
     assert_as_expected(predictor, export.parent)
 
 
-@named([PIXELS, INSTANCES])
+@named([PIXELS, INSTANCES, PROJECT])
 def test_predict_knows_its_stored_results(folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
 
@@ -142,7 +143,8 @@ def test_predict_knows_its_stored_results(folder, tmp_path):
             x: x.read_bytes() if x.name == "counts.csv" else x.stat().st_mtime_ns for x in files
         }
 
-    before, (source,) = state(), (copy / folder.name / "images").glob("0.*")
+    before = state()
+    (source,) = (copy / folder.name).glob("clip.mp4" if folder == PROJECT else "images/0.*")
     keras_landmarks.predict(copy / "run", source, copy / "results")
     assert state() == before
 
