@@ -59,6 +59,7 @@ def collected_graphs():
     """TensorFlow slows down with every function that is still registered."""
     yield
     gc.collect()
+    gc.freeze()  # Otherwise each collection walks all that earlier modules left, for seconds.
 
 
 def pytest_ignore_collect(collection_path):

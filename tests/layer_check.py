@@ -1,8 +1,7 @@
 """The check that every layer passes, and a way to run one model in every runtime."""
 
+import multiprocessing
 import pickle
-import subprocess
-import sys
 from contextlib import contextmanager
 
 import keras
@@ -12,11 +11,13 @@ from keras_landmarks._internals import input_structure
 from tests.backends import BACKEND, compiled, gradients, to_numpy
 
 RELOAD = """
-import pickle, sys, keras, keras_landmarks.models
-model = keras.saving.load_model(sys.argv[1] + "/model.keras")
-outputs = model(pickle.load(open(sys.argv[1] + "/inputs.pickle", "rb")))
+import pickle, sys
+assert "keras_landmarks" not in sys.modules
+import keras, keras_landmarks.models
+model = keras.saving.load_model(folder / "model.keras")
+outputs = model(pickle.loads((folder / "inputs.pickle").read_bytes()))
 outputs = keras.tree.map_structure(keras.ops.convert_to_numpy, outputs)
-pickle.dump(outputs, open(sys.argv[1] + "/outputs.pickle", "wb"))
+(folder / "outputs.pickle").write_bytes(pickle.dumps(outputs))
 """
 
 
@@ -192,6 +193,10 @@ def _check_mixed_precision(make_layer, layer, case, expected, atol):
 
 def _in_fresh_process(folder, case):
     (folder / "inputs.pickle").write_bytes(pickle.dumps(_named(case)))
-    done = subprocess.run([sys.executable, "-c", RELOAD, folder], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    # It is forked from a process that has only imported Keras, which takes most of the time.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["keras"])
+    (process := context.Process(target=exec, args=(RELOAD, {"folder": folder}))).start()
+    process.join()
+    assert process.exitcode == 0
     return pickle.loads((folder / "outputs.pickle").read_bytes())

@@ -28,7 +28,8 @@ def first_batch(plan):
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pose")
     write_yolo(folder / "data", count=20)
-    return keras_landmarks.train(folder / "data", folder / "run", settings=SMALL)
+    settings = SMALL | {"training.steps": 300}
+    return keras_landmarks.train(folder / "data", folder / "run", settings=settings)
 
 
 def test_a_yolo_folder_trains_and_the_model_scores_on_coco_labels(run, tmp_path):
