@@ -31,7 +31,8 @@ class InstanceSegmenter(HasMetadata, TaskModel):
 
     `compile()` needs no arguments, and `fit()` takes batches of `(images, {"labels": (B, *S)})`,
     as `InstanceLoss` reads them. Each cell of the features answers for all the voxels that it
-    covers, so the labels have the image's resolution at any stride. An image of one colour has no object.
+    covers, so the labels have the image's resolution at any stride. An image of one colour has no
+    object.
 
     Args:
         backbone: Any Keras model from images (B, *S, C) to one feature map. It should see about

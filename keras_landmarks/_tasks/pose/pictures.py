@@ -12,6 +12,9 @@ REPORT_SIDE = 960
 # A keypoint below this confidence is probably hidden, and is not drawn.
 MIN_CONFIDENCE = 0.5
 HUE_STEP = 0.381966
+# It goes around white marks, so that they show on a light ground too.
+SHADOW = (0, 0, 0, 90)
+OUTWARDS = np.array([[-1], [1]])
 
 
 def draw_poses(
@@ -25,14 +28,17 @@ def draw_poses(
     """Each keypoint has a colour of its own. `truth` (M, K, 2) is drawn as white rings."""
     picture, pen, scale, line = canvas(pixels, max_side)
     for point in [] if truth is None else truth[np.isfinite(truth[..., 0])] * scale:
+        pen.circle(tuple(point - 0.5), 4 * line, outline=SHADOW, width=line)
         pen.circle(tuple(point - 0.5), 3 * line, outline="white", width=line)
     for row in reversed(range(int(detections["num_detections"]))):
         label, keypoints = int(detections["classes"][row]), detections["keypoints"][row]
         corners = np.sort(detections["boxes"][row].reshape(2, 2) * scale, axis=0)
+        pen.rectangle((corners + line * OUTWARDS).ravel().tolist(), outline=SHADOW, width=line)
         pen.rectangle(corners.ravel().tolist(), outline=(255, 255, 255, 70), width=line)
         name = f"{skeleton.class_names[label]} " if skeleton.class_names[1:] else ""
         caption = f"{name}{detections['scores'][row]:.2f}"
-        pen.text(tuple(corners[0].clip(0) + line), caption, "white", font_size=9 * line)
+        place = tuple(corners[0].clip(0) + line)
+        pen.text(place, caption, "white", font_size=9 * line, stroke_width=1, stroke_fill="black")
         colours = {index: colour(index) for index in skeleton.class_keypoints[label]}
         draw_skeleton(pen, keypoints * [*scale, 1], skeleton.edges, colours, line)
     return picture
