@@ -156,7 +156,8 @@ def main() -> None:
     print("| model | form | MB | ms | peak GB | largest difference | on `val` |")
     print("|---" * 7 + "|")
     for name in options.models:
-        measure(name, options.forms, options.data / name, options.work, options.threads)
+        data = options.data / name.removesuffix("_instances")
+        measure(name, options.forms, data, options.work, options.threads)
 
 
 if __name__ == "__main__":

@@ -27,3 +27,13 @@ def test_own_unet_learns_and_exports(tmp_path):
     error = runpy.run_path(EXAMPLES / "own_unet.py")["main"](tmp_path / "own.tflite")
     assert error < 0.5
     assert (tmp_path / "own.tflite").exists()
+
+
+SAMPLES = runpy.run_path(EXAMPLES / "sample_data.py")
+
+
+@pytest.mark.parametrize("kind", SAMPLES["KINDS"])
+def test_the_sample_data_passes_the_checks(kind, tmp_path):
+    SAMPLES["write_sample"](kind, tmp_path)
+    assert list(PUBLIC["check"](tmp_path / "labelled")) == []
+    assert any((tmp_path / "new").iterdir())

@@ -22,10 +22,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob(
 
 
 def readme():
-    stack = [keras.Input((5, 5, 1)), keras.layers.Flatten(), keras.layers.Dense(2)]
     shapes = {"boxes": (1, 9, 4), "scores": (1, 9, 2), "keypoints": (1, 9, 5, 3)}
-    arrays = {name: np.ones(shape, "float32") for name, shape in shapes.items()}
-    return {**arrays, "patch_classifier": keras.Sequential(stack)}
+    shapes |= {"probabilities": (1, 4, 5, 6, 1), "offsets": (1, 4, 5, 6, 3), "images": (1, 5, 6, 3)}
+    return {name: np.ones(shape, "float32") for name, shape in shapes.items()}
 
 
 def scan_files():
