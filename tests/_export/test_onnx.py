@@ -48,8 +48,10 @@ def test_many_votes_for_one_cell_are_all_summed(tmp_path):
     inputs = {name: keras.Input((None, None, 1 + i), name=name) for i, name in enumerate("po")}
     predictor = exported(keras.Model(inputs, VoteAggregation2D()(*inputs.values())), tmp_path)
     offsets = 3 - np.moveaxis(np.indices((800, 800)), 0, -1)[None]
-    (heatmaps,) = predictor({"p": np.ones((1, 800, 800, 1)), "o": offsets}).values()
-    assert heatmaps[0, 3, 3, 0] == heatmaps.sum() == 800**2
+    for _ in range(10):  # Threads that race for the cell would lose votes only in some runs.
+        (heatmaps,) = predictor({"p": np.ones((1, 800, 800, 1)), "o": offsets}).values()
+        assert heatmaps[0, 3, 3, 0] == heatmaps.sum() == 800**2
+    assert b"ScatterND" not in (tmp_path / "model.onnx").read_bytes()
 
 
 def test_whole_numbers_round_down_and_resizing_keeps_every_row(rng, tmp_path):

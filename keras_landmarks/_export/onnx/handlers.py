@@ -39,12 +39,33 @@ def _translation(rule: Callable[..., str], *flags: str) -> tuple[Callable, list]
 
 
 def _scatter(step: Step, dtype: np.dtype, indices: str, updates: str, shape: str) -> str:
-    """TensorFlow sums the updates of one cell. By default, ONNX keeps only one of them."""
-    zero = helper.make_tensor("zero", helper.np_dtype_to_tensor_dtype(dtype), [1], [0])
+    """TensorFlow sums the updates of one cell.
+
+    ONNX's `ScatterND` can sum too, but ONNX Runtime's threads then lose each other's additions.
+    `ScatterElements` on a table of (cells, values in a cell) keeps each sum in one thread.
+    """
+    none, one = np.array([0]), np.array([1])
     shape, indices = (step("Cast", x, to=TensorProto.INT64) for x in (shape, indices))
-    return step(
-        "ScatterND", step("ConstantOfShape", shape, value=zero), indices, updates, reduction="add"
+    depth = step("Shape", indices, start=-1)
+    grid = step("Slice", shape, none, depth)
+    inner = step("Slice", step("Concat", shape, one, axis=0), depth, np.array([2**31]))
+    axes = step("Range", np.array(0), step("Squeeze", depth), np.array(1))
+    is_later = step("Greater", axes, step("Unsqueeze", axes, one))
+    strides = step("ReduceProd", step("Where", is_later, grid, one), one, keepdims=0)
+    cells = step("ReduceSum", step("Mul", indices, strides), np.array([-1]))
+    cells, width = step("Reshape", cells, np.array([-1, 1])), step("ReduceProd", inner)
+    rows = step("Concat", step("Shape", cells, end=1), width, axis=0)
+
+    zero = helper.make_tensor("zero", helper.np_dtype_to_tensor_dtype(dtype), [1], [0])
+    table = step("Concat", step("ReduceProd", grid), width, axis=0)
+    sums = step(
+        "ScatterElements",
+        step("ConstantOfShape", table, value=zero),
+        step("Expand", cells, rows),
+        step("Reshape", updates, rows, allowzero=1),
+        reduction="add",
     )
+    return step("Reshape", sums, shape, allowzero=1)
 
 
 def _floor_divide(step: Step, dtype: np.dtype, dividend: str, divisor: str) -> str:
