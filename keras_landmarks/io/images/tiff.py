@@ -88,7 +88,8 @@ def _refuse_missing_pages(path: Path, tiff: tifffile.TiffFile) -> None:
 def _channel_pages(
     path: Path, tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries
 ) -> StoredImage:
-    page, shape, axes = series.keyframe, series.get_shape(True), series.get_axes(True)
+    kept = [(x, n) for x, n in zip(series.axes, series.shape, strict=True) if n > 1 or x in "YX"]
+    page, shape, axes = series.keyframe, [n for _, n in kept], "".join(x for x, _ in kept)
     sizes = dict(re.findall(r"\bSize([CZT])=[\"'](\d+)", page.description))
     if len(shape) != 3 or page.imagedepth > 1:
         raise stack_error(path)
