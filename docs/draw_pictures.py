@@ -1,7 +1,7 @@
 """Draws the guides' pictures from generated data: python -m docs.draw_pictures WORK [PAGE...]
 
 A task's picture shows what its guide's first commands give. They run in WORK/PAGE, unless that
-exists. phantoms.png is the demo's `slices.png`.
+exists. phantoms.png shows pictures from the demo's `slices.png`.
 """
 
 import base64

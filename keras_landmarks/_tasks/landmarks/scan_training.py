@@ -21,9 +21,9 @@ from keras_landmarks._tasks.landmarks.training import (
     THRESHOLDS,
     Batches,
     Validator,
-    announce,
     batches_of,
     make_stages,
+    note_if_none_held_back,
     two_stage_plan,
 )
 from keras_landmarks._tasks.landmarks.unoriented import kinds_among, to_remember
@@ -43,7 +43,7 @@ def plan_training(
     # The examples' settings include an orientation that was inherited from `start`.
     first = split.trained[0]
     is_mesh = SCAN_KINDS.of(first.source).gives == "mesh"
-    announce(split, "meshes" if is_mesh else "scans")
+    note_if_none_held_back(split, "meshes" if is_mesh else "scans")
     recipe = recipe.updated(data=first.data)
     recipe, anatomy = derive(recipe, first.names, split.trained, start and start.anatomy)
     sources = [] if is_mesh else [case.source for case in split.trained + split.held_back]

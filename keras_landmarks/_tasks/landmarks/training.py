@@ -31,12 +31,8 @@ Batches = Callable[[LandmarksTraining, int], tf.data.Dataset]
 Locate = Callable[[Callable[[Arrays], Arrays], Any], Arrays]
 
 
-def announce(split: Split, plural: str) -> None:
-    if split.is_disjoint:
-        note(
-            f"Training on {len(split.trained)} {plural}; {len(split.held_back)} more are held back."
-        )
-    else:
+def note_if_none_held_back(split: Split, plural: str) -> None:
+    if not split.is_disjoint:
         note(f"No {plural} are held back, so the scores and the radius will be too hopeful.")
 
 

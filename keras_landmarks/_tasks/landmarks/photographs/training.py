@@ -18,9 +18,9 @@ from keras_landmarks._tasks.landmarks.recipe import LandmarksRecipe
 from keras_landmarks._tasks.landmarks.training import (
     THRESHOLDS,
     Validator,
-    announce,
     batches_of,
     make_stages,
+    note_if_none_held_back,
     two_stage_plan,
 )
 from keras_landmarks._tasks.task import TrainingPlan
@@ -38,7 +38,7 @@ def plan_training(
 ) -> TrainingPlan:
     if start is not None and not isinstance(start, ImageLandmarker):
         raise InputError(f"{recipe.training.start} is not a model of landmarks in photographs.")
-    announce(split, "photographs")
+    note_if_none_held_back(split, "photographs")
     first = split.trained[0]
     recipe, anatomy = derive(recipe, split.trained, start and start.anatomy)
     radii: Any = {name: getattr(recipe, name).radius for name in THRESHOLDS}
