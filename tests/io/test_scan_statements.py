@@ -270,7 +270,8 @@ def test_channels_and_times_are_not_slices(tmp_path, flavour, axes, held):
 
 
 def test_many_grey_channels_are_slices_only_on_request(tmp_path):
-    tifffile.imwrite(path := tmp_path / "a.tif", np.zeros((12, 5, 6), "u1"), imagej=True)
+    pages, grey = np.zeros((12, 5, 6), "u1"), {"mode": "grayscale"}
+    tifffile.imwrite(path := tmp_path / "a.tif", pages, imagej=True, metadata=grey)
     assert not holds_scans(tmp_path)
     with pytest.warns(UserWarning, match="12 channels. They are taken as slices"):
         assert read_scan(path, spacing=1).shape == (6, 5, 12)
