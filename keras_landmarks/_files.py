@@ -191,8 +191,17 @@ def free_path(path: Path) -> Path:
 
 
 def path_from(folder: Path, file: Path) -> str:
-    """How a result in `folder` names a file, without giving away the folders above them both."""
+    """How a result in `folder` names a file, without giving away the folders above them both.
+
+    It is the relative path that climbs least, which may follow a link.
+    """
+    forms = (Path(os.path.normpath(file.absolute())), file.resolve())
     try:
-        return Path(os.path.relpath(file.absolute(), folder.resolve())).as_posix()
+        ways = [
+            Path(os.path.relpath(form, folder.resolve()))
+            for form in forms
+            if form.resolve() == file.resolve()
+        ]
     except ValueError:  # Windows has no relative path from one drive to another.
-        return file.absolute().as_posix()
+        ways = [file.resolve()]
+    return min(ways, key=lambda way: way.parts.count("..")).as_posix()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from keras_landmarks._environment import import_keras
 from keras_landmarks._export.saved_model import versions
+from keras_landmarks._extras import import_extra
 from keras_landmarks._files import refuse_existing
 from keras_landmarks._runtimes.metadata import decoder_path
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
@@ -160,9 +161,6 @@ def _check_undecoded(job: ExportJob, cases: list[Case], opened: Callable[..., Pr
 
 def require_onnx(reason: str) -> None:
     """Checks for the packages that writing ONNX needs."""
-    # `load` imports this module, and must work without the libraries that `io` needs.
-    from keras_landmarks.io.extras import import_extra
-
     import_extra("onnxruntime", "onnx", reason)
     import_keras()  # tf2onnx would import TensorFlow, with all its notices.
     import_extra("tf2onnx", "onnx", reason)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from keras_landmarks._environment import usable_cores
+from keras_landmarks._extras import import_extra
 from keras_landmarks._runtimes.metadata import ONNX_METADATA_KEY, Described
 from keras_landmarks._runtimes.predictor import Arrays, Predictor
-from keras_landmarks.io.extras import import_extra
 
 #: ONNX has one space of names, so an input that is named like an output gets this ending.
 INPUT_ENDING = "_input"

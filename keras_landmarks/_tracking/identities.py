@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks.io.extras import import_extra
+from keras_landmarks._extras import import_extra
 from keras_landmarks.io.limits import MAX_ANIMALS
 from keras_landmarks.io.poses.projects import typical_length
 from keras_landmarks.io.poses.tracks import UNTRACKED

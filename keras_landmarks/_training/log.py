@@ -12,8 +12,6 @@ from rich.progress import BarColumn, Progress
 from keras_landmarks._progress import QUIET_SECONDS, printable, say, terminal_bar
 
 SMOOTHED_STEPS = 100
-# These first steps trace the graph, and say nothing of the speed.
-TRACING_STEPS = 2
 
 
 class RunLog:
@@ -47,18 +45,10 @@ class StepDisplay:
         self._row = self._bar.add_task("preparing the first step", total=None)
         self._written = -float("inf")
         self._losses: deque[float] = deque(maxlen=SMOOTHED_STEPS)
-        self._steps_timed, self._timed_from = -TRACING_STEPS, 0.0
 
-    def update(self, step: int, steps: int, loss: float, deadline: float | None) -> None:
-        """Call it after each step. `deadline` is the `time.monotonic` at which the run must end."""
+    def update(self, step: int, steps: int, loss: float, seconds_left: float) -> None:
         self._losses.append(loss)
-        self._steps_timed, now = self._steps_timed + 1, time.monotonic()
-        if self._steps_timed <= 0:
-            self._timed_from = now
-            return
-        pace = (now - self._timed_from) / self._steps_timed
-        seconds_left = deadline - now if deadline else pace * (steps - step)
-        loss = statistics.fmean(self._losses)
+        loss, now = statistics.fmean(self._losses), time.monotonic()
         status = f"step {step} of {steps}, loss {loss:.3f}, {_duration(seconds_left)} left"
         self._bar.update(self._row, completed=step, total=steps, description=status)
         if now - self._written >= QUIET_SECONDS:

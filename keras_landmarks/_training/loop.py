@@ -31,6 +31,7 @@ from keras_landmarks._training.run_folder import RunFolder
 from keras_landmarks._training.schedule import (
     VALIDATION_SHARE,
     WARM_UP_STEPS,
+    Pace,
     Schedule,
     TimeLimit,
     limit_sample,
@@ -58,7 +59,7 @@ class Training:
         training = self.recipe.training
         decay_from = min(round(training.steps * training.decay_after), training.steps - 1)
         self.schedule = Schedule(training.steps, decay_from)
-        self.limit = None
+        self.pace, self.limit = Pace(), None
         if training.minutes and team.is_chief:
             self.limit = TimeLimit(training.minutes, started, training.decay_after)
         self.position = Position(split.ids)
@@ -166,10 +167,14 @@ class Training:
                 if any(interrupts):
                     return True
                 self.schedule = Schedule(*schedules[0])
-                if self.team.is_chief:
-                    deadline = self.limit.deadline if self.limit else None
-                    display.update(position.step, self.schedule.steps, loss, deadline)
+                if self.pace.seconds:  # Only the chief times its steps.
+                    display.update(position.step, self.schedule.steps, loss, self._seconds_left())
         return False
+
+    def _seconds_left(self) -> float:
+        if self.limit:
+            return self.limit.deadline - time.monotonic()
+        return self.pace.seconds * (self.schedule.steps - self.position.step)
 
     def _finish(self) -> None:
         if self.position.validated_step < self.position.step:
@@ -193,9 +198,9 @@ class Training:
         if self.watch.has_diverged(loss):
             raise self._diverged(f"the loss went from {position.first_loss:.3g} to {loss:.3g}")
         position.add_loss(loss)
+        self.pace.record_step(seconds)
         if self.limit:
-            self.limit.record_step(seconds)
-            self.limit.adjust(self.schedule, step)
+            self.limit.adjust(self.schedule, step, self.pace)
         if step in self.schedule.validation_steps():
             self._validate()
         elif time.monotonic() - self.saved > CHECKPOINT_SECONDS:
@@ -216,7 +221,7 @@ class Training:
         write_text(self.run.history, _history_table(position.history))
         if self.limit:
             self.limit.validation_seconds = time.monotonic() - began
-            self.limit.adjust(self.schedule, step)
+            self.limit.adjust(self.schedule, step, self.pace)
         self._save_checkpoint()
         shown = ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
         scored_on = self.split.scored_on

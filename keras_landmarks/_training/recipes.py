@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote
 import tomli_w
 
 from keras_landmarks._errors import InputError, refuse_newer
-from keras_landmarks._files import write_text
+from keras_landmarks._files import path_from, write_text
 from keras_landmarks._tasks.recipe import FORMAT, MAY_BE_PATH, Recipe, Settings, validated
 from keras_landmarks._tasks.registry import task_named
 from keras_landmarks._training.run_folder import RunFolder
@@ -82,17 +82,8 @@ def _beside(recipe: Path, name: str) -> Path:
 
 
 def _from_folder(folder: Path, path: Path) -> str:
-    """Returns the shortest relative path, which may follow a link. `_beside` is the inverse."""
-    forms = (os.path.normpath(path.absolute()), path.resolve())
-    try:
-        ways = [
-            Path(os.path.relpath(form, folder.resolve()))
-            for form in forms
-            if Path(form).resolve() == path.resolve()
-        ]
-    except ValueError:  # Windows has no relative path from one drive to another.
-        ways = [path.resolve()]
-    text = min(ways, key=lambda way: way.parts.count("..")).as_posix()
+    """`_beside` is the inverse."""
+    text = path_from(folder, path)
     if text.isprintable():
         return text
     # TOML cannot hold a name that is not UTF-8, so it is written as in a URL.

@@ -19,6 +19,10 @@ SLACK = 0.02
 VALIDATION_SHARE, LEAST_SCORED = 0.03, 8
 # The share of a time limit that is left for learning, however long reading the data took.
 LEAST_LEARNING_SHARE = 0.5
+# These first steps trace the graph, and say nothing of the speed.
+TRACING_STEPS = 2
+# The pace is a mean over about this many of the latest steps.
+PACED_STEPS = 300
 
 
 @dataclass
@@ -41,6 +45,19 @@ class Schedule:
         return sorted({self.decay_from + round(share * length) for share in VALIDATIONS})
 
 
+class Pace:
+    """The time that a step takes. It is 0 until it is known."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._steps_timed = -TRACING_STEPS
+
+    def record_step(self, seconds: float) -> None:
+        self._steps_timed += 1
+        if self._steps_timed > 0:
+            self.seconds += (seconds - self.seconds) / min(self._steps_timed, PACED_STEPS)
+
+
 class TimeLimit:
     """Turns minutes into a schedule.
 
@@ -58,34 +75,26 @@ class TimeLimit:
         self.decay_time: float | None = None
         self.fixed = False
         self.validation_seconds = 0.0
-        self._step_seconds = 0.0
-        self._steps_timed = -1  # the first step traces the graph
 
-    def record_step(self, seconds: float) -> None:
-        self._steps_timed += 1
-        if self._steps_timed:
-            self._step_seconds += (seconds - self._step_seconds) / min(self._steps_timed, 300)
-        else:
-            now = time.monotonic()
-            self.decay_time = now + self.decay_after * 0.9 * (self.deadline - now)
-
-    def adjust(self, schedule: Schedule, step: int) -> None:
+    def adjust(self, schedule: Schedule, step: int, pace: Pace) -> None:
         """Refits the schedule to the time left. Call it after each step and each validation."""
-        if not self._step_seconds:
-            return
         now = time.monotonic()
+        if self.decay_time is None:
+            self.decay_time = now + self.decay_after * 0.9 * (self.deadline - now)
+        if not pace.seconds:
+            return
         validations = len(VALIDATIONS) - 1
         if self.fixed:
             validations = sum(mark > step for mark in schedule.validation_steps())
         spare = self.deadline - now - (validations + CLOSING_VALIDATIONS) * self.validation_seconds
-        affordable = step + max(int(spare / self._step_seconds), 1)
+        affordable = step + max(int(spare / pace.seconds), 1)
         if self.fixed:
-            if (schedule.steps - affordable) * self._step_seconds > SLACK * self.seconds:
+            if (schedule.steps - affordable) * pace.seconds > SLACK * self.seconds:
                 schedule.steps = affordable
         elif self.validation_seconds:
             schedule.steps, self.fixed = affordable, True
         else:
-            due = self.decay_time is not None and now >= self.decay_time
+            due = now >= self.decay_time
             schedule.steps = affordable
             schedule.decay_from = (
                 step if due else max(round(affordable * self.decay_after), step + 1)

@@ -35,12 +35,11 @@ def test_any_values_are_drawn_inside_the_figure(values):
     assert ((points > 0) & (points < [440, 220])).all()
 
 
-def test_the_steps_that_trace_do_not_enter_the_time_left(monkeypatch):
+def test_the_log_gets_a_line_now_and_then(monkeypatch):
     said, clock = [], [0]
     monkeypatch.setattr(log, "say", lambda line, **_: said.append(line))
     monkeypatch.setattr(log.time, "monotonic", lambda: clock[0])
     with log.step_display() as display:
-        for step, seconds in enumerate([20, 9, 0.5], 1):
-            clock[0] += seconds
-            display.update(step, 103, 1.0, None)
-    assert said == ["Training: step 3 of 103, loss 1.000, 50 s left"]
+        for step, clock[0] in enumerate([20, 21, 40], 1):
+            display.update(step, 103, step, 50)
+    assert said == [f"Training: step {x} of 103, loss {(x + 1) / 2:.3f}, 50 s left" for x in (1, 3)]

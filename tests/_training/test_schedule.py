@@ -2,24 +2,24 @@ import pytest
 
 from keras_landmarks._tasks.examples import Sample
 from keras_landmarks._training import schedule as module
-from keras_landmarks._training.schedule import Schedule, TimeLimit, limit_sample
+from keras_landmarks._training.schedule import Pace, Schedule, TimeLimit, limit_sample
 
 
 def simulate(monkeypatch, step_seconds):
     """A ten-minute run on a clock that only steps and validations advance."""
     now, rates = [20.0], []
     monkeypatch.setattr(module.time, "monotonic", lambda: now[0])
-    schedule, limit = Schedule(8000, 2400), TimeLimit(10, 0.0, 0.3)
+    schedule, limit, pace = Schedule(8000, 2400), TimeLimit(10, 0.0, 0.3), Pace()
     while len(rates) < schedule.steps:
         rates.append(schedule.rate(len(rates)))
         seconds = step_seconds(now[0]) if rates[1:] else 15
         now[0] += seconds
-        limit.record_step(seconds)
-        limit.adjust(schedule, len(rates))
+        pace.record_step(seconds)
+        limit.adjust(schedule, len(rates), pace)
         if len(rates) in schedule.validation_steps():
             now[0] += 5
             limit.validation_seconds = 5
-            limit.adjust(schedule, len(rates))
+            limit.adjust(schedule, len(rates), pace)
     return schedule, rates, now[0]
 
 
@@ -61,3 +61,11 @@ def test_slow_reading_leaves_half_of_the_time_for_learning(monkeypatch):
     monkeypatch.setattr(module.time, "monotonic", lambda: 100.0)
     assert TimeLimit(1, 0.0, 0.3).deadline == 130
     assert TimeLimit(10, 0.0, 0.3).deadline == 600
+
+
+def test_the_steps_that_trace_do_not_enter_the_pace():
+    pace, known = Pace(), []
+    for seconds in [20, 9, 0.5, 1.5]:
+        pace.record_step(seconds)
+        known.append(pace.seconds)
+    assert known == [0, 0, 0.5, 1]

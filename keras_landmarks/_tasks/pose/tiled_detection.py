@@ -149,8 +149,8 @@ class Search:
         """Chooses one scale for a whole video, by a few of its frames if there is a choice."""
         if self.scale or not (self.canvas and self.training_scales):
             return
-        whole = float(np.divide(self.canvas, size).min())
-        trained = min(max(whole, self.training_scales[0]), self.training_scales[1])
+        whole = self._whole_scale(size)
+        trained = _nearest(whole, self.training_scales)
         if _factor(whole, trained) > SAME_SIZE:
             choices = map(self._at_best_scale, frames)
             if sum(_evidence(x) * (-1 if scale == whole else 1) for x, scale in choices) > 0:
@@ -168,16 +168,22 @@ class Search:
         return found
 
     def _warn_if_cut(self, source: Path) -> None:
-        if self._was_cut and not (self.count and self.count <= self.detector.cap):
+        # Two batches of a video run at once, so only a thread that saw the flag may clear it.
+        if not self._was_cut:
+            return
+        self._was_cut = False
+        if not (self.count and self.count <= self.detector.cap):
             note(
                 f"warning: {source}: the model gave as many objects as its max_detections of "
                 f"{self.detector.cap} allows, so others may be missing."
             )
-        self._was_cut = False
+
+    def _whole_scale(self, size: tuple[int, ...]) -> float:
+        return float(np.divide(self.canvas, size).min()) if self.canvas else math.nan
 
     def _whole(self, pixels: np.ndarray) -> tuple[Arrays, float]:
         shape = pixels.shape[:2]
-        scale = float(np.divide(self.canvas, shape).min()) if self.canvas else math.nan
+        scale = self._whole_scale(shape)
         return self._in_window(pixels, shape, self._overlap(shape, scale)), scale
 
     def _at_best_scale(self, pixels: np.ndarray) -> tuple[Arrays, float]:
@@ -195,7 +201,7 @@ class Search:
                     "--scale 1 keeps their scale, in tiles."
                 )
             return found, whole
-        trained = min(max(whole, self.training_scales[0]), self.training_scales[1])
+        trained = _nearest(whole, self.training_scales)
         factor = _factor(whole, trained)
         options = [(found, whole)]
         if factor > SAME_SIZE and not self._has_usual_size(found, whole):
@@ -257,6 +263,10 @@ class Search:
 
 def _evidence(found: Arrays) -> float:
     return float(np.maximum(found["scores"] - SURE_SCORE, 0).sum())
+
+
+def _nearest(scale: float, bounds: Sequence[float]) -> float:
+    return min(max(scale, bounds[0]), bounds[1])
 
 
 def _factor(one: float, other: float) -> float:

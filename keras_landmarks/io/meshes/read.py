@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks.io.extras import import_extra
+from keras_landmarks._extras import import_extra
 from keras_landmarks.io.limits import MAX_COORDINATE_MM, MAX_MESH_BYTES, MAX_TRIANGLES
 from keras_landmarks.io.problems import truncated
 from keras_landmarks.io.spatial_types import to_lps

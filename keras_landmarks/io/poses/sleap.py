@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks.io.extras import import_extra
+from keras_landmarks._extras import import_extra
 from keras_landmarks.io.images.read import image_size
 from keras_landmarks.io.poses.labels import PoseLabels, Skeleton
 from keras_landmarks.io.poses.project_files import FileFinder

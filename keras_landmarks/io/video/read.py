@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_landmarks._errors import InputError
-from keras_landmarks.io.extras import import_extra
+from keras_landmarks._extras import import_extra
 from keras_landmarks.io.limits import MAX_FRAME_PIXELS
 
 VIDEO_SUFFIXES = (

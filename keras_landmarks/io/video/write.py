@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_landmarks.io.extras import import_extra
+from keras_landmarks._extras import import_extra
 
 
 def write_video(path: Path, frames: Iterable[np.ndarray], rate: float) -> None:
