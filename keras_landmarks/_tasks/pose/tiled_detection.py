@@ -138,10 +138,7 @@ class Search:
         self._warn_if_cut(source)
         if self.count:
             if (found["scores"][self.count :] > SURE_SCORE).any():
-                note(
-                    f"warning: {source} seems to show more than {self.count}, the count of "
-                    "animals. Pass another --count, or 0 for any number."
-                )
+                warn_of_more_animals(f"{source} seems", self.count)
             found = {key: values[: self.count] for key, values in found.items()}
         return found | {"num_detections": np.array(len(found["scores"])), "scale": np.array(scale)}
 
@@ -259,6 +256,13 @@ class Search:
             return pixels
         margins = [(0, missing[0]), (0, missing[1]), (0, 0)]
         return np.pad(pixels, margins, constant_values=MARGIN_GREY)
+
+
+def warn_of_more_animals(what_seems: str, count: int) -> None:
+    note(
+        f"warning: {what_seems} to show more than {count}, the count of animals. "
+        "Pass another --count, or 0 for any number."
+    )
 
 
 def _evidence(found: Arrays) -> float:

@@ -13,13 +13,13 @@ import numpy as np
 
 from keras_landmarks._errors import InputError
 from keras_landmarks._files import path_from
-from keras_landmarks._progress import note, progress, say, track
+from keras_landmarks._progress import progress, say, track
 from keras_landmarks._runtimes.predictor import Arrays
 from keras_landmarks._tasks.examples import Sample
 from keras_landmarks._tasks.findings import Fault, Section
 from keras_landmarks._tasks.pose.metadata import PosePredictor, skeleton_for
 from keras_landmarks._tasks.pose.recipe import PoseData
-from keras_landmarks._tasks.pose.tiled_detection import SURE_SCORE, Search
+from keras_landmarks._tasks.pose.tiled_detection import SURE_SCORE, Search, warn_of_more_animals
 from keras_landmarks._tasks.pose.video.files import video_results
 from keras_landmarks._tasks.pose.video.pictures import draw_frame
 from keras_landmarks._tasks.pose.video.report import tracks_report
@@ -130,7 +130,5 @@ def _beside(
 def _warn_of_more_animals(tracks: Tracks, source: Path) -> None:
     cut = (tracks.identities == UNTRACKED) & (tracks.scores > SURE_SCORE)
     if (frames := len(np.unique(tracks.frames[cut]))) > OFTEN * tracks.num_frames:
-        note(
-            f"warning: {source}: {frames} of {tracks.num_frames} frames seem to show more than "
-            f"{tracks.num_tracks}, the count of animals. Pass another --count, or 0 for any number."
-        )
+        crowded = f"{source}: {frames} of {tracks.num_frames} frames seem"
+        warn_of_more_animals(crowded, tracks.num_tracks)
