@@ -10,6 +10,7 @@ from PIL import Image
 
 import keras_landmarks
 from keras_landmarks import InputError
+from keras_landmarks._geometry.affines import index_to_mm
 from keras_landmarks._tasks.examples import Sample
 from keras_landmarks._tasks.landmarks.photographs.predicting import write_points
 from keras_landmarks._tasks.landmarks.photographs.training import SideValidator
@@ -96,15 +97,27 @@ def test_a_result_keeps_the_layout_of_the_labels(tmp_path):
     assert (tmp_path / "a.tps").read_text().splitlines() == [*lines, "ID=a"]
 
 
-@pytest.mark.parametrize(("mirrored_score", "is_searched"), [(0.3, True), (0.85, False)])
+@pytest.mark.parametrize(
+    ("favoured_side", "favoured_score", "is_searched"),
+    [(-1, 0.3, True), (-1, 0.85, False), (1, 0.9, True)],
+    ids=["the mirror image looks different", "it looks alike", "it gets no votes at all"],
+)
 def test_the_mirror_image_is_searched_only_if_it_looks_different(
-    monkeypatch, mirrored_score, is_searched
+    monkeypatch, favoured_side, favoured_score, is_searched
 ):
-    priors = []
+    priors, shape = [], np.array([[-20.0, 0], [10, -15], [10, 15]])
     search = SimpleNamespace(mirrored_prior=SimpleNamespace(assign=priors.append))
+    case = SimpleNamespace(affine=np.diag([1.0, -1, 1]))
+
+    def locate(*_):
+        side, score = (favoured_side, favoured_score) if priors[-1] > 1 else (1, 0.9)
+        return {"points": index_to_mm(shape * (1, side), case.affine), "scores": score}
+
     validator = SideValidator.__new__(SideValidator)
-    validator.model, validator.sample = SimpleNamespace(get_layer=lambda _: search), Sample([0, 1])
-    validator.locate = lambda *_: {"scores": mirrored_score if priors[-1] > 1 else 0.9}
+    validator.model = SimpleNamespace(
+        get_layer=lambda _: search, anatomy=SimpleNamespace(shape=shape)
+    )
+    validator.sample, validator.locate = Sample([case, case]), locate
     monkeypatch.setattr(Validator, "validate", lambda _: {})
     validator.validate()
     assert (priors[-1] == 1) == is_searched

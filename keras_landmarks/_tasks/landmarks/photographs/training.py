@@ -53,11 +53,17 @@ def plan_training(
         return outputs | {"points": index_to_mm(outputs["points"], case.affine)}
 
     model = ImageLandmarker(coarse, fine, anatomy, metadata=metadata)
-    labels = [mm_to_index(x.points, x.affine) for x in split.trained if x.placed.sum() > 2]
-    is_usual = [np.linalg.det(best_fit(anatomy.shape, own, mirror=True)) > 0 for own in labels]
-    is_one_sided = anatomy.is_handed and sum(is_usual) > NEARLY_ALL * len(labels)
+    is_usual = [
+        not _is_mirrored(anatomy.shape, x.points, x) for x in split.trained if x.placed.sum() > 2
+    ]
+    is_one_sided = anatomy.is_handed and sum(is_usual) > NEARLY_ALL * len(is_usual)
     validator = (SideValidator if is_one_sided else Validator)(model, split.sample, locate)
     return two_stage_plan(recipe, validator, batches_of(prepared, recipe))
+
+
+def _is_mirrored(shape: np.ndarray, points: np.ndarray, case: LabelledPhotograph) -> bool:
+    """Whether `points`, in the frame of the case's labels, are a mirror image of the mean shape."""
+    return bool(np.linalg.det(best_fit(shape, mm_to_index(points, case.affine), mirror=True)) < 0)
 
 
 class SideValidator(Validator):
@@ -70,10 +76,14 @@ class SideValidator(Validator):
     def validate(self) -> dict[str, float]:
         prior = self.model.get_layer("search").mirrored_prior
         cases = Sample(self.sample.chosen(), SIDES_TRIED).chosen()
-        evidence = []
-        for forced in (ONLY_USUAL_SIDE, 1 / ONLY_USUAL_SIDE):
-            prior.assign(forced)
-            evidence.append([np.square(self.locate(self.run, x)["scores"]).mean() for x in cases])
-        usual, mirrored = np.array(evidence)
-        prior.assign(ONLY_USUAL_SIDE if np.median(mirrored - ALIKE * usual) > 0 else 1.0)
+
+        def evidence(case: LabelledPhotograph, *, mirrored: bool) -> float:
+            prior.assign(1 / ONLY_USUAL_SIDE if mirrored else ONLY_USUAL_SIDE)
+            found = self.locate(self.run, case)
+            # A side that gets no votes loses whatever its prior, and the scores are the other's.
+            has_won = _is_mirrored(self.model.anatomy.shape, found["points"], case) == mirrored
+            return float(np.square(found["scores"]).mean()) if has_won else 0.0
+
+        leads = [evidence(x, mirrored=True) - ALIKE * evidence(x, mirrored=False) for x in cases]
+        prior.assign(ONLY_USUAL_SIDE if np.median(leads) > 0 else 1.0)
         return super().validate()
