@@ -30,7 +30,7 @@ def demo(output: str | Path | None, minutes: float | None, settings: Mapping[str
     run = RunFolder(Path(output or free_path(Path("runs") / "demo")))
     run.refuse_unless_empty()
     require_writable(run.path)
-    note(f"The demo trains on generated phantoms, into {run.path}. It takes 4 to 5 minutes.")
+    note(f"The demo trains on generated phantoms, into {run.path}. It takes 3 to 5 minutes.")
     import_keras()
     from keras_landmarks.data import write_phantoms
 
